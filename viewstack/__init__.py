@@ -1,0 +1,71 @@
+"""Symbolic tensor views that serialize, with convolution fused through them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from viewstack.errors import BindError, ExecutorError, FormatError, LimitError, ShapeError, ViewError
+from viewstack.expr.public import dim
+from viewstack.serde.files import dumps, load, loads, save
+from viewstack.views.blocks import Block, RDim
+from viewstack.views.index_expr import IndexExpr
+from viewstack.views.patches import im2col
+from viewstack.views.view import View
+
+if TYPE_CHECKING:
+    from viewstack.executors.process import ProcessExecutor
+    from viewstack.expr.sympy_types import floordiv, mod
+    from viewstack.ops.conv import Conv, conv
+    from viewstack.ops.gather import gather, offsets
+    from viewstack.ops.lazy import LazyArray, einsum, lazy
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BindError",
+    "Block",
+    "Conv",
+    "ExecutorError",
+    "FormatError",
+    "IndexExpr",
+    "LazyArray",
+    "LimitError",
+    "ProcessExecutor",
+    "RDim",
+    "ShapeError",
+    "View",
+    "ViewError",
+    "conv",
+    "dim",
+    "dumps",
+    "einsum",
+    "floordiv",
+    "gather",
+    "im2col",
+    "lazy",
+    "load",
+    "loads",
+    "mod",
+    "offsets",
+    "save",
+]
+
+# These need sympy or NumPy, which are slow to import, so they load on first use.
+_DEFERRED = {
+    "executors.process": ("ProcessExecutor",),
+    "expr.sympy_types": ("floordiv", "mod"),
+    "ops.conv": ("Conv", "conv"),
+    "ops.gather": ("gather", "offsets"),
+    "ops.lazy": ("LazyArray", "einsum", "lazy"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _DEFERRED.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"viewstack.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'viewstack' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

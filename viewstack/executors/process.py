@@ -1,0 +1,154 @@
+"""The executor that runs jobs in a child process."""
+
+import math
+import threading
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from viewstack import errors
+from viewstack.errors import ExecutorError, ShapeError
+from viewstack.executors.base import Executor
+from viewstack.executors.child import Child
+from viewstack.executors.segments import Segment, allocate, segment_of
+from viewstack.expr.public import as_int
+from viewstack.jobs.arrays import as_array, as_dtype
+from viewstack.jobs.job import Array, Constant, Input, Job, array_of
+from viewstack.jobs.wire import pack_job
+from viewstack.views.arguments import items
+
+# Arrays that are not shared cross through one segment. Up to this size it is kept for the next call.
+_KEPT_BYTES = 2**28
+_ALIGNMENT = 64
+
+
+class ProcessExecutor(Executor):
+    """Runs jobs in a child process: views cross as msgpack, and arrays through shared memory.
+
+    A call that takes longer than `timeout` seconds, or whose child dies, raises `ExecutorError`. The next call
+    starts a new child. Calls from several threads take turns.
+    """
+
+    def __init__(self, timeout: float | None = None) -> None:
+        if timeout is not None and not (isinstance(timeout, Real) and 0 < timeout < 1e9):
+            raise ShapeError(f"timeout must be a positive number of seconds or None, not {timeout!r:.80}")
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._transit: Segment | None = None
+        self._closed = False
+        self._child = Child()
+
+    @property
+    def pid(self) -> int:
+        """The process id of the latest child."""
+        return self._child.pid
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> Array:
+        """A new array that crosses with no copy, as do its views. It outlives `close`."""
+        sizes, kind = tuple(as_int(size, "a size") for size in items(shape, "the shape")), as_dtype(dtype)
+        if min(sizes, default=0) < 0:
+            raise ShapeError(f"the shape {sizes} has a negative size")
+        return np.ndarray(sizes, kind, allocate(math.prod(sizes) * kind.itemsize))
+
+    def share(self, x: object) -> Array:
+        """A copy of `x` in an array from `empty`."""
+        array = as_array(x)
+        shared = self.empty(array.shape, array.dtype)
+        shared[...] = array
+        return shared
+
+    def close(self) -> None:
+        """Stop the child, once any call in progress is done."""
+        with self._lock:
+            self._closed, self._transit = True, None
+            self._child.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
+        packed = pack_job(job)
+        with self._lock:
+            if self._closed:
+                raise ExecutorError("the executor is closed")
+            if not self._child.usable:
+                self._child, self._transit = Child(), None
+            try:
+                reply = self._call(packed, inputs, out, threads)
+            except BaseException:
+                # The ledgers may now list what the child never got.
+                self._child.stop()
+                raise
+            finally:
+                if self._transit is not None and len(self._transit) > _KEPT_BYTES:
+                    self._transit = None
+        if reply:
+            raise getattr(errors, reply["error"], ExecutorError)(reply["message"])
+
+    def _call(self, job: bytes, inputs: Sequence[Input], out: Array, threads: int | None) -> Any:
+        child = self._child
+        sent = [not isinstance(value, Constant) or child.constants.add(value) for value in inputs]
+        sources = [_without_repeats(array_of(value)) for value, new in zip(inputs, sent, strict=True) if new]
+        *twins, result = self._twins([*sources, out])
+        for twin, source in zip(twins, sources, strict=True):
+            if twin is not source:
+                twin[...] = source
+        attach: list[Segment] = []
+
+        def place(twin: Array, shape: tuple[int, ...]) -> dict[str, Any]:
+            segment = segment_of(twin)
+            assert segment is not None
+            if child.segments.add(segment):
+                attach.append(segment)
+            return {
+                "segment": segment.id,
+                "offset": twin.ctypes.data - segment.address if twin.size else 0,
+                "dtype": twin.dtype.str,
+                "shape": shape,
+                "strides": [stride if size > 1 else 0 for size, stride in zip(twin.shape, twin.strides, strict=True)],
+            }
+
+        fields: list[dict[str, Any]] = []
+        for value, new in zip(inputs, sent, strict=True):
+            array = {"array": place(twins.pop(0), array_of(value).shape)} if new else {}
+            fields.append({"constant": value.id, **array} if isinstance(value, Constant) else array["array"])
+        request = {
+            "job": job,
+            "inputs": fields,
+            "out": place(result, out.shape),
+            "threads": threads,
+            "attach": [segment.id for segment in attach],
+            "release": {"segments": child.segments.take_gone(), "constants": child.constants.take_gone()},
+        }
+        reply = child.exchange(request, [segment.descriptor for segment in attach], self._timeout)
+        if not reply and result is not out:
+            out[...] = result
+        return reply
+
+    def _twins(self, arrays: Sequence[Array]) -> list[Array]:
+        """Each array if it is shared, and otherwise an empty one like it in the transit segment."""
+        offsets: dict[int, int] = {}
+        size = 0
+        for k, array in enumerate(arrays):
+            if segment_of(array) is None:
+                offsets[k] = size
+                size += array.nbytes + -array.nbytes % _ALIGNMENT
+        if offsets and (self._transit is None or len(self._transit) < size):
+            self._transit = allocate(size)
+        return [
+            np.ndarray(array.shape, array.dtype, self._transit, offsets[k]) if k in offsets else array
+            for k, array in enumerate(arrays)
+        ]
+
+
+def _without_repeats(array: Array) -> Array:
+    """The array with each broadcast axis cut to one cell, so that the repeats are not copied."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(1 if stride == 0 else None) for stride in array.strides)]

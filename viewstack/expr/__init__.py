@@ -1,0 +1,1 @@
+"""Integer expressions: normal form, ranges, printers and the sympy bridge."""

@@ -1,0 +1,149 @@
+"""Floor division and remainder, simplified by ranges.
+
+Each rule takes a numerator and a divisor that is proved positive, and gives `(quotient, remainder)` or None.
+"""
+
+from collections.abc import Iterator
+from math import gcd
+
+from viewstack.expr import intervals
+from viewstack.expr.core import (
+    Call,
+    Dim,
+    Expr,
+    call,
+    from_terms,
+    is_parametric,
+    lone_atom,
+    sorted_terms,
+    terms_of,
+)
+from viewstack.expr.facts import Facts
+from viewstack.expr.polynomial import by_index, constant_of, exact_quotient, factor, long_divide
+
+Division = tuple[Dim, Dim]
+
+
+def divide(numerator: Dim, divisor: Dim, facts: Facts) -> Division:
+    """Python's `divmod`, exact wherever the facts hold and the divisor is not zero."""
+    if isinstance(numerator, int) and isinstance(divisor, int):
+        return divmod(numerator, divisor)
+    if divisor == 0:
+        raise ZeroDivisionError
+    if divisor == 1 or numerator == 0:
+        return numerator, 0
+    if not facts.proves(divisor - 1):
+        if not facts.proves(-divisor - 1):
+            return call("//", numerator, divisor), call("%", numerator, divisor)
+        quotient, remainder = divide(-numerator, -divisor, facts)
+        return quotient, -remainder
+    whole, rest = _pull_multiples(numerator, divisor)
+    quotient, remainder = (
+        _within_one_period(rest, divisor, facts)
+        or _small_residues(rest, divisor, facts)
+        or _common_factor(rest, divisor, facts)
+        or (_fused_quotient(rest, divisor, facts), _unnested_remainder(rest, divisor, facts))
+    )
+    return whole + quotient, remainder
+
+
+def floordiv(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
+    return divide(numerator, divisor, facts)[0]
+
+
+def ceildiv(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
+    """The quotient rounded up, for a positive divisor."""
+    return floordiv(numerator + divisor - 1, divisor, facts)
+
+
+def _pull_multiples(numerator: Dim, divisor: Dim) -> Division:
+    """`(d*a + b) // d == a + b // d`. Gives `(a, b)`."""
+    if isinstance(divisor, int):
+        constant = constant_of(numerator)
+        whole, rest = long_divide(numerator - constant, divisor)
+        return whole + constant // divisor, rest + constant % divisor
+    if len(divisor.terms) == 1:
+        return long_divide(numerator, divisor)
+    whole = 0
+    for monomial, coefficient in by_index(numerator).items():
+        whole += (exact_quotient(coefficient, divisor) or 0) * from_terms([(monomial, 1)])
+    return whole, numerator - whole * divisor
+
+
+def _within_one_period(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
+    """`n // d == k` if `k*d <= n < (k + 1)*d`."""
+    low, high = intervals.quotient(facts.bounds(numerator), facts.bounds(divisor))
+    if low == high:
+        return int(low), numerator - int(low) * divisor
+    if is_parametric(numerator) or is_parametric(divisor):
+        for period in (0, -1, 1):
+            rest = numerator - period * divisor
+            if low <= period <= high and facts.proves(rest) and facts.proves(divisor - 1 - rest):
+                return period, rest
+    return None
+
+
+def _small_residues(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
+    """`((d*q + r)*x + b) // d == q*x + (r*x + b) // d`, used if the last division is then constant."""
+    for whole in _near_multiples(numerator, divisor):
+        if whole != 0 and (found := _within_one_period(numerator - whole * divisor, divisor, facts)):
+            return whole + found[0], found[1]
+    return None
+
+
+def _near_multiples(numerator: Dim, divisor: Dim) -> Iterator[Dim]:
+    if isinstance(divisor, Expr):
+        yield long_divide(numerator, divisor)[0]
+        return
+    for bias in (divisor // 2, 0):
+        yield from_terms((m, (c + bias) // divisor) for m, c in terms_of(numerator).items() if m)
+
+
+def _common_factor(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
+    """`(g*a + b) // (g*e) == a // e`, with remainder `g*(a % e) + b`, if `0 <= b < g`."""
+    for common, other in _factor_pairs(numerator, divisor, facts):
+        whole, rest = _pull_multiples(numerator, common)
+        if whole != 0 and (found := _within_one_period(rest, common, facts)):
+            quotient, remainder = divide(whole + found[0], other, facts)
+            return quotient, common * remainder + found[1]
+    return None
+
+
+def _factor_pairs(numerator: Dim, divisor: Dim, facts: Facts) -> Iterator[tuple[Dim, Dim]]:
+    """Ways to write the divisor as a product of two positive factors, neither of them 1."""
+    content, factors = factor(divisor)
+    commons: list[Dim] = [part for part in factors if facts.proves(part - 1)]
+    running = abs(content)
+    for size in sorted({abs(c) for m, c in terms_of(numerator).items() if m or factors}, reverse=True):
+        running = gcd(running, size)
+        commons += [running, gcd(content, size)]
+    for common in dict.fromkeys(commons):
+        if common not in (1, divisor) and (other := exact_quotient(divisor, common)) is not None:
+            yield common, other
+
+
+def _fused_quotient(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
+    """`(x // a + c) // d == (x + a*c) // (a*d)` if `a` is positive."""
+    constant = constant_of(numerator)
+    inner = lone_atom(numerator - constant)
+    if isinstance(inner, Call) and inner.op == "//" and not inner.divided_symbol:
+        x, a = inner.children
+        if facts.proves(a - 1):
+            numerator, divisor = x + a * constant, a * divisor
+    return _atom("//", numerator, divisor, facts)
+
+
+def _unnested_remainder(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
+    """`(c*(x % m) + b) % d == (c*x + b) % d` if `d` divides `c*m`."""
+    for monomial, coefficient in sorted_terms(numerator):
+        if len(monomial) == 1 and isinstance(inner := monomial[0], Call) and inner.op == "%":
+            x, modulus = inner.children
+            if exact_quotient(coefficient * modulus, divisor) is not None:
+                return divide(numerator + coefficient * (x - inner.expr), divisor, facts)[1]
+    return _atom("%", numerator, divisor, facts)
+
+
+def _atom(op: str, numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
+    result = call(op, numerator, divisor)
+    facts.narrow(result, intervals.OF_CALL[op](facts.bounds(numerator), facts.bounds(divisor)))
+    return result

@@ -1,0 +1,145 @@
+"""What is known about the symbols, and a prover for inequalities that follow from it."""
+
+from collections.abc import Iterator
+from math import inf
+
+from viewstack.errors import LimitError
+from viewstack.expr import intervals
+from viewstack.expr.core import Atom, Call, Dim, Expr, Symbol, atom_order, interval, is_parametric, lone_atom
+from viewstack.expr.intervals import Interval
+from viewstack.expr.polynomial import exact_quotient, linear_parts, split_on
+
+# What one proof may spend, counted in terms visited. Counting work, not time, keeps the results repeatable.
+_FUEL = 600
+
+
+class Facts:
+    """The declared bounds, and whatever has been assumed since. Sound, not complete."""
+
+    __slots__ = ("_forms", "_fuel", "_known", "_ranges")
+
+    def __init__(self) -> None:
+        self._ranges: dict[Atom, Interval] = {}
+        self._forms: dict[Expr, Interval] = {}
+        self._known: dict[Atom, list[tuple[int, Dim]]] = {}
+        self._fuel = 0
+
+    def assume(self, value: Dim) -> None:
+        """Take `value >= 0` as true from now on."""
+        if isinstance(value, int) or interval(value, self._ranges)[0] >= 0:
+            return
+        scale, form, constant = linear_parts(value)
+        if scale > 0:
+            self.narrow(form, (-(constant // scale), inf))
+        else:
+            self.narrow(form, (-inf, constant // -scale))
+        atom = max(value.atoms(), key=atom_order)
+        slope, rest = split_on(value, atom)
+        if isinstance(slope, int) and isinstance(rest, Expr):
+            known = self._known.setdefault(atom, [])
+            if (slope, rest) not in known:
+                known.append((slope, rest))
+
+    def narrow(self, form: Expr, bounds: Interval) -> None:
+        """Take an atom, or a sum with no constant, to lie within `bounds` from now on."""
+        atom = lone_atom(form)
+        old = self._forms.get(form, (-inf, inf)) if atom is None else self._ranges.get(atom, atom.range)
+        new = intervals.widen(max(old[0], bounds[0]), min(old[1], bounds[1]))
+        if atom is None:
+            self._forms[form] = new
+        elif new != old:
+            self._ranges[atom] = new
+
+    def bounds(self, value: Dim) -> Interval:
+        """Numbers between which `value` lies."""
+        plain = interval(value, self._ranges)
+        low: float = 0
+        high: float = 0
+        for form, known in self._forms.items():
+            if isinstance(value, Expr) and (scale := _multiple_in(value, form)):
+                own = interval(form, self._ranges)
+                part = intervals.product(interval(scale), (max(own[0], known[0]), min(own[1], known[1])))
+                low, high, value = low + part[0], high + part[1], value - scale * form
+        if not self._forms:
+            return plain
+        rest = interval(value, self._ranges)
+        return max(plain[0], low + rest[0]), min(plain[1], high + rest[1])
+
+    def proves(self, value: Dim) -> bool:
+        """True only if `value >= 0` wherever the facts hold."""
+        if isinstance(value, int):
+            return value >= 0
+        self._fuel = _FUEL if is_parametric(value) else 0
+        try:
+            return self._search(value)
+        except LimitError:
+            return False
+
+    def proves_zero(self, value: Dim) -> bool:
+        return self.proves(value) and self.proves(-value)
+
+    def proves_nonzero(self, value: Dim) -> bool:
+        if isinstance(value, int):
+            return value != 0
+        scale, _, constant = linear_parts(value)
+        return constant % scale != 0 or self.proves(value - 1) or self.proves(-value - 1)
+
+    def _search(self, value: Dim) -> bool:
+        """Replace the outermost atom by one of its bounds, until intervals decide."""
+        if isinstance(value, int):
+            return value >= 0
+        low, high = self.bounds(value)
+        self._fuel -= len(value.terms)
+        if low >= 0 or high < 0 or self._fuel < 0:
+            return low >= 0
+        atom = max(value.atoms(), key=atom_order)
+        slope, rest = split_on(value, atom)
+        sign = 1 if self._search(slope) else -1 if self._search(-slope) else 0
+        if sign:
+            weight = sign * slope
+            for scale, bound in self._limits(atom, sign):
+                # scale * value >= weight * bound + scale * rest, and an integer above -1 is not negative.
+                ratio = exact_quotient(weight, scale)
+                goal = weight * bound + scale * (rest + 1) - 1 if ratio is None else ratio * bound + rest
+                if self._search(goal):
+                    return True
+        if isinstance(atom, Call) and atom.op in ("min", "max"):
+            return all(self._search(slope * child + rest) for child in atom.children)
+        return False
+
+    def _limits(self, atom: Atom, sign: int) -> Iterator[tuple[Dim, Dim]]:
+        """Pairs `(scale, bound)` with `scale >= 1` and `scale * sign * atom >= bound`."""
+        for slope, rest in self._known.get(atom, ()):
+            if slope * sign > 0:
+                yield abs(slope), -rest
+        if isinstance(atom, Symbol):
+            declared = atom.minimum if sign > 0 else atom.maximum
+            if isinstance(declared, Expr):
+                yield 1, sign * declared
+        elif isinstance(atom, Call):
+            yield from self._call_limits(atom, sign)
+        end = self._ranges.get(atom, atom.range)[sign < 0]
+        if isinstance(end, int):
+            yield 1, sign * end
+
+    def _call_limits(self, atom: Call, sign: int) -> Iterator[tuple[Dim, Dim]]:
+        a, b = atom.children
+        if atom.op == ("max" if sign > 0 else "min"):
+            yield from ((1, sign * a), (1, sign * b))
+        elif atom.op == "//" and self._search(b - 1):
+            yield b, -a if sign < 0 else a if atom.divided_symbol else a - b + 1
+            if sign > 0 and isinstance(b, Expr) and self._search(a):
+                yield 1, 0
+            if sign < 0 and isinstance(b, Expr) and self._search(a):
+                yield 1, -a
+        elif atom.op == "%" and self._search(b - 1):
+            yield 1, 0 if sign > 0 else 1 - b
+            if sign < 0 and self._search(a):
+                yield 1, -a
+
+
+def _multiple_in(value: Expr, form: Expr) -> int:
+    """`k` if every term of `k * form` is a term of `value`, else 0."""
+    first, weight = next(iter(form.terms.items()))
+    scale = value.terms.get(first, 0) // weight
+    return scale if scale and all(value.terms.get(m) == scale * c for m, c in form.terms.items()) else 0

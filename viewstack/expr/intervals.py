@@ -1,0 +1,53 @@
+"""Interval arithmetic on integers. An open end is an infinite float; every other end is an exact int."""
+
+from math import inf
+
+Interval = tuple[float, float]
+
+# An end this far out proves nothing that a view needs, and nested powers would make it costly to compute.
+_FAR = 2**256
+
+
+def widen(low: float, high: float) -> Interval:
+    """An interval that holds this one and whose finite ends are of bounded size."""
+    return (-inf if low < -_FAR else min(low, _FAR), inf if high > _FAR else max(high, -_FAR))
+
+
+def product(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return widen(min(corners), max(corners))
+
+
+def quotient(numerator: Interval, divisor: Interval) -> Interval:
+    """The range of `n // d` over every divisor but zero."""
+    low, high = numerator
+    if divisor[0] < 0 or divisor[1] < 1:
+        reach = max(-low, high)
+        return -reach, reach
+    least, most = max(divisor[0], 1), divisor[1]
+    return _floor(low, least if low < 0 else most), _floor(high, most if high < 0 else least)
+
+
+def remainder(numerator: Interval, divisor: Interval) -> Interval:
+    """The range of `n % d` over every divisor but zero."""
+    high = max(divisor[1] - 1, 0)
+    return min(divisor[0] + 1, 0), min(high, numerator[1]) if numerator[0] >= 0 else high
+
+
+def minimum(a: Interval, b: Interval) -> Interval:
+    return min(a[0], b[0]), min(a[1], b[1])
+
+
+def maximum(a: Interval, b: Interval) -> Interval:
+    return max(a[0], b[0]), max(a[1], b[1])
+
+
+def _floor(numerator: float, divisor: float) -> float:
+    if numerator in (inf, -inf):
+        return numerator
+    if divisor == inf:
+        return -1 if numerator < 0 else 0
+    return numerator // divisor
+
+
+OF_CALL = {"//": quotient, "%": remainder, "min": minimum, "max": maximum}

@@ -1,0 +1,62 @@
+"""The sympy classes that users see: bounded symbols, and division that stays exact."""
+
+import operator
+from typing import Any
+
+import sympy
+
+from viewstack.expr.core import Symbol
+
+
+class Bounded(sympy.Symbol):  # type: ignore[misc]
+    """An integer symbol with declared bounds.
+
+    It bypasses sympy's symbol cache and hashes its bounds: otherwise two dims of one name would be one
+    object, and the later declaration would change the earlier.
+    """
+
+    __slots__ = ("declared",)
+    declared: Symbol
+
+    def __new__(cls, declared: Symbol) -> "Bounded":
+        low = declared.range[0]
+        sign = {"positive": True} if low >= 1 else {"nonnegative": True} if low >= 0 else {}
+        self: Bounded = sympy.Symbol.__xnew__(cls, declared.name, integer=True, **sign)
+        self.declared = declared
+        return self
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (*super()._hashable_content(), self.declared.order)
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Symbol], dict[str, Any]]:
+        return (self.declared,), {}
+
+
+class _Division(sympy.Function):  # type: ignore[misc]
+    """Evaluates on numbers only. sympy's own `floor` and `Mod` rewrite symbolic arguments, at times wrongly."""
+
+    nargs = 2
+
+    @classmethod
+    def eval(cls, numerator: Any, divisor: Any) -> Any:
+        if divisor == 0:
+            raise ZeroDivisionError(f"{cls.__name__}({numerator}, 0)")
+        if numerator.is_Rational and divisor.is_Rational:
+            scaled = cls._imp_(numerator.p * divisor.q, divisor.p * numerator.q)
+            return sympy.Rational(scaled, numerator.q * divisor.q if cls is mod else 1)
+        return None
+
+    def _eval_is_integer(self) -> bool | None:
+        return True if type(self) is floordiv or all(arg.is_integer for arg in self.args) else None
+
+
+class floordiv(_Division):
+    """Python's `a // b` as a sympy function."""
+
+    _imp_ = staticmethod(operator.floordiv)  # What `lambdify` calls.
+
+
+class mod(_Division):
+    """Python's `a % b` as a sympy function."""
+
+    _imp_ = staticmethod(operator.mod)

@@ -1,0 +1,100 @@
+"""Visiting, evaluating and rebuilding expressions. Shared atoms are met once, and nothing recurses."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from viewstack import limits
+from viewstack.errors import LimitError
+from viewstack.expr import choice, division
+from viewstack.expr.core import Atom, Call, Dim, Expr, Symbol, atom_order, terms_of
+from viewstack.expr.facts import Facts
+
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+}
+
+# Nested powers could otherwise make a small file cost any amount of time and memory.
+_VALUE_BITS = 1024
+
+
+def atoms_in(values: Iterable[Dim], *, bounds: bool = False) -> list[Atom]:
+    """Every atom in `values`, each after those it depends on. With `bounds`, those in bounds too."""
+    seen: set[Atom] = set()
+    pending = list(values)
+    while pending:
+        if isinstance(value := pending.pop(), Expr):
+            for atom in value.atoms() - seen:
+                seen.add(atom)
+                if bounds or isinstance(atom, Call):
+                    pending += atom.children
+    return sorted(seen, key=atom_order)
+
+
+def calls_in(values: Iterable[Dim]) -> list[Call]:
+    return [atom for atom in atoms_in(values) if isinstance(atom, Call)]
+
+
+def symbols_in(values: Iterable[Dim]) -> list[Symbol]:
+    """The symbols in `values`, and those that their bounds name."""
+    return [atom for atom in atoms_in(values, bounds=True) if isinstance(atom, Symbol)]
+
+
+def combine(value: Dim, known: Mapping[Atom, Any]) -> Any:
+    """The polynomial at the given values of its atoms: ints, arrays or other expressions."""
+    total: Any = 0
+    for monomial, coefficient in terms_of(value).items():
+        term = coefficient
+        for atom in monomial:
+            term = term * known[atom]
+        total = total + term
+    return total
+
+
+def simplified_call(op: str, a: Dim, b: Dim, facts: Facts) -> Dim:
+    if op in ("min", "max"):
+        return (choice.minimum if op == "min" else choice.maximum)(a, b, facts)
+    return division.divide(a, b, facts)[op == "%"]
+
+
+class Substitution:
+    """Rebuilds expressions with some symbols replaced. Raises `ZeroDivisionError` as Python would."""
+
+    def __init__(self, replacements: Mapping[Atom, Dim], build: Callable[[str, Dim, Dim], Dim]) -> None:
+        self.known = dict(replacements)
+        self._build = build
+
+    def __call__(self, value: Dim) -> Dim:
+        if isinstance(value, int):
+            return value
+        for atom in atoms_in(atom.expr for atom in value.atoms() if atom not in self.known):
+            if atom in self.known:
+                continue
+            if isinstance(atom, Call):
+                a, b = (self._combine(child) for child in atom.children)
+                self.known[atom] = self._build(atom.op, a, b)
+            else:
+                self.known[atom] = atom.expr
+        return self._combine(value)
+
+    def _combine(self, value: Dim) -> Dim:
+        result: Dim = combine(value, self.known)
+        if any(coefficient.bit_length() > _VALUE_BITS for coefficient in terms_of(result).values()):
+            raise LimitError("a symbolic dim takes a value far past the limit of 63 bits")
+        return result
+
+
+def check_limits(values: Iterable[Dim]) -> None:
+    """Refuse expressions that a file could not hold."""
+    values = list(values)
+    atoms = atoms_in(values, bounds=True)
+    limits.check(max((atom.depth for atom in atoms), default=0), limits.DEPTH, "the nesting depth of a dim")
+    for value in (*values, *(child for atom in atoms for child in atom.children)):
+        terms = terms_of(value)
+        limits.check(len(terms), limits.TERMS, "the number of terms in a dim")
+        for monomial, coefficient in terms.items():
+            limits.check(len(monomial), limits.DEGREE, "the degree of a dim")
+            limits.check_integer(coefficient, "a number in a dim")

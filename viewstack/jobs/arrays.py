@@ -1,0 +1,53 @@
+"""Users' arrays and dtypes, as the ones that a job can run on."""
+
+from typing import Any
+
+import numpy as np
+
+from viewstack.errors import LimitError, ShapeError
+from viewstack.jobs.job import Array, DType
+
+
+def as_array(value: Any) -> Array:
+    """A plain NumPy array, on the same memory where `value` is an array or has `__dlpack__`."""
+    if type(value) is not np.ndarray:
+        try:
+            foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+            value = np.from_dlpack(value) if foreign else np.asarray(value)
+        except (TypeError, ValueError, BufferError, RuntimeError) as error:
+            raise ShapeError(f"cannot read a {type(value).__name__} as an array: {error}") from None
+    array: Array = value
+    if array.dtype.hasobject:
+        raise ShapeError(f"an array must have a fixed-size dtype, not {array.dtype}")
+    return array
+
+
+def as_dtype(value: Any) -> DType:
+    try:
+        dtype: DType = np.dtype(value)
+    except (TypeError, ValueError):
+        raise ShapeError(f"{value!r:.80} is not a dtype") from None
+    if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
+        raise ShapeError(f"a dtype must be one element of a fixed size, not {dtype}")
+    return dtype
+
+
+def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise LimitError(f"a {dtype} result of shape {shape} does not fit in memory") from None
+
+
+def fill_bytes(fill: Any, dtype: DType) -> bytes:
+    """`fill` as one element of `dtype`. An integer dtype must hold it exactly."""
+    if type(fill) is int and fill == 0:
+        return bytes(dtype.itemsize)
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            cell = np.array(fill, dtype)
+        if fill is not None and cell.ndim == 0 and (dtype.kind not in "biu" or cell.item() == fill):
+            return cell.tobytes()
+    except (TypeError, ValueError, ArithmeticError):
+        pass
+    raise ShapeError(f"the fill {fill!r:.80} is not a value of {dtype}")

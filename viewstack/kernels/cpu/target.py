@@ -1,0 +1,28 @@
+"""The processor that code is generated for."""
+
+from functools import cache
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    """A processor as LLVM names it. `features` is a comma-separated list such as `+avx2,-avx512f`."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
+
+
+@cache
+def host() -> Target:
+    import llvmlite.binding as llvm
+
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

@@ -1,0 +1,30 @@
+"""Limits of size and nesting. Past them, viewstack raises `LimitError`."""
+
+from viewstack.errors import LimitError
+
+INTEGER = 2**63 - 1
+RANK = 64
+BLOCKS = 256
+SYMBOLS = 256
+GUARDS = 1024
+NAME_LENGTH = 128
+
+# One symbolic dim, multiplied out.
+TERMS = 4096
+DEGREE = 64
+DEPTH = 64
+
+FILE_BYTES = 4 * 2**20
+THREADS = 1024
+
+
+def check(count: int, limit: int, what: str) -> None:
+    """Refuse a count that is past its limit."""
+    if count > limit:
+        raise LimitError(f"{what} is {count}, past the limit of {limit}")
+
+
+def check_integer(value: int, what: str) -> None:
+    """Refuse a number that a kernel or a file could not hold."""
+    if not -INTEGER <= value <= INTEGER:
+        raise LimitError(f"{what} needs {value.bit_length()} bits, past the limit of 63")

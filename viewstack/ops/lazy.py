@@ -1,0 +1,167 @@
+"""Arrays with a view that is not yet applied, and their contraction."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from viewstack.errors import ShapeError
+from viewstack.executors.base import Executor
+from viewstack.jobs.arrays import as_array, fill_bytes
+from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype
+from viewstack.ops import subscripts
+from viewstack.ops.gather import gather_job, gathered_dtype
+from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, submit
+from viewstack.ops.viewed import BoundView, Values, bind_view, whole
+from viewstack.views.binding import bind, check_known, merge_bindings, read_bindings
+from viewstack.views.movable import Movable
+from viewstack.views.sources import bindings_from_shape
+from viewstack.views.stack import Stack
+from viewstack.views.view import View, stack_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LazyArray(Movable):
+    """An array with a view. Movement ops change the view, and `np.asarray` materializes it. Make one with `lazy`."""
+
+    _array: Array
+    _stack: Stack
+    _given: Stack
+    _values: Values
+    _fill: Any
+    dtype: DType
+    executor: Executor | None
+    _threads: int | None
+
+    # So that `array @ lazy` comes here, where NumPy would materialize the view.
+    __array_priority__ = 100
+
+    @property
+    def view(self) -> View:
+        """The view, with the symbols bound that the array's shape or `bindings` gave."""
+        return View(self._stack)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ShapeError("a LazyArray cannot be materialized without a copy")
+        job = gather_job(self._bound({}), self._fill, self.dtype)
+        result = submit(job, [self._array], self.executor, self._threads, None)
+        return result if dtype is None else result.astype(dtype, copy=False)
+
+    def __matmul__(self, other: Any) -> Array:
+        return _matmul(self, _as_lazy(other))
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return _matmul(_as_lazy(other), self)
+
+    def __repr__(self) -> str:
+        return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
+
+    def _with_stack(self, stack: Stack) -> Self:
+        stack = bind(stack, dict(self._values))
+        return replace(self, _stack=stack, _given=stack)
+
+    def _bound(self, more: dict[str, int]) -> BoundView:
+        """The view with every symbol bound, where `more` gives those that are still free."""
+        names = {symbol.name for symbol in self._given.symbols}
+        values = dict(self._values)
+        merge_bindings(values, {name: value for name, value in more.items() if name in names})
+        return bind_view(self._given, tuple(sorted(values.items())), self._array.shape)
+
+
+def lazy(
+    x: Any,
+    view: View | None = None,
+    fill: Any = 0,
+    *,
+    executor: Executor | None = None,
+    threads: int | None = None,
+    dtype: DTypeLike | None = None,
+    bindings: Bindings | None = None,
+) -> LazyArray:
+    """`x` seen through `view`, with `fill` for padding. Nothing is copied, so later changes to `x` show.
+
+    `executor` and `threads` carry through to whatever is computed from it.
+    """
+    check_placement(executor, threads)
+    array = as_array(x)
+    given, values = whole(array).given if view is None else stack_of(view), read_bindings(bindings)
+    check_known(values, given)
+    values = bindings_from_shape(given, array.shape, values)
+    pairs = tuple(sorted(values.items()))
+    stack = bind_view(given, pairs, array.shape).concrete if len(values) == len(given.symbols) else bind(given, values)
+    kind = gathered_dtype(array.dtype, dtype)
+    if kind.kind in "biu" and not np.can_cast(array.dtype, kind):
+        raise ShapeError(f"a lazy {array.dtype} array cannot be read as {kind}, which would change its values")
+    fill_bytes(fill, kind)
+    return LazyArray(array, stack, given, pairs, fill, kind, executor, threads)
+
+
+def einsum(
+    spec: str,
+    a: Any,
+    b: Any,
+    *,
+    executor: Executor | None = None,
+    threads: int | None = None,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+    bindings: Bindings | None = None,
+) -> Array:
+    """NumPy's `einsum` of two arrays or lazy arrays, fused through their views: neither is materialized."""
+    if not isinstance(spec, str):
+        raise ShapeError(f"the spec must be a string such as 'mk,kf->mf', not {type(spec).__name__}")
+    sides = _as_lazy(a), _as_lazy(b)
+    values = read_bindings(bindings)
+    check_known(values, *(side._given for side in sides), also=[name for s in sides for name, _ in s._values])
+    views = [side._bound(values) for side in sides]
+    *labels, result = subscripts.parse(spec, (sides[0].ndim, sides[1].ndim))
+    sizes = _label_sizes(spec, labels, views)
+    kind = arithmetic_result(dtype, sides[0].dtype, sides[1].dtype)
+    operands = tuple(
+        _operand(view, names, sizes, _working_fill(side, arithmetic_dtype(kind)))
+        for view, names, side in zip(views, labels, sides, strict=True)
+    )
+    job = Job("contract", operands, result, tuple(sizes[label] for label in result), kind)
+    executor = executor or sides[0].executor or sides[1].executor
+    threads = sides[0]._threads or sides[1]._threads if threads is None else threads
+    return submit(job, [side._array for side in sides], executor, threads, out)
+
+
+def _as_lazy(value: Any) -> LazyArray:
+    return value if isinstance(value, LazyArray) else lazy(value)
+
+
+def _matmul(a: LazyArray, b: LazyArray) -> Array:
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ShapeError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    rows, columns = "m" * (a.ndim > 1), "f" * (b.ndim > 1)
+    return einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b)
+
+
+def _label_sizes(spec: str, labels: list[subscripts.Labels], views: list[BoundView]) -> dict[int, int]:
+    """As in NumPy, a size of 1 in one operand broadcasts to the size in the other."""
+    sizes: dict[int, int] = {}
+    for names, view in zip(labels, views, strict=True):
+        own: dict[int, int] = {}
+        for label, size in zip(names, view.shape, strict=True):
+            other = sizes.get(label, 1)
+            if own.setdefault(label, size) != size or (size != other and 1 not in (size, other)):
+                raise ShapeError(
+                    f"cannot contract {views[0].shape} with {views[1].shape} by {spec!r}:"
+                    f" {subscripts.name_of(label)} has both sizes {other} and {size}"
+                )
+            sizes[label] = other if size == 1 else size
+    return sizes
+
+
+def _operand(view: BoundView, labels: subscripts.Labels, sizes: dict[int, int], fill: bytes) -> Operand:
+    shape = tuple(sizes[label] for label in labels)
+    if shape == view.shape:
+        return view.operand(labels, fill)
+    return Operand(stack_of(View(view.concrete).expand(shape)), labels, (), fill)
+
+
+def _working_fill(side: LazyArray, dtype: DType) -> bytes:
+    return np.frombuffer(fill_bytes(side._fill, side.dtype), side.dtype).astype(dtype).tobytes()

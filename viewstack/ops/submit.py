@@ -1,0 +1,68 @@
+"""The keywords that every computing function takes, and running a job under them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from viewstack import limits
+from viewstack.errors import ShapeError
+from viewstack.executors.base import Executor, InProcess
+from viewstack.expr.public import as_int
+from viewstack.jobs.arrays import as_array, as_dtype, new_array
+from viewstack.jobs.job import Array, DType, Input, Job, array_of
+
+Bindings: TypeAlias = Mapping[Any, int]
+
+_HERE = InProcess()
+
+
+def check_placement(executor: object, threads: object) -> None:
+    if executor is not None and not isinstance(executor, Executor):
+        raise ShapeError(f"executor must be a ProcessExecutor or None, not {executor!r:.80}")
+    if threads is not None:
+        if (count := as_int(threads, "threads")) < 1:
+            raise ShapeError(f"threads must be at least 1, not {count}")
+        limits.check(count, limits.THREADS, "the number of threads")
+
+
+def arithmetic_result(dtype: DTypeLike | None, *inputs: DType) -> DType:
+    """The dtype of a sum of products."""
+    for kind in inputs:
+        if kind.kind not in "biuf":
+            raise ShapeError(f"arithmetic takes real numbers, not {kind}")
+    return np.result_type(*inputs, np.float32) if dtype is None else as_dtype(dtype)
+
+
+def submit(
+    job: Job,
+    inputs: Sequence[Input],
+    executor: Executor | None,
+    threads: int | None,
+    out: Array | None,
+    shape: tuple[int, ...] | None = None,
+) -> Array:
+    """Run the job. `shape` is the result's, if that has axes which the job splits."""
+    check_placement(executor, threads)
+    shape = job.shape if shape is None else shape
+    target = new_array(shape, job.dtype) if out is None else _checked_out(out, shape, job.dtype)
+    overlaps = out is not None and any(np.may_share_memory(target, array_of(value)) for value in inputs)
+    result = new_array(shape, job.dtype) if overlaps else target
+    (executor or _HERE)._run(job, inputs, result.reshape(job.shape, copy=False), threads and int(threads))
+    if overlaps:
+        target[...] = result
+    return out if isinstance(out, np.ndarray) else target
+
+
+def _checked_out(out: object, shape: tuple[int, ...], dtype: DType) -> Array:
+    if not hasattr(out, "__dlpack__"):
+        raise ShapeError(f"out must be an array, not {type(out).__name__}")
+    array = as_array(out)
+    if (array.shape, array.dtype) != (shape, dtype):
+        raise ShapeError(f"the result is {dtype} {shape}, and out is {array.dtype} {array.shape}")
+    if not array.flags.writeable:
+        raise ShapeError("out is read-only")
+    if array.size and any(size > 1 and not stride for size, stride in zip(shape, array.strides, strict=True)):
+        raise ShapeError("out is broadcast, so its elements share memory")
+    return array

@@ -1,0 +1,168 @@
+"""A stack as plain lists, and back. `docs/format.md` describes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from viewstack import limits
+from viewstack.errors import FormatError, ShapeError
+from viewstack.expr import guards
+from viewstack.expr.core import (
+    Atom,
+    Call,
+    Dim,
+    Expr,
+    Symbol,
+    atom_order,
+    call,
+    from_terms,
+    lone_atom,
+    sorted_terms,
+)
+from viewstack.expr.declare import ASSUMPTIONS, declare, declare_plain
+from viewstack.expr.walk import OPERATORS, atoms_in
+from viewstack.views.construct import assemble
+from viewstack.views.draft import Draft
+from viewstack.views.stack import Axis, Level, Stack, canonical_levels, check_stack_limits
+
+
+def encode(stack: Stack) -> list[Any]:
+    """`[nodes, source, blocks, guards]`. Equal stacks give equal lists."""
+    table = _NodeWriter()
+    for atom in atoms_in([*stack.dims(), *(symbol.expr for symbol in stack.symbols)], bounds=True):
+        table.add(atom)
+    source = [table.dim(size) for size in stack.source]
+    blocks = [
+        [table.dim(level.offset), *([table.dim(v) for v in axis[: 4 if axis.padded else 2]] for axis in level.axes)]
+        for level in stack.levels
+    ]
+    return [table.nodes, source, blocks, [[guard.relation, table.dim(guard.value)] for guard in stack.guards]]
+
+
+def decode(body: object) -> Stack:
+    """The stack that `encode` gave `body` for. Anything else raises `FormatError` or `LimitError`."""
+    nodes, source, blocks, conditions = _array(body, "the view", 4)
+    try:
+        table = _NodeReader(_array(nodes, "the node table"))
+        levels = [table.level(block, f"block {k}") for k, block in enumerate(_array(blocks, "the blocks"))]
+        if not levels:
+            raise FormatError("a view needs at least one block")
+        stack = Stack(
+            tuple(levels),
+            tuple(table.dim(size, "the source shape") for size in _array(source, "the source shape")),
+            tuple(table.symbols[name] for name in sorted(table.symbols)),
+            tuple(table.guard(entry) for entry in _array(conditions, "the guards")),
+        )
+        check_stack_limits(stack)
+        if not stack.symbols:
+            assemble(Draft(), stack.levels, stack.source)
+        elif any(isinstance(size, int) and size < 0 for size in _sizes(stack)):
+            raise FormatError("a size or a pad is negative, or pads do not fit in their dim")
+    except ShapeError as error:
+        raise FormatError(str(error)) from None
+    return stack._replace(levels=canonical_levels(stack.levels), guards=guards.canonical(stack.guards))
+
+
+def _sizes(stack: Stack) -> list[Dim]:
+    axes = [axis for level in stack.levels for axis in level.axes]
+    return [*stack.source, *(size for axis in axes for size in (axis.size, axis.left, axis.right, axis.real))]
+
+
+class _NodeWriter:
+    def __init__(self) -> None:
+        self.nodes: list[list[Any]] = []
+        self._places: dict[Expr, int] = {}
+
+    def add(self, atom: Atom) -> None:
+        if isinstance(atom, Call):
+            self._append(atom.expr, [atom.op, *map(self.dim, atom.children)])
+        elif isinstance(atom, Symbol) and atom.assumptions is not None:
+            self._append(atom.expr, ["symbol", atom.name, list(atom.assumptions)])
+        elif isinstance(atom, Symbol):
+            maximum = None if atom.maximum is None else self.dim(atom.maximum)
+            self._append(atom.expr, ["dim", atom.name, self.dim(atom.minimum), maximum, atom.multiple_of])
+
+    def dim(self, value: Dim) -> Any:
+        if isinstance(value, int):
+            return value
+        if value not in self._places:
+            terms = ([scale, *(self._places[a.expr] for a in atoms)] for atoms, scale in sorted_terms(value))
+            self._append(value, ["sum", *terms])
+        return [self._places[value]]
+
+    def _append(self, value: Expr, node: list[Any]) -> None:
+        self._places[value] = len(self.nodes)
+        self.nodes.append(node)
+
+
+class _NodeReader:
+    """Builds each node as it stands, with no simplifying and no multiplying out, so the cost is linear."""
+
+    def __init__(self, nodes: Sequence[Any]) -> None:
+        self.symbols: dict[str, Symbol] = {}
+        self._values: list[Dim] = []
+        for number, node in enumerate(nodes):
+            value = self._node(node, f"node {number}")
+            if (atom := lone_atom(value)) is not None:
+                limits.check(atom.depth, limits.DEPTH, "the nesting depth of a dim")
+            self._values.append(value)
+
+    def dim(self, value: object, where: str) -> Dim:
+        return value if type(value) is int else self._value(_array(value, f"a dim in {where}", 1)[0], where)
+
+    def level(self, block: object, where: str) -> Level:
+        if not _array(block, where):
+            raise FormatError(f"{where} has no offset")
+        offset, *axes = _array(block, where)
+        fields = (_array(axis, f"an axis of {where}", 2, 4) for axis in axes)
+        return Level(tuple(Axis(*(self.dim(v, where) for v in axis)) for axis in fields), self.dim(offset, where))
+
+    def guard(self, entry: object) -> guards.Guard:
+        relation, value = _array(entry, "a guard", 2)
+        if relation not in guards.RELATIONS or isinstance(value := self.dim(value, "a guard"), int):
+            raise FormatError(f"a guard must compare a symbolic dim with 0 by one of {', '.join(guards.RELATIONS)}")
+        return guards.Guard(relation, value)
+
+    def _node(self, node: object, where: str) -> Dim:
+        match node:
+            case ["dim", str(name), minimum, maximum, multiple_of] if type(multiple_of) is int:
+                high = None if maximum is None else self.dim(maximum, where)
+                return self._declared(declare(name, self.dim(minimum, where), high, multiple_of))
+            case ["symbol", str(name), [*flags]] if flags == [flag for flag in ASSUMPTIONS if flag in flags]:
+                return self._declared(declare_plain(name, tuple(map(str, flags))))
+            case [str(op), a, b] if op in OPERATORS:
+                a, b = self.dim(a, where), self.dim(b, where)
+                if isinstance(a, int) and isinstance(b, int):
+                    raise FormatError(f"{where} applies {op} to two constants")
+                return call(op, a, b)
+            case ["sum", *terms]:
+                limits.check(len(terms), limits.TERMS, "the number of terms in a dim")
+                return from_terms(self._term(term, where) for term in terms)
+        raise FormatError(f"{where} is not a dim, symbol, sum, //, %, min or max with the right fields")
+
+    def _declared(self, symbol: Symbol) -> Dim:
+        if symbol.name in self.symbols:
+            raise FormatError(f"two symbols are named {symbol.name}")
+        self.symbols[symbol.name] = symbol
+        limits.check(len(self.symbols), limits.SYMBOLS, "the number of symbols")
+        return symbol.expr
+
+    def _term(self, term: object, where: str) -> tuple[tuple[Atom, ...], int]:
+        match term:
+            case [scale, *places] if type(scale) is int:
+                limits.check(len(places), limits.DEGREE, "the degree of a dim")
+                atoms = [atom for place in places if (atom := lone_atom(self._value(place, where)))]
+                if len(atoms) == len(places):
+                    return tuple(sorted(atoms, key=atom_order)), scale
+        raise FormatError(f"a term of {where} must be an integer, then the numbers of nodes that are not sums")
+
+    def _value(self, place: object, where: str) -> Dim:
+        if type(place) is not int or not 0 <= place < len(self._values):
+            raise FormatError(f"{where} must refer to an earlier node by its number")
+        return self._values[place]
+
+
+def _array(value: object, what: str, *lengths: int) -> Sequence[Any]:
+    if not isinstance(value, list | tuple) or (lengths and len(value) not in lengths):
+        count = f" of length {' or '.join(map(str, lengths))}" if lengths else ""
+        raise FormatError(f"{what} must be an array{count}")
+    return value

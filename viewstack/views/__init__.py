@@ -1,0 +1,1 @@
+"""Views: the stack of blocks, its movement ops and its index expressions."""

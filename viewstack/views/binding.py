@@ -1,0 +1,102 @@
+"""Giving values to symbols."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from viewstack.errors import BindError, ShapeError
+from viewstack.expr.core import Dim, Symbol, symbol
+from viewstack.expr.public import as_int, is_sympy
+from viewstack.expr.text import show_bounds, show_comparison
+from viewstack.expr.walk import Substitution, atoms_in, simplified_call, symbols_in
+from viewstack.views.construct import assemble
+from viewstack.views.draft import Draft
+from viewstack.views.stack import Axis, Level, Stack
+
+
+def read_bindings(given: object) -> dict[str, int]:
+    """A user's mapping from names or symbols to integers."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise BindError(f"bindings must map names to integers, not {given!r:.80}")
+    values: dict[str, int] = {}
+    for key, value in given.items():
+        name = key.name if is_sympy(key) and key.is_Symbol else key
+        if not isinstance(name, str):
+            raise BindError(f"a binding is keyed by a name or a symbol, not {key!r:.80}")
+        try:
+            merge_bindings(values, {name: as_int(value, f"the value of {name}")})
+        except ShapeError as error:
+            raise BindError(str(error)) from None
+    return values
+
+
+def merge_bindings(values: dict[str, int], more: Mapping[str, int]) -> None:
+    for name, value in more.items():
+        if values.setdefault(name, value) != value:
+            raise BindError(f"{name} is given as both {values[name]} and {value}")
+
+
+def check_known(values: Mapping[str, int], *stacks: Stack, also: Iterable[str] = ()) -> None:
+    """Refuse a name that is neither a symbol of the stacks nor in `also`."""
+    names = {*also, *(declared.name for stack in stacks for declared in stack.symbols)}
+    if unknown := sorted(values.keys() - names):
+        known = f"the symbols are {', '.join(sorted(names))}" if names else "there are none"
+        raise BindError(f"no symbol is named {unknown[0]!r}: {known}")
+
+
+def bind(stack: Stack, values: Mapping[str, int]) -> Stack:
+    """The stack with those of its symbols that `values` names replaced."""
+    used = {declared.name: values[declared.name] for declared in stack.symbols if declared.name in values}
+    if not used:
+        return stack
+    try:
+        return _substitute(stack, used)
+    except (ShapeError, ZeroDivisionError) as error:
+        cause = error if isinstance(error, ShapeError) else "a dim divides by zero"
+        given = ", ".join(f"{name}={value}" for name, value in used.items())
+        raise BindError(f"cannot bind {given}: {cause}") from None
+
+
+def bind_all(stack: Stack, values: Mapping[str, int]) -> Stack:
+    """The concrete stack, for values that cover every symbol."""
+    if missing := [declared.name for declared in stack.symbols if declared.name not in values]:
+        raise BindError(f"no value for {', '.join(missing)}: bind the view, or pass bindings=")
+    return bind(stack, values)
+
+
+def _substitute(stack: Stack, values: Mapping[str, int]) -> Stack:
+    draft = Draft()
+    substitute = Substitution({}, partial(simplified_call, facts=draft.facts))
+    for declared in symbols_in(declared.expr for declared in stack.symbols):
+        substitute.known[declared] = _bind_symbol(draft, declared, values.get(declared.name), substitute)
+    # Simple guards go first: they are the ones that keep the divisors in the others from being zero.
+    for guard in sorted(stack.guards, key=lambda guard: len(atoms_in([guard.value]))):
+        if not draft.holds(substitute(guard.value), guard.relation):
+            raise ShapeError(f"the view needs {show_comparison(*guard)}")
+    source = tuple(map(substitute, stack.source))
+    levels = [
+        Level(tuple(Axis(*map(substitute, axis)) for axis in level.axes), substitute(level.offset))
+        for level in stack.levels
+    ]
+    if len(values) == len(stack.symbols):
+        # A symbolic view from a file is only known to stay inside its source once it has numbers.
+        assemble(draft, levels, source)
+    else:
+        *draft.below, top = levels
+        draft.axes, draft.offset, draft.source = list(top.axes), top.offset, source
+    return draft.finish()
+
+
+def _bind_symbol(draft: Draft, declared: Symbol, value: int | None, substitute: Substitution) -> Dim:
+    low = substitute(declared.minimum)
+    high = None if declared.maximum is None else substitute(declared.maximum)
+    if value is None:
+        kept = symbol(declared.name, low, high, declared.multiple_of, assumptions=declared.assumptions)
+        if kept.range[0] > kept.range[1]:
+            raise ShapeError(f"no value is left for {show_bounds(declared)}")
+        draft.adopt([kept])
+        return kept.expr
+    if value % declared.multiple_of or not draft.holds(value - low) or not (high is None or draft.holds(high - value)):
+        raise ShapeError(f"{declared.name} is declared as {show_bounds(declared)}")
+    return value

@@ -1,0 +1,47 @@
+"""The public form of a level."""
+
+from dataclasses import dataclass
+
+from viewstack.errors import ShapeError
+from viewstack.expr.public import UserDim, to_user
+from viewstack.views.arguments import items
+from viewstack.views.draft import Draft
+from viewstack.views.stack import Axis, Level
+
+
+@dataclass(frozen=True, slots=True)
+class RDim:
+    """One axis. `dim` includes the pads, so cell `i` is real where `left <= i < dim - right`."""
+
+    dim: UserDim
+    stride: UserDim
+    left: UserDim = 0
+    right: UserDim = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Maps an index to `offset + Σ (i - left)·stride`, a row-major position in the block below or the source."""
+
+    dims: tuple[RDim, ...]
+    offset: UserDim = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dims", items(self.dims, "a block's dims"))
+        for axis in self.dims:
+            if not isinstance(axis, RDim):
+                raise ShapeError(f"a block's dims must be RDims, not {axis!r:.80}")
+
+
+def to_block(level: Level) -> Block:
+    return Block(tuple(RDim(*map(to_user, axis)) for axis in level.axes), to_user(level.offset))
+
+
+def to_level(draft: Draft, block: object) -> Level:
+    if not isinstance(block, Block):
+        raise ShapeError(f"expected a Block, not {block!r:.80}")
+    axes = (
+        Axis(*(draft.dim(getattr(axis, field), f"the {field} of axis {k}") for field in RDim.__slots__))
+        for k, axis in enumerate(block.dims)
+    )
+    return Level(tuple(axes), draft.dim(block.offset, "the offset"))

@@ -1,0 +1,146 @@
+"""The movement ops, as methods that `View` and `LazyArray` share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
+
+from viewstack.errors import LimitError, ShapeError
+from viewstack.expr.core import product
+from viewstack.expr.public import UserDim, to_user
+from viewstack.expr.text import show_shape
+from viewstack.views import arrange, resample, slicing
+from viewstack.views.draft import Draft
+from viewstack.views.reshape import reshape
+from viewstack.views.stack import Stack
+
+Dims: TypeAlias = "UserDim | Sequence[UserDim]"
+Pairs: TypeAlias = "Sequence[Sequence[UserDim]]"
+Axes: TypeAlias = int | Sequence[int]
+
+
+def build(action: str, stack: Stack | None, edit: Callable[..., None], *arguments: object) -> Stack:
+    """Apply `edit` to a draft of `stack`, or to an empty one, and name the action in any refusal."""
+    try:
+        draft = Draft(stack)
+        edit(draft, *arguments)
+        return draft.finish()
+    except (ShapeError, LimitError) as error:
+        subject = "" if stack is None else f" {show_shape(stack.shape)}"
+        raise type(error)(f"cannot {action}{subject}: {error}") from None
+
+
+class Movable(ABC):
+    """Something with a view. An op moves no data, and returns `self` if it changes nothing.
+
+    Sizes, pads, steps, offsets, shifts and divisors may be symbolic. Negative axes count from the end.
+    """
+
+    __slots__ = ()
+    _stack: Stack
+
+    # Without this, Python would iterate through `__getitem__`, for ever on a symbolic axis.
+    __iter__ = None
+
+    @abstractmethod
+    def _with_stack(self, stack: Stack) -> Self: ...
+
+    def _move(self, name: str, op: Callable[..., None], *arguments: object) -> Self:
+        stack = build(name, self._stack, op, *arguments)
+        return self if stack == self._stack else self._with_stack(stack)
+
+    @property
+    def shape(self) -> tuple[UserDim, ...]:
+        return tuple(map(to_user, self._stack.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._stack.levels[-1].axes)
+
+    @property
+    def size(self) -> UserDim:
+        """The number of elements, padding included."""
+        return to_user(product(self._stack.shape))
+
+    def reshape(self, shape: Dims, *, axes: Sequence[int] | None = None) -> Self:
+        """The same elements in row-major order. One size may be -1.
+
+        `axes=(start, stop)` reshapes only that run of axes. A block is pushed only if the top one cannot take the
+        shape, so never where NumPy's reshape would need no copy.
+        """
+        return self._move("reshape", reshape, shape, axes)
+
+    def permute(self, order: Axes) -> Self:
+        """As NumPy's `transpose`."""
+        return self._move("permute", arrange.permute, order)
+
+    def expand(self, shape: Dims) -> Self:
+        """As NumPy's `broadcast_to`. A symbolic size is never taken for 1: it must equal the new size."""
+        return self._move("expand", arrange.expand, shape)
+
+    def flip(self, axes: Axes | None = None) -> Self:
+        """As NumPy's `flip`."""
+        return self._move("flip", arrange.flip, axes)
+
+    def pad(self, widths: Pairs) -> Self:
+        """Add `(before, after)` cells of padding to each axis. A negative width crops."""
+        return self._move("pad", slicing.pad, widths)
+
+    def shrink(self, ranges: Pairs) -> Self:
+        """Keep `(start, stop)` of each axis. A range outside the axis is refused."""
+        return self._move("shrink", slicing.shrink, ranges)
+
+    def __getitem__(self, key: Any) -> Self:
+        """NumPy's basic indexing: ints, slices with any step, `None` and `...`."""
+        return self._move("index", slicing.index, key)
+
+    def window(self, size: Dims, *, axis: Axes, step: Dims = 1, dilation: Dims = 1) -> Self:
+        """As NumPy's `sliding_window_view`: `axis` counts the windows, and each window's own axis goes last."""
+        return self._move("window", resample.window, size, axis, step, dilation)
+
+    def affine(self, terms: Pairs, *, axis: int, offset: UserDim = 0, divisor: UserDim = 1) -> Self:
+        """Replace `axis` by one axis per `(extent, scale)`, reading cell `(Σ index·scale + offset) // divisor`.
+
+        A cell outside the axis is padding.
+        """
+        return self._move("apply affine to", resample.affine, terms, axis, offset, divisor)
+
+    def dilate(self, factor: UserDim, *, axis: int) -> Self:
+        """Put `factor - 1` cells of padding between neighbours."""
+        return self._move("dilate", resample.dilate, factor, axis)
+
+    def repeat(self, count: UserDim, *, axis: int) -> Self:
+        """As NumPy's `repeat`, with one count for every cell."""
+        return self._move("repeat", resample.repeat, count, axis)
+
+    def roll(self, shift: Dims, *, axis: Axes) -> Self:
+        """As NumPy's `roll`."""
+        return self._move("roll", resample.roll, shift, axis)
+
+    def tile(self, reps: Dims) -> Self:
+        """As NumPy's `tile`."""
+        return self._move("tile", resample.tile, reps)
+
+    @property
+    def T(self) -> Self:
+        """The axes in reverse order."""
+        return self._move("transpose", arrange.transpose)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Self:
+        """As NumPy's `swapaxes`."""
+        return self._move("swapaxes", arrange.swapaxes, axis1, axis2)
+
+    def squeeze(self, axis: Axes | None = None) -> Self:
+        """As NumPy's `squeeze`. A symbolic axis goes only if it is named, and is then guarded to be 1."""
+        return self._move("squeeze", arrange.squeeze, axis)
+
+    def diagonal(self, offset: UserDim = 0, axis1: int = 0, axis2: int = 1) -> Self:
+        """As NumPy's `diagonal`."""
+        return self._move("take the diagonal of", arrange.diagonal, offset, axis1, axis2)
+
+    def unsqueeze(self, dim: int) -> Self:
+        """As PyTorch's `unsqueeze`."""
+        return self._move("unsqueeze", arrange.unsqueeze, dim)
+
+    def narrow(self, dim: int, start: UserDim, length: UserDim) -> Self:
+        """As PyTorch's `narrow`."""
+        return self._move("narrow", slicing.narrow, dim, start, length)

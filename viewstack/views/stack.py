@@ -1,0 +1,134 @@
+"""The plain data inside a `View`.
+
+`Axis` and `Level` are the public `RDim` and `Block` with internal expressions in place of sympy's. At every
+legal binding, `left` and `right` are not negative and fit in `size`, and each real cell of a level lies inside
+the level below.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from viewstack import limits
+from viewstack.expr.core import Dim, Symbol, product
+from viewstack.expr.facts import Facts
+from viewstack.expr.guards import Guard
+from viewstack.expr.walk import check_limits
+
+Shape = tuple[Dim, ...]
+
+
+class Axis(NamedTuple):
+    size: Dim
+    stride: Dim
+    left: Dim = 0
+    right: Dim = 0
+
+    @property
+    def real(self) -> Dim:
+        """The number of cells that are not padding."""
+        return self.size - self.left - self.right
+
+    @property
+    def padded(self) -> bool:
+        return self.left != 0 or self.right != 0
+
+
+class Level(NamedTuple):
+    axes: tuple[Axis, ...]
+    offset: Dim = 0
+
+    @property
+    def shape(self) -> Shape:
+        return tuple([axis.size for axis in self.axes])
+
+    def dims(self) -> Iterator[Dim]:
+        yield self.offset
+        for axis in self.axes:
+            yield from axis
+
+
+class Stack(NamedTuple):
+    """`levels[0]` addresses the source. `symbols` are sorted by name, and `guards` are canonical."""
+
+    levels: tuple[Level, ...]
+    source: Shape
+    symbols: tuple[Symbol, ...] = ()
+    guards: tuple[Guard, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        return self.levels[-1].shape
+
+    def dims(self) -> Iterator[Dim]:
+        yield from self.source
+        for level in self.levels:
+            yield from level.dims()
+        for guard in self.guards:
+            yield guard.value
+
+
+def row_major(shape: Sequence[Dim]) -> list[Axis]:
+    axes = []
+    stride: Dim = 1
+    for size in reversed(shape):
+        axes.append(Axis(size, stride))
+        stride = stride * size
+    return axes[::-1]
+
+
+def runs(axes: Iterable[Axis], facts: Facts) -> list[Axis]:
+    """The fewest axes that give the same cells in the same order."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if axis.size == 1 and not axis.padded:
+            continue
+        if merged and not axis.padded:
+            size, stride, left, right = merged[-1]
+            # Pads scaled by a size that may be zero could not be told apart again.
+            if stride == axis.size * axis.stride and (left == right == 0 or facts.proves(axis.size - 1)):
+                merged[-1] = Axis(size * axis.size, axis.stride, left * axis.size, right * axis.size)
+                continue
+        merged.append(axis)
+    return merged
+
+
+def canonical_levels(levels: Sequence[Level], settled: int = 0) -> tuple[Level, ...]:
+    """Unit axes get stride 0, and a view with no real cell gets one form. `settled` levels are so already."""
+    result = list(levels[:settled])
+    for level in levels[settled:]:
+        axes = []
+        for axis in level.axes:
+            if axis.real == 0:
+                return _blank(levels[-1].shape)
+            axes.append(axis if axis.size != 1 or axis.stride == 0 else Axis(1, 0, axis.left, axis.right))
+        result.append(Level(tuple(axes), level.offset))
+    return tuple(result)
+
+
+def check_stack_limits(stack: Stack, settled: int = 0) -> None:
+    limits.check(len(stack.levels), limits.BLOCKS, "the number of blocks")
+    for level in stack.levels[settled:]:
+        limits.check(len(level.axes), limits.RANK, "the rank")
+        for value in level.dims():
+            if isinstance(value, int):
+                limits.check_integer(value, "a size, stride or offset")
+        _check_size(level.shape, "the size of the view")
+    if not settled:
+        limits.check(len(stack.source), limits.RANK, "the rank of the source")
+        _check_size(stack.source, "the size of the source")
+    if stack.symbols:
+        limits.check(len(stack.symbols), limits.SYMBOLS, "the number of symbols")
+        limits.check(len(stack.guards), limits.GUARDS, "the number of guards")
+        check_limits([*stack.dims(), *(symbol.expr for symbol in stack.symbols)])
+
+
+def _check_size(shape: Shape, what: str) -> None:
+    known = product(size for size in shape if isinstance(size, int) and size)
+    assert isinstance(known, int)
+    limits.check_integer(known, what)
+
+
+def _blank(shape: Shape) -> tuple[Level, ...]:
+    if not shape:
+        return Level((Axis(1, 0, 1, 0),)), Level(())
+    return (Level(tuple(Axis(size, 0, 0 if 0 in shape else size) for size in shape)),)
