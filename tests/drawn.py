@@ -14,7 +14,7 @@ LARGEST = 3000
 randoms = st.integers(0, 2**32).map(random.Random)
 
 
-def _factors(rnd, size):
+def factors(rnd, size):
     shape = []
     while size > 1 and len(shape) < 3:
         shape.append(rnd.choice([n for n in range(1, size + 1) if size % n == 0]))
@@ -38,8 +38,8 @@ def _op(rnd, shape):
 
     return rnd.choice(
         [
-            ["reshape", _factors(rnd, math.prod(shape))],
-            ["reshape", _factors(rnd, math.prod(shape))],
+            ["reshape", factors(rnd, math.prod(shape))],
+            ["reshape", factors(rnd, math.prod(shape))],
             ["permute", rnd.sample(range(ndim), ndim)],
             ["expand", [small(0, 2)] * small(0, 1) + [small(1, 3) if n == 1 else n for n in shape]],
             ["flip", rnd.sample(range(ndim), small(1, ndim))],

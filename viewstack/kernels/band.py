@@ -47,14 +47,23 @@ class Band:
     """The band for tiles of one shape. All offsets and strides count cells."""
 
     def __init__(self, affine: Affine, loops: int, lines: Sequence[_Line]) -> None:
-        self._affine = affine
-        self._steps = [tuple(line.pitch * entry for entry in line.direction) for line in lines]
-        self._before = [line.before_origin for line in lines]
+        steps = [tuple(line.pitch * entry for entry in line.direction) for line in lines]
+        before = [line.before_origin for line in lines]
+        # For the offset and each condition: its value at the band's first cell, and its slope along each loop.
+        self._corner = [
+            (constant - dot(before, [step[k] for step in steps]), [step[k] for step in affine.steps])
+            for k, constant in enumerate(affine.constant)
+        ]
+        # For each condition: the one axis of the band that it depends on, and its slope there.
+        self._edges = [
+            next(((axis, step[k]) for axis, step in enumerate(steps) if step[k]), (0, 0))
+            for k in range(1, len(affine.constant))
+        ]
         self.shape = tuple(line.length for line in lines)
         self.size = prod(self.shape)
         self.strides = row_major_strides(self.shape, 1)
-        self.source_strides = tuple(step[0] for step in self._steps)
-        self.tile_offset = dot(self._before, self.strides)
+        self.source_strides = tuple(step[0] for step in steps)
+        self.tile_offset = dot(before, self.strides)
         tile_strides = [0] * loops
         for line, stride in zip(lines, self.strides, strict=True):
             for loop, multiple, _ in line.members:
@@ -63,15 +72,9 @@ class Band:
 
     def transfer(self, origin: Vector) -> Transfer | None:
         """What to copy for the tile at `origin`, or None if it is all padding."""
-        corner = [
-            constant
-            + dot(origin, [step[k] for step in self._affine.steps])
-            - dot(self._before, [s[k] for s in self._steps])
-            for k, constant in enumerate(self._affine.constant)
-        ]
+        offset, *conditions = [constant + dot(origin, slopes) for constant, slopes in self._corner]
         starts, stops = [0] * len(self.shape), list(self.shape)
-        for k, value in enumerate(corner[1:], 1):
-            axis, slope = next(((axis, step[k]) for axis, step in enumerate(self._steps) if step[k]), (0, 0))
+        for value, (axis, slope) in zip(conditions, self._edges, strict=True):
             if slope > 0:
                 starts[axis] = max(starts[axis], -(value // slope))
             elif slope < 0:
@@ -81,7 +84,7 @@ class Band:
         shape = tuple(stop - start for start, stop in zip(starts, stops, strict=True))
         if min(shape, default=1) < 1:
             return None
-        return Transfer(shape, corner[0] + dot(starts, self.source_strides), dot(starts, self.strides))
+        return Transfer(shape, offset + dot(starts, self.source_strides), dot(starts, self.strides))
 
 
 def find_band(affine: Affine, extents: Vector) -> Band | None:

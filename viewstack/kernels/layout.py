@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import gcd, prod
+from operator import mul
 from typing import NamedTuple
 
 from viewstack.jobs.job import Array, DType
@@ -47,4 +48,4 @@ def row_major_strides(extents: Sequence[int], step: int) -> tuple[int, ...]:
 
 
 def dot(left: Sequence[int], right: Sequence[int]) -> int:
-    return sum([a * b for a, b in zip(left, right, strict=True)])
+    return sum(map(mul, left, right))

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from viewstack.errors import ShapeError
+from viewstack.errors import BindError, ShapeError
 from viewstack.expr.text import show_shape
 from viewstack.views.stack import Stack
 
@@ -15,8 +15,9 @@ def bindings_from_shape(stack: Stack, shape: tuple[int, ...], given: dict[str, i
         raise _mismatch(stack, shape)
     names = {symbol.value: symbol.name for symbol in stack.symbols}
     for declared, size in zip(stack.source, sizes, strict=True):
-        if declared in names:
-            values.setdefault(names[declared], size)
+        if declared in names and values.setdefault(names[declared], size) != size and len(sizes) > 1:
+            name = names[declared]
+            raise BindError(f"{name} is given as both {values[name]} and {size}, by an array of shape {shape}")
     return values
 
 

@@ -9,13 +9,15 @@ from viewstack.kernels.tiling import Tiling, ceil_div
 
 # The depth is cut without regard to threads or to the other loops, so neither changes how a sum is rounded.
 _DEPTH = 640
-# Each of a task's three buffers aims to fit in a part of a level-2 cache.
-_BUFFER_BYTES = 2**18
-_ROW_LIMITS = (1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4, 2, 1)
+# The most for each of a task's three buffers, so that they stay in or near a level-2 cache.
+_BUFFER_BYTES = 2**19
+_ROW_LIMITS = (4096, 2048, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4, 2, 1)
 
 # Rough costs, in the time of one vector multiply-add.
-_CALL = 30_000
-_WAKE_A_THREAD = 400_000
+# The Python around each call holds the GIL, so threads do not share that work out: they slow it down.
+_CALL = 40_000
+_CONTENDED_CALL = 100_000
+_WAKE_A_THREAD = 300_000
 _STAGE_A_BYTE = 0.1
 _FETCH_A_PACKED_BYTE = 0.03
 
@@ -61,20 +63,21 @@ def choose_schedule(
     def candidates(strip: Tiling) -> list[tuple[float, Schedule]]:
         height, length = strip.largest.size, steps.largest.size
         staged = footprint((1,) * len(batch) + strip.largest.extents + steps.largest.extents)
-        if staged > 2 * _BUFFER_BYTES and height > 1:
+        if staged > _BUFFER_BYTES and height > 1:
             return []
         panel_bytes = width * (height if packed else max(height, length))
         found = []
         for workers in {1, threads}:
-            widest = max(min(2 * _BUFFER_BYTES // panel_bytes, panels.count), 1)
+            widest = max(min(_BUFFER_BYTES // panel_bytes, panels.count), 1)
             for parts in {ceil_div(panels.count, widest), *(workers * n for n in (1, 2))}:
                 group = min(ceil_div(panels.count, parts), widest)
                 most = min(_BUFFER_BYTES // max(staged, group * panel_bytes), ceil_div(prod(batch), workers))
                 plan = Schedule(Tiling(batch, most), strip, panels, steps, vectors, group, workers)
                 per_step = staged * _STAGE_A_BYTE + group * length * (height * vectors + width * per_packed_byte)
-                calls = steps.count * (1 if packed else 1 + group / 2) + group / 2
-                per_task = plan.batch.largest.size * steps.count * per_step + calls * _CALL
-                found.append((ceil_div(plan.tasks, workers) * per_task + (workers > 1) * _WAKE_A_THREAD, plan))
+                parallel = ceil_div(plan.tasks, workers) * plan.batch.largest.size * steps.count * per_step
+                calls = plan.tasks * (steps.count * (1 if packed else 1 + group / 2) + 1 + group / 2)
+                serial = calls * _CALL if workers == 1 else calls * _CONTENDED_CALL + _WAKE_A_THREAD
+                found.append((parallel + serial, plan))
         return found
 
     strips = {strip.largest.extents: strip for strip in (Tiling(rows, limit) for limit in _ROW_LIMITS)}

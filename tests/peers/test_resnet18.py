@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from PIL import Image
+from torch.nn import functional
+
+import viewstack as vs
+from examples import resnet18
+from tests.spies import sent_jobs
+
+
+def torch_logits(weights, images):
+    """ResNet-18 as it is defined, with no batch norm folded."""
+    tensors = {name: torch.tensor(value) for name, value in weights.items()}
+
+    def layer(x, conv, norm, stride, padding):
+        x = functional.conv2d(x, tensors[f"{conv}.weight"], stride=stride, padding=padding)
+        parts = (tensors[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        return functional.batch_norm(x, *parts)
+
+    x = functional.max_pool2d(layer(torch.tensor(images), "conv1", "bn1", 2, 3).relu(), 3, 2, 1)
+    for name in (f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)):
+        halves = f"{name}.downsample.0.weight" in tensors
+        y = layer(x, f"{name}.conv1", f"{name}.bn1", 1 + halves, 1).relu()
+        y = layer(y, f"{name}.conv2", f"{name}.bn2", 1, 1)
+        x = (y + (layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2, 0) if halves else x)).relu()
+    return functional.linear(x.mean((2, 3)), tensors["fc.weight"], tensors["fc.bias"]).numpy()
+
+
+@pytest.fixture(scope="module")
+def weights():
+    return resnet18.read_weights()
+
+
+def test_logits_match_pytorch_at_two_sizes_through_the_same_views(weights, worker, monkeypatch):
+    network, cat = resnet18.ResNet18(weights, worker), resnet18.read_photograph(None)
+    coffee = Image.fromarray(skimage.data.coffee())
+    jobs, views = sent_jobs(monkeypatch), []
+    for photographs, size in [([cat], (224, 224)), ([cat, coffee], (251, 333))]:
+        images = np.concatenate([resnet18.preprocess(photograph, *size) for photograph in photographs])
+        jobs.clear()
+        np.testing.assert_allclose(network(images), torch_logits(weights, images), rtol=0, atol=1e-3)
+        views.append([job["operands"][0]["view"] for job in jobs if len(job["operands"]) == 3])
+    assert views[0] == views[1]
+    assert len(views[0]) == 20
+    for data in views[0]:
+        assert {symbol.name for symbol in vs.loads(data).free_symbols} == {"N", "H", "W"}
+
+
+def run_example(*arguments):
+    script = f"import runpy, sys; runpy.run_path({resnet18.__file__!r}, run_name='__main__')"
+    script += "; assert 'torch' not in sys.modules"
+    return subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
+
+
+def test_the_example_sees_a_cat_without_pytorch():
+    result = run_example()
+    assert result.returncode == 0, result.stderr
+    assert "cat" in result.stdout.splitlines()[1]
+
+
+def test_the_example_takes_a_path(tmp_path):
+    Image.fromarray(skimage.data.coffee()).convert("RGBA").save(tmp_path / "coffee.png")
+    assert "espresso" in run_example(tmp_path / "coffee.png", "--size", 288).stdout
+    missing = run_example(tmp_path / "none.png")
+    assert missing.returncode == 2
+    assert "No such file" in missing.stderr
+    assert "Traceback" not in missing.stderr

@@ -1,0 +1,78 @@
+import inspect
+
+import numpy as np
+import pytest
+import sympy
+
+import viewstack as vs
+from tests import chains
+from tests.chains import assert_same
+
+N, H, W = vs.dim("N"), vs.dim("H"), vs.dim("W")
+
+
+def compiled(source, name="view_index"):
+    scope = {}
+    exec(source, scope)
+    return scope[name]
+
+
+def test_a_padded_axis():
+    index = vs.View.contiguous((2, 5)).pad([(0, 0), (1, 2)]).index()
+    i, j = index.variables
+    assert index.offset == 5 * i + j - 1
+    assert index.valid == sympy.And(sympy.Ge(j, 1), sympy.Ge(5, j))
+    assert compiled(index.render("python"))(1, 3) == (7, True)
+    assert compiled(index.render("python"))(1, 6)[1] is False
+
+
+def test_constant_parts_are_still_sympy():
+    real, blank = vs.View.contiguous(5)[3].index(), vs.View.contiguous(5).pad([(1, 0)])[0].index()
+    assert (real.variables, real.offset.subs({}), real.valid, blank.valid) == ((), 3, sympy.true, sympy.false)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("shape", [(2, 3, 9, 8), (N, 3, H, W)], ids=["concrete", "symbolic"])
+def test_windows_over_padding_divide_no_index(shape, step):
+    view = vs.View.contiguous(shape).pad([(0, 0), (0, 0), (1, 1), (1, 1)]).window(3, axis=(2, 3), step=step)
+    index = view.permute((0, 2, 3, 1, 4, 5)).index()
+    divisions = index.offset.atoms(vs.floordiv, vs.mod) | index.valid.atoms(vs.floordiv, vs.mod)
+    assert not any(division.has(*index.variables) for division in divisions)
+    assert len(index.valid.args) <= 4
+
+
+def test_params_set_the_signature():
+    index = vs.View.contiguous((N, H, W)).index()
+    assert list(inspect.signature(compiled(index.render("python"))).parameters) == ["i0", "i1", "i2", "H", "N", "W"]
+    assert compiled(index.render("python", "at", params=[W, "H", "spare"]), "at")(1, 2, 3, 10, 5, 0) == (73, True)
+    with pytest.raises(vs.BindError, match="leave out H"):
+        index.render("python", params=[W])
+    with pytest.raises(vs.BindError, match="repeat"):
+        index.render("python", params=[W, H, W])
+
+
+@pytest.mark.parametrize("name", ["lambda", "i0", "t0", "p0", "min", "offset", "a b", "ﬁ", "x): raise SystemExit #"])
+def test_a_dims_name_is_never_code(name):
+    view = vs.View.contiguous((vs.dim(name), vs.dim("fi"))).T.reshape(-1)[:5]
+    values = {name: 3, "fi": 4}
+    assert_same(chains.run_rendered(view, (5,), values), np.array([0, 4, 8, 1, 5], np.int64))
+
+
+@pytest.mark.parametrize("arguments", [("fortran",), ("python", "f(): pass\ndef g"), ("python", "def")])
+def test_bad_render_arguments(arguments):
+    with pytest.raises(vs.ShapeError):
+        vs.View.contiguous(3).index().render(*arguments)
+
+
+def test_an_empty_lower_block_divides_nothing_by_zero():
+    n = vs.dim("n", min=0)
+    view = vs.View.contiguous((n, 3)).T.reshape(-1).pad([(1, 1)])
+    assert chains.run_rendered(view, (2,), {"n": 0}).tolist() == [-1, -1]
+
+
+def test_a_deep_stack_renders_in_linear_space():
+    view, cells = vs.View.contiguous(210), np.arange(210, dtype=np.int64)
+    for rows in [2, 3, 5, 7] * 16:
+        view, cells = view.reshape((rows, -1)).T.flip(0), cells.reshape(rows, -1).T[::-1]
+    assert len(view.index().render("python")) < 20_000
+    assert_same(chains.run_rendered(view, cells.shape), cells)

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+import viewstack as vs
+from tests.chains import assert_same
+from tests.reference import whole_numbers
+from tests.spies import sent_jobs
+
+N = vs.dim("N")
+
+
+def test_ops_move_no_data_until_asarray():
+    x = np.arange(6.0).reshape(2, 3)
+    moved = vs.lazy(x, fill=-1).T.pad([(0, 0), (1, 0)])[1:]
+    x[1, 2] = 50
+    assert (moved.shape, moved.ndim, moved.size, moved.dtype) == ((2, 3), 2, 6, np.float64)
+    assert moved.view == vs.View.contiguous((2, 3)).T.pad([(0, 0), (1, 0)])[1:]
+    assert np.asarray(moved).tolist() == [[-1, 1, 4], [-1, 2, 50]]
+
+
+def test_the_arrays_shape_binds_the_view():
+    column = vs.lazy(np.arange(4).reshape(1, 4), vs.View.contiguous((N, 4)).T, dtype=np.float32)
+    assert (column.shape, column.squeeze().shape, column.reshape((N, 2, 2)).shape) == ((4, 1), (4,), (1, 2, 2))
+    assert_same(np.asarray(column.squeeze()), np.arange(4, dtype=np.float32))
+    with pytest.raises(vs.ShapeError, match="source of shape"):
+        vs.lazy(np.ones((1, 5)), vs.View.contiguous((N, 4)))
+
+
+@pytest.mark.parametrize(("left", "right"), [((3, 4), (4, 5)), ((4,), (4,)), ((2, 3, 4), (4,)), ((4,), (2, 1, 4, 3))])
+def test_matmul(rng, left, right):
+    a, b = whole_numbers(rng, left), whole_numbers(rng, right)
+    for product in (vs.lazy(a) @ b, a @ vs.lazy(b), vs.lazy(a) @ vs.lazy(b)):
+        assert_same(product, np.asarray(a @ b))
+
+
+def test_matmul_does_not_broadcast_the_summed_axis():
+    with pytest.raises(vs.ShapeError, match="cannot multiply"):
+        vs.lazy(np.ones((2, 1))) @ np.ones((3, 2))
+
+
+def test_the_executor_carries_through(worker, monkeypatch):
+    jobs = sent_jobs(monkeypatch)
+    moved = vs.lazy(np.ones((2, 3)), executor=worker).T
+    assert (np.ones((1, 3)) @ moved).tolist() == [[3, 3]]
+    assert np.asarray(moved).shape == (3, 2)
+    assert [job["op"] for job in jobs] == ["contract", "gather"]

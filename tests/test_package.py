@@ -1,0 +1,51 @@
+import doctest
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import viewstack as vs
+
+ROOT = Path(__file__).parents[1]
+
+
+def modules_after(code):
+    script = f"import sys, viewstack as vs; {code}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_concrete_views_load_nothing_heavy():
+    code = "v = vs.loads(vs.dumps(vs.im2col((1, 3, 8, 8), 3))); v.blocks; v.index().render('python'); vs.offsets(v)"
+    assert not modules_after(code) & {"sympy", "llvmlite", "rich", "typer"}
+
+
+def test_convolution_loads_no_sympy():
+    modules = modules_after("vs.conv([[[1.0, 2.0]]], [[[1.0]]])")
+    assert "llvmlite" in modules
+    assert "sympy" not in modules
+
+
+def test_every_public_name_exists():
+    assert all(getattr(vs, name).__name__ == name for name in vs.__all__)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    for block in page.read_text().split("```python\n")[1:]:
+        code = block.split("```")[0]
+        if code.startswith(">>>"):
+            example = doctest.DocTestParser().get_doctest(code, scope, page.name, None, 0)
+            assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
+            scope = example.globs
+        else:
+            exec(code, scope)
+
+
+def test_the_demo_runs():
+    command = [sys.executable, ROOT / "examples" / "demo.py", ROOT / "fixtures" / "im2col.view"]
+    assert subprocess.check_output(command, text=True).count("MB saved") == 2
