@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import viewstack as vs
-from tests import oracle
+from tests import chains, oracle
 
 LARGEST = 3000
 
@@ -145,3 +145,26 @@ class Template:
         self.values[name], self.bounds[name] = value, (low, high, multiple)
         self.symbols[name] = vs.dim(name, low, high, multiple)
         return lambda values: values[name] // divisor + shift
+
+
+def takes_a_symbol_for_one(template, values):
+    """The law's exception: `expand` stretches an axis that is 1 only once it is bound."""
+    symbolic, concrete = template.at(template.symbols), template.at(values)
+    view = vs.View.contiguous(symbolic["shape"])
+    for k, op in enumerate(symbolic["ops"]):
+        if op[0] == "expand":
+            before = oracle.offsets({**concrete, "ops": concrete["ops"][:k]}).shape
+            sizes = zip(view.shape[::-1], before[::-1], concrete["ops"][k][1][::-1], strict=False)
+            if any(size != 1 and old != new for size, old, new in sizes):
+                return True
+        view = chains.apply(view, op)
+    return False
+
+
+def symbolic_case(rnd):
+    """A view with a few symbols, values for them, and the oracle's offsets at those values."""
+    while True:
+        template = Template(rnd, legal_chain(rnd, length=5), share=0.15)
+        if not takes_a_symbol_for_one(template, template.values):
+            view = chains.build(template.at(template.symbols))
+            return view, template.values, oracle.offsets(template.at(template.values))

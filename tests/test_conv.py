@@ -1,3 +1,5 @@
+import copy
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -160,3 +162,19 @@ def test_the_patch_matrix_is_never_built(route):
 def test_bad_arguments_name_their_cause(x, w, options, message):
     with pytest.raises(vs.ShapeError, match=message):
         vs.conv(np.ones(x), np.ones(w), **options)
+
+
+def test_a_used_layer_can_be_copied_and_pickled():
+    x, w = np.ones((1, 64, 8, 8), np.float32), np.ones((64, 64, 3, 3), np.float32)
+    layer = vs.Conv(w)
+    layer(x)
+    copies = [copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))]
+    for panels in layer._weights[0].packed.values():
+        panels.memory.bytes[:] = 0
+    assert [other(x).max() for other in [layer, *copies]] == [0, 576, 576]
+    assert len({other._weights[0].id for other in [layer, *copies]}) == 3
+
+
+def test_a_padded_copy_too_large_for_memory_is_refused():
+    with pytest.raises(vs.LimitError, match="does not fit in memory"):
+        vs.conv(np.ones((1, 1, 3, 3)), np.ones((1, 1, 3, 3)), padding=10**9, padding_mode="replicate")

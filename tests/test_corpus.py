@@ -22,6 +22,8 @@ def test_chains_give_the_oracles_offsets(path, worker):
         loaded = vs.loads(vs.dumps(view))
         cells = np.arange(math.prod(chain["shape"]), dtype=np.int64).reshape(chain["shape"])
         assert loaded == view, chain
+        assert (len(view.simplify().blocks) == 1) == chain["one_block"], chain
+        assert_same(vs.offsets(view.simplify()), expected, chain)
         assert_same(vs.offsets(view), expected, chain)
         assert_same(vs.offsets(loaded), expected, chain)
         assert_same(vs.offsets(view, executor=worker), expected, chain)

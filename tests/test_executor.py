@@ -155,3 +155,33 @@ def test_it_needs_no_main_guard_and_leaves_no_process(tmp_path, interactive):
     output, pid = result.stdout.rsplit(" ", 1)
     assert (output, result.stderr) == ("started\n[2, 1, 0]", "")
     assert not is_running(int(pid))
+
+
+LATE = """
+import threading, numpy as np, viewstack as vs
+def work():
+    threading.main_thread().join()
+    print(vs.conv(np.ones((4, 32, 64, 64), "f"), np.ones((32, 32, 3, 3), "f"), threads=2).max())
+threading.Thread(target=work).start()
+"""
+
+FORK = """
+import os, signal, threading, numpy as np, viewstack as vs
+x, w, worker = np.ones((4, 32, 64, 64), "f"), np.ones((32, 32, 3, 3), "f"), vs.ProcessExecutor()
+vs.conv(x, w, threads=2)
+holder = threading.Thread(target=worker._lock.__enter__)
+holder.start()
+holder.join()
+if not os.fork():
+    signal.alarm(60)
+    print(min(vs.conv(x, w, threads=2, executor=where).max() for where in (None, worker)), flush=True)
+    worker.close()
+    os._exit(0)
+os.wait()
+os.kill(worker.pid, 0)
+"""
+
+
+@pytest.mark.parametrize("script", [LATE, FORK], ids=["after the main thread ends", "after a fork during a call"])
+def test_computing_at_awkward_times(script):
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "288.0\n"

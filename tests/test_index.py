@@ -76,3 +76,24 @@ def test_a_deep_stack_renders_in_linear_space():
         view, cells = view.reshape((rows, -1)).T.flip(0), cells.reshape(rows, -1).T[::-1]
     assert len(view.index().render("python")) < 20_000
     assert_same(chains.run_rendered(view, cells.shape), cells)
+
+
+def test_tiled_loop_variables_remove_the_divisions():
+    tile, lane, row = vs.dim("tile", min=0, max=3), vs.dim("lane", min=0, max=5), vs.dim("row", min=0, max=N - 1)
+    view = vs.View.contiguous((N, 6, 4)).permute((0, 2, 1)).reshape((N, 24))
+    index = view.index((row, 6 * tile + lane))
+    assert (index.variables, index.valid) == ((row, lane, tile), sympy.true)
+    assert (index.offset, index.coordinates) == (24 * row + 4 * lane + tile, (row, lane, tile))
+    assert compiled(index.render("python"))(1, 5, 2, 9) == (46, True)
+    assert compiled(index.render("python", params=[tile, lane]))(1, 2, 5) == (46, True)
+
+
+def test_a_tile_that_overshoots_is_not_valid():
+    tile, lane = vs.dim("tile", min=0), vs.dim("lane", min=0, max=3)
+    function = compiled(vs.View.contiguous((N,)).flip(0).index([4 * tile + lane - 1]).render("python"))
+    offset, valid = function(np.arange(4), np.arange(2)[:, None], 5)
+    assert np.where(valid, offset, -1).tolist() == [[-1, 4, 3, 2], [1, 0, -1, -1]]
+    assert vs.View.contiguous((3, 4)).index((1, 2)).offset == 6
+    assert vs.View.contiguous((3, 4)).index((1, 4)).valid == sympy.false
+    with pytest.raises(vs.ShapeError, match="1 indices do not fit 2 axes"):
+        vs.View.contiguous((3, 4)).index((lane,))

@@ -21,25 +21,11 @@ def check_concrete(rnd):
     assert vs.View.from_blocks(view.blocks, view.source_shape) == view, chain
 
 
-def takes_a_symbol_for_one(template, values):
-    """The law's exception: `expand` stretches an axis that is 1 only once it is bound."""
-    symbolic, concrete = template.at(template.symbols), template.at(values)
-    view = vs.View.contiguous(symbolic["shape"])
-    for k, op in enumerate(symbolic["ops"]):
-        if op[0] == "expand":
-            before = oracle.offsets({**concrete, "ops": concrete["ops"][:k]}).shape
-            sizes = zip(view.shape[::-1], before[::-1], concrete["ops"][k][1][::-1], strict=False)
-            if any(size != 1 and old != new for size, old, new in sizes):
-                return True
-        view = chains.apply(view, op)
-    return False
-
-
 def check_symbolic(rnd):
     template = drawn.Template(rnd, drawn.legal_chain(rnd, length=4))
     symbolic = template.at(template.symbols)
     note = (symbolic, template.bounds)
-    if takes_a_symbol_for_one(template, template.values):
+    if drawn.takes_a_symbol_for_one(template, template.values):
         return
     view = chains.build(symbolic)
     assert vs.loads(vs.dumps(view)) == view == pickle.loads(pickle.dumps(view)), note
@@ -53,7 +39,7 @@ def check_symbolic(rnd):
                 view.bind(values)
             with pytest.raises(vs.BindError):
                 view.bind(some).bind(rest)
-        elif not takes_a_symbol_for_one(template, values):
+        elif not drawn.takes_a_symbol_for_one(template, values):
             assert_same(chains.walk_blocks(view.bind(values)), expected, (note, values))
             assert_same(chains.walk_blocks(view.bind(some).bind(rest)), expected, (note, values, some))
             if expected.size:
@@ -76,7 +62,7 @@ def test_binding_gives_the_concrete_chain(rnd):
 @given(drawn.randoms)
 def test_sympy_forms_agree_with_the_oracle(rnd):
     template = drawn.Template(rnd, drawn.legal_chain(rnd, length=3), share=0.15)
-    if takes_a_symbol_for_one(template, template.values):
+    if drawn.takes_a_symbol_for_one(template, template.values):
         return
     view, expected = chains.build(template.at(template.symbols)), oracle.offsets(template.at(template.values))
     values = {template.symbols[name]: value for name, value in template.values.items()}

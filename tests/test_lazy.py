@@ -44,3 +44,15 @@ def test_the_executor_carries_through(worker, monkeypatch):
     assert (np.ones((1, 3)) @ moved).tolist() == [[3, 3]]
     assert np.asarray(moved).shape == (3, 2)
     assert [job["op"] for job in jobs] == ["contract", "gather"]
+
+
+def test_a_contraction_sees_the_values_of_the_lazy_dtype():
+    rounded = vs.lazy(np.array([1e8 + 1, -1e8]), dtype=np.float32)
+    assert rounded @ np.ones(2) == np.asarray(rounded) @ np.ones(2) == 0
+
+
+def test_a_binding_cannot_contradict_the_array_after_an_op():
+    moved = vs.lazy(np.ones((2, 3)), vs.View.contiguous((N, 3))).T
+    assert vs.einsum("ij,j", moved, np.ones(2), bindings={"N": 2}).tolist() == [2, 2, 2]
+    with pytest.raises(vs.BindError, match="N is given as both 2 and 5"):
+        vs.einsum("ij,j", moved, np.ones(2), bindings={"N": 5})

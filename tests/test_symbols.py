@@ -63,6 +63,7 @@ def test_sympy_expressions_mean_python_arithmetic(expression, meaning):
 def test_floordiv_and_mod_are_exact_under_subs_and_lambdify():
     assert vs.mod(2 * vs.mod(N, 5), 5).subs(N, 3) == 1
     assert (vs.floordiv(-7, 2), vs.mod(-7, 2), vs.mod(7, -2)) == (-4, 1, -1)
+    assert type(vs.floordiv(7, np.int8(2))) is int
     assert sympy.lambdify(N, vs.floordiv(N, 49) + vs.mod(N, 7), "math")(49 * 10**30) == 10**30
 
 
@@ -83,6 +84,7 @@ def test_what_cannot_be_proved_becomes_a_guard():
         (lambda: View.contiguous((N, 2)).reshape((5,)), r"2\*N elements are not 5"),
         (lambda: View.contiguous(N).shrink([(0, N + 1)]), "not a range inside axis 0"),
         (lambda: View.contiguous(vs.dim("n", max=2)).window(3, axis=0), "spans 3 cells"),
+        (lambda: vs.floordiv(N, 2.0), "must be an integer"),
         (lambda: View.contiguous(N * 1.5), "made of integers"),
         (lambda: View.contiguous(sympy.sqrt(N)), "made of integers"),
         (lambda: View.contiguous(sympy.Symbol("n", even=True)), "declare it with viewstack.dim"),

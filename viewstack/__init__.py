@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from viewstack.errors import BindError, ExecutorError, FormatError, LimitError, ShapeError, ViewError
 from viewstack.expr.public import dim
 from viewstack.serde.files import dumps, load, loads, save
+from viewstack.views.axis_maps import AxisMap
 from viewstack.views.blocks import Block, RDim
 from viewstack.views.index_expr import IndexExpr
 from viewstack.views.patches import im2col
+from viewstack.views.steps import Step
 from viewstack.views.view import View
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AxisMap",
     "BindError",
     "Block",
     "Conv",
@@ -32,6 +35,7 @@ __all__ = [
     "ProcessExecutor",
     "RDim",
     "ShapeError",
+    "Step",
     "View",
     "ViewError",
     "conv",

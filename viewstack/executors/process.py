@@ -1,7 +1,6 @@
 """The executor that runs jobs in a child process."""
 
 import math
-import threading
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Self
@@ -9,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from viewstack import errors
+from viewstack import errors, limits
 from viewstack.errors import ExecutorError, ShapeError
 from viewstack.executors.base import Executor
 from viewstack.executors.child import Child
@@ -18,6 +17,7 @@ from viewstack.expr.public import as_int
 from viewstack.jobs.arrays import as_array, as_dtype
 from viewstack.jobs.job import Array, Constant, Input, Job, array_of
 from viewstack.jobs.wire import pack_job
+from viewstack.locks import ForkSafeLock
 from viewstack.views.arguments import items
 
 # Arrays that are not shared cross through one segment. Up to this size it is kept for the next call.
@@ -36,7 +36,7 @@ class ProcessExecutor(Executor):
         if timeout is not None and not (isinstance(timeout, Real) and 0 < timeout < 1e9):
             raise ShapeError(f"timeout must be a positive number of seconds or None, not {timeout!r:.80}")
         self._timeout = timeout
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._transit: Segment | None = None
         self._closed = False
         self._child = Child()
@@ -51,6 +51,7 @@ class ProcessExecutor(Executor):
         sizes, kind = tuple(as_int(size, "a size") for size in items(shape, "the shape")), as_dtype(dtype)
         if min(sizes, default=0) < 0:
             raise ShapeError(f"the shape {sizes} has a negative size")
+        limits.check_integer(math.prod(filter(None, sizes)) * kind.itemsize, "the size of the array")
         return np.ndarray(sizes, kind, allocate(math.prod(sizes) * kind.itemsize))
 
     def share(self, x: object) -> Array:

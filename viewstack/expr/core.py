@@ -6,8 +6,8 @@ collecting terms; the rules that need ranges are in `division` and `facts`.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
 from hashlib import blake2b
 from math import inf
 from operator import attrgetter
@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 from viewstack import limits
 from viewstack.expr import intervals
 from viewstack.expr.intervals import Interval
+from viewstack.locks import ForkSafeLock
 
 atom_order = attrgetter("order")
 
@@ -170,6 +171,7 @@ def symbol(
     return _intern(Symbol, name, minimum, maximum, multiple_of, index, assumptions)
 
 
+@lru_cache(maxsize=1024)
 def index_variable(name: str, extent: Dim) -> Symbol:
     """A variable that counts from 0 to `extent - 1`."""
     return symbol(name, 0, extent - 1, index=True)
@@ -206,7 +208,7 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     total: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
-    return _wrap({monomial: coefficient for monomial, coefficient in total.items() if coefficient})
+    return from_dict({monomial: coefficient for monomial, coefficient in total.items() if coefficient})
 
 
 def join(left: Monomial, right: Monomial) -> Monomial:
@@ -241,31 +243,44 @@ def interval(value: Dim, narrowed: Mapping[Atom, Interval] | None = None) -> Int
     low: float = 0
     high: float = 0
     for monomial, coefficient in value.terms.items():
-        term = intervals.widen(coefficient, coefficient)
-        for atom in monomial:
-            term = intervals.product(term, narrowed.get(atom, atom.range) if narrowed else atom.range)
-        low += term[0]
-        high += term[1]
-    return low, high
+        if len(monomial) == 1 and -limits.INTEGER < coefficient < limits.INTEGER:
+            least, most = narrowed.get(monomial[0], monomial[0].range) if narrowed else monomial[0].range
+            least, most = (
+                (least * coefficient, most * coefficient)
+                if coefficient > 0
+                else (most * coefficient, least * coefficient)
+            )
+        else:
+            least, most = intervals.widen(coefficient, coefficient)
+            for atom in monomial:
+                least, most = intervals.product(
+                    (least, most), narrowed.get(atom, atom.range) if narrowed else atom.range
+                )
+        low += least
+        high += most
+    return intervals.widen(low, high)
 
 
 def _add(left: Expr, right: Dim, sign: int) -> Dim:
+    if not right:
+        return left
     terms = left.terms.copy()
-    for monomial, coefficient in terms_of(right).items():
+    for monomial, coefficient in right.terms.items() if isinstance(right, Expr) else (((), right),):
         if total := terms.get(monomial, 0) + sign * coefficient:
             terms[monomial] = total
         else:
             del terms[monomial]
-    return _wrap(terms)
+    return from_dict(terms)
 
 
-def _wrap(terms: dict[Monomial, int]) -> Dim:
+def from_dict(terms: dict[Monomial, int]) -> Dim:
+    """The value with these terms, none of them zero. It keeps the dict."""
     return Expr(terms) if len(terms) > (() in terms) else terms.get((), 0)
 
 
 _AtomT = TypeVar("_AtomT", bound=Atom)
 _atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
-_atoms_lock = threading.RLock()
+_atoms_lock = ForkSafeLock()
 
 
 def _intern(kind: type[_AtomT], *fields: Any) -> _AtomT:

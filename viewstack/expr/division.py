@@ -3,7 +3,8 @@
 Each rule takes a numerator and a divisor that is proved positive, and gives `(quotient, remainder)` or None.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import accumulate
 from math import gcd
 
 from viewstack.expr import intervals
@@ -11,15 +12,16 @@ from viewstack.expr.core import (
     Call,
     Dim,
     Expr,
+    Monomial,
     call,
+    from_dict,
     from_terms,
-    is_parametric,
     lone_atom,
     sorted_terms,
     terms_of,
 )
 from viewstack.expr.facts import Facts
-from viewstack.expr.polynomial import by_index, constant_of, exact_quotient, factor, long_divide
+from viewstack.expr.polynomial import by_index, constant_of, exact_quotient, factor, long_divide, primitive, split_on
 
 Division = tuple[Dim, Dim]
 
@@ -41,6 +43,7 @@ def divide(numerator: Dim, divisor: Dim, facts: Facts) -> Division:
     quotient, remainder = (
         _within_one_period(rest, divisor, facts)
         or _small_residues(rest, divisor, facts)
+        or _two_values(rest, divisor, facts)
         or _common_factor(rest, divisor, facts)
         or (_fused_quotient(rest, divisor, facts), _unnested_remainder(rest, divisor, facts))
     )
@@ -56,17 +59,81 @@ def ceildiv(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
     return floordiv(numerator + divisor - 1, divisor, facts)
 
 
+def recombined(value: Dim, facts: Facts) -> Dim:
+    """`x % d + d*(x // d) == x` and `x % d + d*(x // d % e) == x % (d*e)`, for a positive `d`."""
+    for _ in terms_of(value):
+        if isinstance(value, int) or (joined := _join_two_digits(value, facts)) is None:
+            break
+        value = joined
+    return value
+
+
+def _join_two_digits(value: Expr, facts: Facts) -> Dim | None:
+    scales = {m[0]: scale for m, scale in by_index(value).items() if len(m) == 1}
+    calls = [atom for atom in scales if isinstance(atom, Call)]
+    for low in calls:
+        x, d = low.children
+        scale = scales[low] if low.op == "%" else 0
+        for high in calls if scale != 0 else ():
+            if scales[high] == scale * d and facts.proves(d - 1):
+                quotient, both = floordiv(x, d, facts), low.expr + d * high.expr
+                if quotient == high.expr:
+                    return value + scale * (x - both)
+                if high.op == "%" and high.children[0] == quotient and facts.proves(high.children[1] - 1):
+                    return value + scale * (divide(x, d * high.children[1], facts)[1] - both)
+    return None
+
+
+def without_fine_terms(value: Expr, facts: Facts) -> Dim:
+    """`g*a + b >= 0` exactly when `a >= 0`, if `0 <= b < g`. Gives the shortest such `a`."""
+    scales = [scale for monomial, scale in by_index(value).items() if monomial]
+    numbers = sorted((abs(scale) for scale in scales if isinstance(scale, int)), reverse=True)
+    units: list[Dim] = [
+        *accumulate(numbers, gcd),
+        *(primitive(scale)[1] for scale in scales if isinstance(scale, Expr)),
+    ]
+    best: Dim = value
+    for unit in dict.fromkeys(units) if len(scales) > 1 else ():
+        if unit != 1 and facts.proves(unit - 1):
+            whole, rest = _pull_multiples(value, unit)
+            if found := _within_one_period(rest, unit, facts):
+                best = min(best, whole + found[0], key=lambda option: len(terms_of(option)))
+    return best
+
+
+def undivided(value: Dim, facts: Facts, keep: Container[tuple[Dim, ...]] = ()) -> Dim:
+    """A value that is negative exactly where this one is: `a + n // d >= 0` says `a*d + n >= 0`, for a positive `d`.
+
+    Quotients whose children are in `keep` stay.
+    """
+    while isinstance(value, Expr):
+        calls = [atom for atom in value.atoms() if isinstance(atom, Call) and atom.indexed]
+        if len(calls) != 1 or calls[0].op != "//" or calls[0].children in keep:
+            break
+        (n, d), (sign, rest) = calls[0].children, split_on(value, calls[0])
+        if sign not in (1, -1) or not facts.proves(d - 1):
+            break
+        value = rest * d + (n if sign == 1 else d - 1 - n)
+    return value
+
+
 def _pull_multiples(numerator: Dim, divisor: Dim) -> Division:
     """`(d*a + b) // d == a + b // d`. Gives `(a, b)`."""
     if isinstance(divisor, int):
-        constant = constant_of(numerator)
-        whole, rest = long_divide(numerator - constant, divisor)
-        return whole + constant // divisor, rest + constant % divisor
+        multiples: dict[Monomial, int] = {}
+        others: dict[Monomial, int] = {}
+        for monomial, coefficient in terms_of(numerator).items():
+            taken = 0 if monomial and coefficient % divisor else coefficient // divisor
+            if taken:
+                multiples[monomial] = taken
+            if coefficient != taken * divisor:
+                others[monomial] = coefficient - taken * divisor
+        return from_dict(multiples), from_dict(others)
     if len(divisor.terms) == 1:
         return long_divide(numerator, divisor)
-    whole = 0
-    for monomial, coefficient in by_index(numerator).items():
-        whole += (exact_quotient(coefficient, divisor) or 0) * from_terms([(monomial, 1)])
+    whole: Dim = 0
+    for monomial, scale in by_index(numerator).items():
+        whole += (exact_quotient(scale, divisor) or 0) * from_terms([(monomial, 1)])
     return whole, numerator - whole * divisor
 
 
@@ -75,7 +142,7 @@ def _within_one_period(numerator: Dim, divisor: Dim, facts: Facts) -> Division |
     low, high = intervals.quotient(facts.bounds(numerator), facts.bounds(divisor))
     if low == high:
         return int(low), numerator - int(low) * divisor
-    if is_parametric(numerator) or is_parametric(divisor):
+    if facts.searches(numerator) or facts.searches(divisor):
         for period in (0, -1, 1):
             rest = numerator - period * divisor
             if low <= period <= high and facts.proves(rest) and facts.proves(divisor - 1 - rest):
@@ -97,6 +164,21 @@ def _near_multiples(numerator: Dim, divisor: Dim) -> Iterator[Dim]:
         return
     for bias in (divisor // 2, 0):
         yield from_terms((m, (c + bias) // divisor) for m, c in terms_of(numerator).items() if m)
+
+
+def _two_values(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
+    """`(c*x + b) // d` is a line through two points if the index `x` takes only two values."""
+    varying = [monomial for monomial in terms_of(numerator) if monomial]
+    if not isinstance(divisor, int) or len(varying) != 1 or not all(atom.indexed for atom in varying[0]):
+        return None
+    x = from_terms([(varying[0], 1)])
+    low, high = facts.bounds(x)
+    if high - low != 1:
+        return None
+    scale, constant = terms_of(numerator)[varying[0]], constant_of(numerator)
+    first, second = ((scale * int(end) + constant) // divisor for end in (low, high))
+    quotient = first + (second - first) * (x - int(low))
+    return quotient, numerator - divisor * quotient
 
 
 def _common_factor(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:

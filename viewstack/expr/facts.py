@@ -14,11 +14,15 @@ _FUEL = 600
 
 
 class Facts:
-    """The declared bounds, and whatever has been assumed since. Sound, not complete."""
+    """The declared bounds, and whatever has been assumed since. Sound, not complete.
 
-    __slots__ = ("_forms", "_fuel", "_known", "_ranges")
+    Without symbolic dims, intervals decide nearly everything, so the prover runs on those only if `thorough`.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_forms", "_fuel", "_known", "_ranges", "_thorough")
+
+    def __init__(self, thorough: bool = False) -> None:
+        self._thorough = thorough
         self._ranges: dict[Atom, Interval] = {}
         self._forms: dict[Expr, Interval] = {}
         self._known: dict[Atom, list[tuple[int, Dim]]] = {}
@@ -69,14 +73,15 @@ class Facts:
         """True only if `value >= 0` wherever the facts hold."""
         if isinstance(value, int):
             return value >= 0
-        self._fuel = _FUEL if is_parametric(value) else 0
+        self._fuel = _FUEL if self.searches(value) else 0
         try:
             return self._search(value)
         except LimitError:
             return False
 
-    def proves_zero(self, value: Dim) -> bool:
-        return self.proves(value) and self.proves(-value)
+    def searches(self, value: Dim) -> bool:
+        """Whether `proves` goes further than `bounds` for this value."""
+        return self._thorough or is_parametric(value)
 
     def proves_nonzero(self, value: Dim) -> bool:
         if isinstance(value, int):

@@ -7,6 +7,7 @@ from viewstack.expr.core import Call, Dim, Expr, lone_atom, product, sort_key
 from viewstack.expr.division import floordiv
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import factor, linear_parts, primitive
+from viewstack.expr.walk import Substitution, calls_in, simplified_call
 
 RELATIONS = (">=", "==", "!=")
 
@@ -30,11 +31,26 @@ def decide(relation: str, value: Dim, facts: Facts) -> bool | Guard:
         tightened = (form if scale > 0 else -form) + constant // abs(scale)
         assert isinstance(tightened, Expr)
         return Guard(relation, tightened)
-    if isinstance(value, int) or facts.proves_zero(value) or facts.proves_nonzero(value):
-        return facts.proves_zero(value) == (relation == "==")
+    zero = is_zero(value, facts)
+    if zero or isinstance(value, int) or facts.proves_nonzero(value):
+        return zero == (relation == "==")
     if relation == "!=" and facts.proves(value):
         return decide(">=", value - 1, facts)
     return Guard(relation, primitive(value)[1])
+
+
+def is_zero(value: Dim, facts: Facts) -> bool:
+    """True only if the value is 0 wherever the facts hold."""
+    if isinstance(value, int):
+        return value == 0
+    if facts.proves(value) and facts.proves(-value):
+        return True
+
+    def without_remainders(op: str, a: Dim, b: Dim) -> Dim:
+        return a - b * floordiv(a, b, facts) if op == "%" else simplified_call(op, a, b, facts)
+
+    # `H + H % 2` is plainly even only as `2*H - 2*(H // 2)`.
+    return any(atom.op == "%" for atom in calls_in([value])) and Substitution({}, without_remainders)(value) == 0
 
 
 def assume(guard: Guard, facts: Facts) -> None:
@@ -51,8 +67,8 @@ def assume(guard: Guard, facts: Facts) -> None:
         facts.assume(value)
 
 
-def facts_from(guards: Iterable[Guard]) -> Facts:
-    facts = Facts()
+def facts_from(guards: Iterable[Guard], *, thorough: bool = False) -> Facts:
+    facts = Facts(thorough)
     for guard in guards:
         assume(guard, facts)
     return facts

@@ -10,6 +10,8 @@ _FAR = 2**256
 
 def widen(low: float, high: float) -> Interval:
     """An interval that holds this one and whose finite ends are of bounded size."""
+    if low > -_FAR and high < _FAR and low <= high:
+        return low, high
     return (-inf if low < -_FAR else min(low, _FAR), inf if high > _FAR else max(high, -_FAR))
 
 

@@ -9,7 +9,9 @@ from viewstack.expr.core import (
     Dim,
     Expr,
     Monomial,
+    Symbol,
     atom_order,
+    from_dict,
     from_terms,
     join,
     monomial_order,
@@ -75,17 +77,30 @@ def exact_quotient(numerator: Dim, divisor: Dim) -> Dim | None:
     """`q` with `numerator == divisor * q` as polynomials, or None."""
     if divisor == 0:
         return None
+    if isinstance(numerator, int) and isinstance(divisor, int):
+        return None if numerator % divisor else numerator // divisor
     whole, rest = long_divide(numerator, divisor)
     return whole if rest == 0 else None
 
 
 def by_index(value: Dim) -> dict[Monomial, Dim]:
     """For each monomial of indexed atoms, its coefficient: a polynomial in the dims."""
-    groups: dict[Monomial, list[tuple[Monomial, int]]] = {}
-    for monomial, coefficient in terms_of(value).items():
+    terms = terms_of(value)
+    if all(not monomial or monomial[0].indexed for monomial in terms):
+        return {monomial: terms[monomial] for monomial in sorted(terms, key=monomial_order)}
+    groups: dict[Monomial, dict[Monomial, int]] = {}
+    for monomial, coefficient in terms.items():
         cut = sum(not atom.indexed for atom in monomial)
-        groups.setdefault(monomial[cut:], []).append((monomial[:cut], coefficient))
-    return {key: from_terms(groups[key]) for key in sorted(groups, key=monomial_order)}
+        groups.setdefault(monomial[cut:], {})[monomial[:cut]] = coefficient
+    return {key: from_dict(groups[key]) for key in sorted(groups, key=monomial_order)}
+
+
+def affine_parts(value: Dim) -> tuple[dict[Symbol, Dim], Dim] | None:
+    """The scale of each index variable and the constant, if `value` is affine in them."""
+    groups = by_index(value)
+    constant = groups.pop((), 0)
+    scales = {m[0]: scale for m, scale in groups.items() if len(m) == 1 and isinstance(m[0], Symbol)}
+    return (scales, constant) if len(scales) == len(groups) else None
 
 
 @lru_cache(maxsize=1024)

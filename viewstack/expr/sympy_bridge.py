@@ -1,6 +1,6 @@
 """Conversion to and from sympy, which is the users' language for dims but does none of the arithmetic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
@@ -98,13 +98,13 @@ class Reader:
 
 
 class Writer:
-    """Writes expressions for sympy, converting each shared atom once."""
+    """Writes expressions for sympy, converting each shared atom once. `aliases` are symbols to write as others."""
 
-    def __init__(self, values: Iterable[Dim]) -> None:
+    def __init__(self, values: Iterable[Dim], aliases: Mapping[Atom, Symbol] | None = None) -> None:
         self._atoms: dict[Atom, Any] = {}
         for atom in atoms_in(values):
             if isinstance(atom, Symbol):
-                self._atoms[atom] = write_symbol(atom)
+                self._atoms[atom] = write_symbol(aliases.get(atom, atom) if aliases else atom)
             elif isinstance(atom, Call):
                 self._atoms[atom] = _CALLS[atom.op](*map(self.write, atom.children), evaluate=False)
 

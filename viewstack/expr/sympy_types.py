@@ -6,6 +6,7 @@ from typing import Any
 import sympy
 
 from viewstack.expr.core import Symbol
+from viewstack.expr.public import as_int
 
 
 class Bounded(sympy.Symbol):  # type: ignore[misc]
@@ -36,6 +37,14 @@ class _Division(sympy.Function):  # type: ignore[misc]
     """Evaluates on numbers only. sympy's own `floor` and `Mod` rewrite symbolic arguments, at times wrongly."""
 
     nargs = 2
+
+    def __new__(cls, numerator: Any, divisor: Any, **options: Any) -> Any:
+        for value in (numerator, divisor):
+            if not isinstance(value, sympy.Expr) or value.is_Float:
+                as_int(value, f"an argument of {cls.__name__}")
+        result = super().__new__(cls, numerator, divisor, **options)
+        # sympy rebuilds a function from sympy's own numbers, and needs one back.
+        return result if isinstance(numerator, sympy.Expr) or isinstance(divisor, sympy.Expr) else int(result)
 
     @classmethod
     def eval(cls, numerator: Any, divisor: Any) -> Any:

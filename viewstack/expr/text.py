@@ -2,7 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 
-from viewstack.expr.core import Atom, Call, Dim, Expr, Monomial, Symbol, from_terms, join, lone_atom, terms_of
+from viewstack.expr.core import (
+    Atom,
+    Call,
+    Dim,
+    Expr,
+    Monomial,
+    Symbol,
+    atom_order,
+    from_terms,
+    join,
+    lone_atom,
+    terms_of,
+)
 from viewstack.expr.polynomial import by_index, factor
 from viewstack.expr.walk import atoms_in
 
@@ -15,7 +27,9 @@ Product = tuple[int, tuple[Expr, ...]]
 def products(value: Dim) -> list[Product]:
     """`value` as people write it: a sum of `(coefficient, factors)`, where a factor is an atom or a sum."""
     result: list[Product] = []
-    for monomial, coefficient in by_index(from_terms(map(_restore_multiples, terms_of(value).items()))).items():
+    if isinstance(value, Expr) and any(isinstance(atom, Call) and atom.divided_symbol for atom in value.atoms()):
+        value = from_terms(map(_restore_multiples, terms_of(value).items()))
+    for monomial, coefficient in by_index(value).items():
         content, factors = factor(coefficient)
         if monomial or len(factors) > 1:
             result.append((content, factors + tuple(atom.expr for atom in monomial)))
@@ -114,6 +128,9 @@ def _restore_multiples(term: tuple[Monomial, int]) -> tuple[Monomial, int]:
     return monomial, coefficient
 
 
-def _leading_order(term: Product) -> tuple[bool, list[str]]:
-    orders = [max(atom.order for atom in part.atoms()) for part in reversed(term[1])]
-    return not any(atom.indexed for part in term[1] for atom in part.atoms()), orders
+def _leading_order(term: Product) -> tuple[int, str]:
+    """Index variables by axis, then the divisions of them, then the dims."""
+    atom = max((atom for part in term[1] for atom in part.atoms()), key=atom_order, default=None)
+    if isinstance(atom, Symbol) and atom.indexed:
+        return 0, atom.name.zfill(8)
+    return (3, "") if atom is None else (1 if atom.indexed else 2, atom.order)

@@ -1,7 +1,8 @@
 """Visiting, evaluating and rebuilding expressions. Shared atoms are met once, and nothing recurses."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
 from typing import Any
 
 from viewstack import limits
@@ -52,6 +53,24 @@ def combine(value: Dim, known: Mapping[Atom, Any]) -> Any:
             term = term * known[atom]
         total = total + term
     return total
+
+
+def evaluate(values: Sequence[Dim], symbols: Mapping[Atom, Any]) -> list[Any]:
+    """The values at the given ints or NumPy arrays."""
+    known = dict(symbols)
+    for atom in calls_in(values):
+        known[atom] = OPERATORS[atom.op](*(combine(child, known) for child in atom.children))
+    return [combine(value, known) for value in values]
+
+
+def fits_64_bits(values: Sequence[Dim]) -> bool:
+    """Whether `evaluate` is exact on int64. Offsets fit, but a sum on the way to one may not."""
+    sums = [*values, *(child for atom in calls_in(values) for child in atom.children)]
+    return all(
+        sum(abs(c) * prod(max(-a.range[0], a.range[1], 1) for a in m) for m, c in terms_of(value).items())
+        <= limits.INTEGER // 2
+        for value in sums
+    )
 
 
 def simplified_call(op: str, a: Dim, b: Dim, facts: Facts) -> Dim:

@@ -40,14 +40,16 @@ def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 def fill_bytes(fill: Any, dtype: DType) -> bytes:
-    """`fill` as one element of `dtype`. An integer dtype must hold it exactly."""
+    """`fill` as one element of `dtype`. An integer or text dtype must hold it exactly."""
     if type(fill) is int and fill == 0:
         return bytes(dtype.itemsize)
     try:
-        with np.errstate(all="raise", under="ignore"):
-            cell = np.array(fill, dtype)
-        if fill is not None and cell.ndim == 0 and (dtype.kind not in "biu" or cell.item() == fill):
-            return cell.tobytes()
+        kind = np.asarray(fill).dtype.kind
+        if dtype.kind not in "biufc" or kind in "biuf" or kind == dtype.kind:
+            with np.errstate(all="raise", under="ignore"):
+                cell = np.array(fill, dtype)
+            if fill is not None and cell.ndim == 0 and (dtype.kind not in "biuSU" or cell.item() == fill):
+                return cell.tobytes()
     except (TypeError, ValueError, ArithmeticError):
         pass
     raise ShapeError(f"the fill {fill!r:.80} is not a value of {dtype}")

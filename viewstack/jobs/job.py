@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from viewstack.errors import ShapeError
 from viewstack.views.stack import Stack
 
 Array: TypeAlias = NDArray[Any]
@@ -48,6 +49,8 @@ class Job:
 
 def arithmetic_dtype(result: DType) -> DType:
     """The working dtype of a contraction with this result."""
+    if result.kind != "f" or result.itemsize > 8:
+        raise ShapeError(f"the result of arithmetic is float16, float32 or float64, not {result}")
     return np.dtype(np.float32 if result.itemsize <= 4 else np.float64)
 
 
@@ -58,6 +61,10 @@ class Constant:
     array: Array
     id: int = field(default_factory=count().__next__)
     packed: dict[Any, Any] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its id and the addresses in `packed` mean nothing in a copy.
+        return Constant, (self.array,)
 
 
 Input: TypeAlias = Array | Constant

@@ -1,11 +1,12 @@
 """The planner: a job as a nest of loops, split until the divisions in its index expressions vanish."""
 
 from collections.abc import Iterable, Sequence
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple, cast
 
 from viewstack.errors import ShapeError
-from viewstack.expr.core import Atom, Dim, Symbol, index_variable, sorted_terms
+from viewstack.expr.core import Symbol, sorted_terms
+from viewstack.expr.facts import Facts
 from viewstack.expr.walk import calls_in
 from viewstack.jobs.job import Job, Operand
 from viewstack.kernels.layout import Layout, row_major_strides
@@ -14,6 +15,7 @@ from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
 from viewstack.views.indexing import Access, access
 from viewstack.views.sources import check_source
+from viewstack.views.splitting import Splitting
 from viewstack.views.stack import Stack
 
 
@@ -31,49 +33,23 @@ class Nest:
     def __init__(self, job: Job, layouts: Sequence[Layout | None]) -> None:
         stacks = [_checked(operand, layout) for operand, layout in zip(job.operands, layouts, strict=True)]
         self.sizes = _label_sizes(job, stacks)
-        self._extents = {label: [] if size == 1 else [size] for label, size in self.sizes.items()}
+        self._splitting = Splitting(self.sizes)
         while True:
             self.accesses = [
-                access(stack, [self._index(label) for label in operand.labels])
+                access(stack.levels, [self._splitting.index(label) for label in operand.labels], Facts())
                 for stack, operand in zip(stacks, job.operands, strict=True)
             ]
-            if not self._split():
+            values = [value for read in self.accesses for value in (read.offset, *read.conditions)]
+            if not self._splitting.refine(values, Facts()):
                 return
 
     def loops(self, labels: Iterable[int]) -> list[Loop]:
-        return [
-            Loop(index_variable(f"l{label}_{k}", extent), extent)
-            for label in labels
-            for k, extent in enumerate(self._extents[label])
-        ]
+        return [Loop(variable, cast(int, extent)) for variable, extent in self._splitting.loops(labels)]
 
     def strides(self, steps: dict[int, int], labels: Iterable[int]) -> tuple[int, ...]:
         """The step along each loop of `labels`, given the step along each label."""
-        return tuple(s for label in labels for s in row_major_strides(self._extents[label], steps[label]))
-
-    def _index(self, label: int) -> Dim:
-        index: Dim = 0
-        for variable, extent in self.loops([label]):
-            index = index * extent + variable.expr
-        return index
-
-    def _split(self) -> bool:
-        """Split each loop that a division cuts evenly. False if there is none."""
-        cuts: dict[Atom, list[int]] = {}
-        for offset, conditions in self.accesses:
-            for division in calls_in([offset, *conditions]):
-                numerator, divisor = division.children[0], cast(int, division.children[1])
-                for monomial, scale in sorted_terms(numerator):
-                    if monomial:
-                        cuts.setdefault(monomial[0], []).append(divisor // gcd(divisor, scale))
-        before = sum(map(len, self._extents.values()))
-        for label in self._extents:
-            extents = []
-            for variable, extent in self.loops([label]):
-                inner = next((n for n in cuts.get(variable, ()) if 1 < n < extent and extent % n == 0), None)
-                extents += [extent] if inner is None else [extent // inner, inner]
-            self._extents[label] = extents
-        return sum(map(len, self._extents.values())) > before
+        extents = {label: [loop.extent for loop in self.loops([label])] for label in labels}
+        return tuple(stride for label in extents for stride in row_major_strides(extents[label], steps[label]))
 
 
 class Affine(NamedTuple):

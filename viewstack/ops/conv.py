@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from viewstack.errors import BindError, ShapeError
+from viewstack.errors import BindError, LimitError, ShapeError
 from viewstack.executors.base import Executor
 from viewstack.expr.core import Dim, symbol
 from viewstack.expr.public import as_int
@@ -69,6 +69,7 @@ class Conv:
         arrays, self._geometry = _read(
             w, bias, stride, padding, dilation, groups, padding_mode, channels_last, algorithm
         )
+        arithmetic_result(dtype, *(array.dtype for array in arrays))
         self._weights = [Constant(array.copy()) for array in arrays]
         self._options = padding_mode, executor, threads, None if dtype is None else as_dtype(dtype)
 
@@ -196,7 +197,7 @@ def _patches(geometry: _Geometry, image: tuple[int, ...] | None) -> Stack:
     def fill(draft: Draft) -> None:
         if image is None:
             draft.adopt(symbols_in(shape))
-        construct.contiguous(draft, image or tuple(shape))
+        construct.cover(draft, image or tuple(shape))
         sizes = draft.shape[first : first + len(kernel)]
         take_patches(
             draft, first, read_sweeps(draft, sizes, kernel, geometry.stride, geometry.padding, geometry.dilation)
@@ -232,5 +233,8 @@ def _pad_image(x: Array, geometry: _Geometry, mode: str) -> Array:
         widths[axis] = cast(tuple[int, int], (sweep.before, sweep.after))
         if mode != "replicate" and max(widths[axis]) > size - (mode == "reflect"):
             raise ShapeError(f"{mode} padding of {widths[axis]} is too wide for axis {axis}, of size {size}")
-    padded: Array = np.pad(x, widths, cast(Any, _NUMPY_MODES[mode]))
+    try:
+        padded: Array = np.pad(x, widths, cast(Any, _NUMPY_MODES[mode]))
+    except (MemoryError, ValueError, OverflowError):
+        raise LimitError(f"x with {mode} padding of {widths} does not fit in memory") from None
     return padded

@@ -59,13 +59,15 @@ class LazyArray(Movable):
         return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
 
     def _with_stack(self, stack: Stack) -> Self:
+        if stack is self._stack:
+            return self
         stack = bind(stack, dict(self._values))
         return replace(self, _stack=stack, _given=stack)
 
     def _bound(self, more: dict[str, int]) -> BoundView:
         """The view with every symbol bound, where `more` gives those that are still free."""
-        names = {symbol.name for symbol in self._given.symbols}
         values = dict(self._values)
+        names = {*values, *(symbol.name for symbol in self._given.symbols)}
         merge_bindings(values, {name: value for name, value in more.items() if name in names})
         return bind_view(self._given, tuple(sorted(values.items())), self._array.shape)
 
@@ -126,7 +128,7 @@ def einsum(
     job = Job("contract", operands, result, tuple(sizes[label] for label in result), kind)
     executor = executor or sides[0].executor or sides[1].executor
     threads = sides[0]._threads or sides[1]._threads if threads is None else threads
-    return submit(job, [side._array for side in sides], executor, threads, out)
+    return submit(job, [_rounded(side, arithmetic_dtype(kind)) for side in sides], executor, threads, out)
 
 
 def _as_lazy(value: Any) -> LazyArray:
@@ -161,6 +163,12 @@ def _operand(view: BoundView, labels: subscripts.Labels, sizes: dict[int, int], 
     if shape == view.shape:
         return view.operand(labels, fill)
     return Operand(stack_of(View(view.concrete).expand(shape)), labels, (), fill)
+
+
+def _rounded(side: LazyArray, dtype: DType) -> Array:
+    """The source. Kernels convert only once, so it is copied if it must first be rounded to another type."""
+    exact = side.dtype == dtype or np.can_cast(side._array.dtype, side.dtype)
+    return side._array if exact else side._array.astype(side.dtype)
 
 
 def _working_fill(side: LazyArray, dtype: DType) -> bytes:

@@ -11,7 +11,7 @@ from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor, InProcess
 from viewstack.expr.public import as_int
 from viewstack.jobs.arrays import as_array, as_dtype, new_array
-from viewstack.jobs.job import Array, DType, Input, Job, array_of
+from viewstack.jobs.job import Array, DType, Input, Job, arithmetic_dtype, array_of
 
 Bindings: TypeAlias = Mapping[Any, int]
 
@@ -32,7 +32,9 @@ def arithmetic_result(dtype: DTypeLike | None, *inputs: DType) -> DType:
     for kind in inputs:
         if kind.kind not in "biuf":
             raise ShapeError(f"arithmetic takes real numbers, not {kind}")
-    return np.result_type(*inputs, np.float32) if dtype is None else as_dtype(dtype)
+    result = np.result_type(*inputs, np.float32) if dtype is None else as_dtype(dtype)
+    arithmetic_dtype(result)
+    return result
 
 
 def submit(

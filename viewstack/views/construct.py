@@ -6,6 +6,7 @@ from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.choice import maximum, minimum
 from viewstack.expr.core import Dim, product
+from viewstack.expr.facts import Facts
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import items
 from viewstack.views.draft import Draft
@@ -17,7 +18,12 @@ def read_shape(draft: Draft, shape: object) -> Shape:
     return tuple([draft.at_least(0, size, f"the size of axis {axis}") for axis, size in enumerate(sizes)])
 
 
-def contiguous(draft: Draft, shape: Shape) -> None:
+def contiguous(draft: Draft, shape: object) -> None:
+    cover(draft, read_shape(draft, shape))
+
+
+def cover(draft: Draft, shape: Shape) -> None:
+    """Fill an empty draft with the whole of a row-major source."""
     draft.source = shape
     draft.axes = row_major(shape)
 
@@ -31,7 +37,7 @@ def assemble(draft: Draft, levels: Sequence[Level], source: Shape | None) -> Non
         raise ShapeError(f"the source shape {show_shape(source)} has a negative size")
     for number, level in enumerate(levels):
         _check_pads(draft, level, number)
-        low, high = _reach(draft, level)
+        low, high = reach(level, draft.facts)
         # A level with no real cell reads nothing, wherever its strides point.
         reads: Dim = 1
         for axis in level.axes:
@@ -59,10 +65,10 @@ def _check_pads(draft: Draft, level: Level, number: int) -> None:
             )
 
 
-def _reach(draft: Draft, level: Level) -> tuple[Dim, Dim]:
+def reach(level: Level, facts: Facts) -> tuple[Dim, Dim]:
     """The least and the greatest offset of a level that has a real cell."""
     low = high = level.offset
     for axis in level.axes:
-        low += (axis.real - 1) * minimum(axis.stride, 0, draft.facts)
-        high += (axis.real - 1) * maximum(axis.stride, 0, draft.facts)
+        low += (axis.real - 1) * minimum(axis.stride, 0, facts)
+        high += (axis.real - 1) * maximum(axis.stride, 0, facts)
     return low, high

@@ -1,70 +1,157 @@
 """The public index expression."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 from viewstack.errors import BindError, ShapeError
-from viewstack.expr.core import Symbol
+from viewstack.expr import guards
+from viewstack.expr.core import Atom, Dim, Symbol, call, symbol
 from viewstack.expr.declare import declare
-from viewstack.expr.public import is_sympy, to_user
+from viewstack.expr.facts import Facts
+from viewstack.expr.public import is_sympy
 from viewstack.expr.text import show, show_comparison
-from viewstack.expr.walk import atoms_in
-from viewstack.views.indexing import access, index_variables
-from viewstack.views.render import python_source
+from viewstack.expr.walk import Substitution, atoms_in, symbols_in
+from viewstack.views import merging
+from viewstack.views.arguments import items
+from viewstack.views.axis_maps import AxisMap, axis_map
+from viewstack.views.draft import Draft
+from viewstack.views.indexing import NOTHING, Access, access, as_indices, index_variables, require, unravel
+from viewstack.views.movable import build
+from viewstack.views.polish import polish, standing_facts
+from viewstack.views.render import render
 from viewstack.views.stack import Stack
+from viewstack.views.steps import Program, Step, list_steps
+
+# Merging first removes divisions that are constant or affine only by coincidence. It pays for a stack up to this deep.
+_DEEPEST_MERGED = 16
 
 
 class IndexExpr:
     """Where each element of a view is in its source. Get one from `View.index`."""
 
-    def __init__(self, stack: Stack) -> None:
-        self._symbols = stack.symbols
-        self._variables = index_variables(stack)
-        self._access = access(stack, [0 if v.maximum == 0 else v.expr for v in self._variables])
+    def __init__(self, stack: Stack, indices: object = None) -> None:
+        self._stack = merging.simplify(stack) if len(stack.levels) <= _DEEPEST_MERGED else stack
+        # For the caller's own variables: each one's indexed twin, which is used inside.
+        self._callers: dict[Atom, Symbol] = {}
+        self._given = indices is not None
+        if indices is None:
+            self._variables = index_variables(stack)
+            self._indices = as_indices(self._variables)
+            read = merging.read_of(self._stack)
+        else:
+            self._adopt(items(indices, "the indices"))
+            read = self._trace(guards.facts_from(self._stack.guards))
+        (self._offset,), self._conditions = polish(self._stack, [read.offset], read.conditions)
 
     @cached_property
     def variables(self) -> tuple[Any, ...]:
-        """One sympy symbol for the index along each axis."""
-        return tuple(to_user(variable.expr) for variable in self._variables)
+        """One sympy symbol for the index along each axis, or else the variables in the caller's `indices`."""
+        return self._to_sympy([variable.expr for variable in self._variables])
 
     @cached_property
     def offset(self) -> Any:
         """The row-major position in the source, as a sympy expression. It matters only where `valid`."""
-        from viewstack.expr.sympy_bridge import Writer
-
-        return Writer([self._access.offset]).write(self._access.offset)
+        return self._to_sympy([self._offset])[0]
 
     @cached_property
     def valid(self) -> Any:
         """The sympy condition under which the element is not padding."""
         from viewstack.expr.sympy_bridge import Writer
 
-        return Writer(self._access.conditions).all_nonnegative(self._access.conditions)
+        return Writer(self._conditions, self._callers).all_nonnegative(self._conditions)
 
-    def render(self, language: str, name: str = "view_index", *, params: Iterable[Any] | None = None) -> str:
-        """The source of one function of the indices, then `params`, that returns `(offset, valid)`.
+    @cached_property
+    def coordinates(self) -> tuple[Any, ...]:
+        """The index along each axis of the source, as sympy expressions. They matter only where `valid`."""
+        return self._to_sympy(self._coordinates[0])
 
-        `params` are symbols or their names, by default all of the view's, sorted by name. The function checks no
-        guards, and works on ints and on NumPy arrays.
+    @cached_property
+    def steps(self) -> list[Step]:
+        """`offset` and `valid` as single operations in order, for a code generator of your own."""
+        inputs = [*self._variables, *self._stack.symbols]
+        return list_steps(Program(inputs, [self._offset], self._conditions, standing_facts(self._stack)), inputs)
+
+    def axis_maps(self) -> tuple[AxisMap | None, ...]:
+        """Each source axis as `(Σ index·scale + offset) // divisor`, or None where it is not of that form."""
+        facts = standing_facts(self._stack)
+        for size in self._stack.shape:
+            facts.assume(size - 1)
+        return tuple(axis_map(coordinate, self._variables, facts) for coordinate in self._coordinates[0])
+
+    def render(
+        self, language: str, name: str = "view_index", *, params: Iterable[Any] | None = None, coordinates: bool = False
+    ) -> str:
+        """The source of one function of `variables`, then `params`. It checks no guards.
+
+        `params` are symbols or their names, by default all of the view's, sorted by name. "python" and "triton"
+        return `(offset, valid)`, and "c" and "cuda" the offset or -1. With `coordinates`, the source's indices take the
+        offset's place: C writes them through a last parameter, and returns 0 or -1.
         """
-        if language != "python":
-            raise ShapeError(f"cannot render {language!r:.80}: the only language is 'python'")
-        symbols = self._symbols if params is None else self._parameters(params)
-        return python_source(name, [*self._variables, *symbols], self._access)
+        values, conditions = self._coordinates if coordinates else ([self._offset], self._conditions)
+        inputs = (
+            [*self._variables, *self._stack.symbols] if params is None else self._inputs(params, values + conditions)
+        )
+        program = Program(inputs, values, conditions, standing_facts(self._stack))
+        return render(program, inputs, language, name, bool(coordinates))
 
     def __repr__(self) -> str:
-        valid = " and ".join(show_comparison(">=", condition) for condition in self._access.conditions)
-        return f"IndexExpr(offset={show(self._access.offset)}, valid={valid or True})"
+        valid = " and ".join(show_comparison(">=", condition) for condition in self._conditions)
+        return f"IndexExpr(offset={show(self._offset)}, valid={valid or True})"
 
-    def _parameters(self, params: Iterable[Any]) -> list[Symbol]:
-        names = [getattr(param, "name", param) if is_sympy(param) else param for param in params]
-        declared = {symbol.name: symbol for symbol in self._symbols}
+    @cached_property
+    def _coordinates(self) -> tuple[list[Dim], list[Dim]]:
+        facts = guards.facts_from(self._stack.guards, thorough=True)
+        read, source = self._trace(facts), self._stack.source
+        cells: list[Dim] = [0] * len(source) if read == NOTHING or 0 in source else unravel(read.offset, source, facts)
+        return polish(self._stack, cells, read.conditions)
+
+    def _trace(self, facts: Facts) -> Access:
+        """The caller's indices may overshoot, as a last tile does. An element outside the shape is not valid."""
+        inside: list[Dim] = []
+        for index, size in zip(self._indices, self._stack.shape, strict=True) if self._given else ():
+            if not (require(index, inside, facts) and require(size - 1 - index, inside, facts)):
+                return NOTHING
+        read = access(self._stack.levels, self._indices, facts)
+        return read if read == NOTHING else Access(read.offset, (*inside, *read.conditions))
+
+    def _adopt(self, indices: Sequence[object]) -> None:
+        given: list[Dim] = []
+
+        def read(draft: Draft) -> None:
+            if len(indices) != len(draft.axes):
+                raise ShapeError(f"{len(indices)} indices do not fit {len(draft.axes)} axes")
+            given.extend(draft.dim(index, f"the index on axis {axis}") for axis, index in enumerate(indices))
+
+        own, widened = self._stack.symbols, build("index", self._stack, read)
+        named = (sorted((a for a in atoms_in([i]) if isinstance(a, Symbol)), key=lambda a: a.name) for i in given)
+        loops = list(dict.fromkeys(loop for found in named for loop in found if loop not in own))
+        twin = Substitution({}, call)
+        for loop in symbols_in(loop.expr for loop in loops):
+            if loop in loops:
+                high = None if loop.maximum is None else twin(loop.maximum)
+                indexed = symbol(loop.name, twin(loop.minimum), high, loop.multiple_of, index=True)
+                twin.known[loop], self._callers[indexed] = indexed.expr, loop
+        twins = {loop: indexed for indexed, loop in self._callers.items() if isinstance(indexed, Symbol)}
+        self._variables = [twins[loop] for loop in loops]
+        self._indices = list(map(twin, given))
+        self._stack = self._stack._replace(symbols=tuple(s for s in widened.symbols if s not in loops))
+
+    def _to_sympy(self, values: Sequence[Dim]) -> tuple[Any, ...]:
+        from viewstack.expr.sympy_bridge import Writer
+
+        return tuple(map(Writer(values, self._callers).write, values))
+
+    def _inputs(self, params: Iterable[Any], values: Sequence[Dim]) -> list[Symbol]:
+        names = [getattr(p, "name", p) if is_sympy(p) else p for p in items(params, "params")]
+        movable = [variable for variable in self._variables if variable in self._callers]
+        declared = {known.name: known for known in (*self._stack.symbols, *movable)}
         # A name that the view does not use is kept, so that several views can share one signature.
-        symbols = [declared[name] if name in declared else declare(name, 0, None, 1) for name in names]
-        if len({symbol.name for symbol in (*self._variables, *symbols)}) < len(self._variables) + len(symbols):
+        listed = [declared.get(spare.name, spare) for spare in (declare(name, 0, None, 1) for name in names)]
+        inputs = [variable for variable in self._variables if variable not in listed] + listed
+        if len({known.name for known in inputs}) < len(inputs):
             raise BindError(f"params {names} repeat a name, or use that of an index")
-        for atom in atoms_in([self._access.offset, *self._access.conditions]):
-            if isinstance(atom, Symbol) and not atom.indexed and atom not in symbols:
+        for atom in atoms_in(values):
+            if isinstance(atom, Symbol) and atom not in inputs:
                 raise BindError(f"params {names} leave out {atom.name}, which the index needs")
-        return symbols
+        return inputs

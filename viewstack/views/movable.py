@@ -8,7 +8,7 @@ from viewstack.errors import LimitError, ShapeError
 from viewstack.expr.core import product
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.text import show_shape
-from viewstack.views import arrange, resample, slicing
+from viewstack.views import arrange, quick, resample, slicing
 from viewstack.views.draft import Draft
 from viewstack.views.reshape import reshape
 from viewstack.views.stack import Stack
@@ -42,10 +42,13 @@ class Movable(ABC):
     __iter__ = None
 
     @abstractmethod
-    def _with_stack(self, stack: Stack) -> Self: ...
+    def _with_stack(self, stack: Stack) -> Self:
+        """The same kind of thing with another stack, or `self` if that is its own."""
 
     def _move(self, name: str, op: Callable[..., None], *arguments: object) -> Self:
-        stack = build(name, self._stack, op, *arguments)
+        return self._or_self(build(name, self._stack, op, *arguments))
+
+    def _or_self(self, stack: Stack) -> Self:
         return self if stack == self._stack else self._with_stack(stack)
 
     @property
@@ -67,27 +70,33 @@ class Movable(ABC):
         `axes=(start, stop)` reshapes only that run of axes. A block is pushed only if the top one cannot take the
         shape, so never where NumPy's reshape would need no copy.
         """
-        return self._move("reshape", reshape, shape, axes)
+        stack = quick.reshape(self._stack, shape) if axes is None else None
+        return self._with_stack(stack) if stack else self._move("reshape", reshape, shape, axes)
 
     def permute(self, order: Axes) -> Self:
         """As NumPy's `transpose`."""
-        return self._move("permute", arrange.permute, order)
+        stack = quick.permute(self._stack, order)
+        return self._with_stack(stack) if stack else self._move("permute", arrange.permute, order)
 
     def expand(self, shape: Dims) -> Self:
         """As NumPy's `broadcast_to`. A symbolic size is never taken for 1: it must equal the new size."""
-        return self._move("expand", arrange.expand, shape)
+        stack = quick.expand(self._stack, shape)
+        return self._with_stack(stack) if stack else self._move("expand", arrange.expand, shape)
 
     def flip(self, axes: Axes | None = None) -> Self:
         """As NumPy's `flip`."""
-        return self._move("flip", arrange.flip, axes)
+        stack = quick.flip(self._stack, axes)
+        return self._with_stack(stack) if stack else self._move("flip", arrange.flip, axes)
 
     def pad(self, widths: Pairs) -> Self:
         """Add `(before, after)` cells of padding to each axis. A negative width crops."""
-        return self._move("pad", slicing.pad, widths)
+        stack = quick.pad(self._stack, widths)
+        return self._with_stack(stack) if stack else self._move("pad", slicing.pad, widths)
 
     def shrink(self, ranges: Pairs) -> Self:
         """Keep `(start, stop)` of each axis. A range outside the axis is refused."""
-        return self._move("shrink", slicing.shrink, ranges)
+        stack = quick.shrink(self._stack, ranges)
+        return self._with_stack(stack) if stack else self._move("shrink", slicing.shrink, ranges)
 
     def __getitem__(self, key: Any) -> Self:
         """NumPy's basic indexing: ints, slices with any step, `None` and `...`."""

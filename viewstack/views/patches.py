@@ -35,7 +35,7 @@ def im2col(shape: Dims, kernel: Dims, stride: Dims = 1, padding: Padding = 0, di
     """
 
     def fill(draft: Draft) -> None:
-        construct.contiguous(draft, construct.read_shape(draft, shape))
+        construct.contiguous(draft, shape)
         spatial = draft.shape[2:]
         if not spatial:
             raise ShapeError(f"the shape must be (N, C, *spatial), and it has {len(draft.axes)} axes")

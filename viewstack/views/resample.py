@@ -72,17 +72,20 @@ def tile(draft: Draft, reps: object) -> None:
 
 
 def roll(draft: Draft, shift: object, axis: object) -> None:
-    """Two copies of the axis end to end, of which one length is kept."""
     axes, shifts = items(axis, "the axes"), items(shift, "the shift")
     count = len(shifts) if len(axes) == 1 else len(axes)
     for entry, given in zip(one_each(axes, count, "axis"), one_each(shifts, count, "the shift"), strict=True):
-        number = axis_number(entry, len(draft.axes))
-        size = draft.axes[number].size
-        start = divide(-draft.dim(given, "a shift"), maximum(size, 1, draft.facts), draft.facts)[1]
-        if start != 0:
-            draft.axes.insert(number, Axis(2, 0))
-            regroup(draft, number, number + 2, [2 * size])
-            edits.spread(draft, number, [(size, 1)], start)
+        rotate(draft, axis_number(entry, len(draft.axes)), draft.dim(given, "a shift"))
+
+
+def rotate(draft: Draft, axis: int, shift: Dim) -> None:
+    """Two copies of the axis end to end, of which one length is kept."""
+    size = draft.axes[axis].size
+    start = divide(-shift, maximum(size, 1, draft.facts), draft.facts)[1]
+    if start != 0:
+        draft.axes.insert(axis, Axis(2, 0))
+        regroup(draft, axis, axis + 2, [2 * size])
+        edits.spread(draft, axis, [(size, 1)], start)
 
 
 def _repeat(draft: Draft, axis: int, count: Dim) -> None:

@@ -6,12 +6,13 @@ from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, product
 from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
+from viewstack.expr.guards import is_zero
 from viewstack.expr.polynomial import exact_quotient
 from viewstack.expr.public import as_int
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import items, pair
 from viewstack.views.draft import Draft
-from viewstack.views.stack import Axis, Shape, runs
+from viewstack.views.stack import Axis, Level, Shape, runs
 
 
 def reshape(draft: Draft, shape: object, axes: object = None) -> None:
@@ -31,7 +32,7 @@ def regroup(draft: Draft, start: int, stop: int, sizes: Sequence[Dim]) -> None:
     shape = (*old[:start], *sizes, *old[stop:])
     if shape == old:
         return
-    if _only_reshapes(draft):
+    if draft.below and only_reshapes(Level(tuple(draft.axes), draft.offset), draft.below[-1].shape, draft.facts):
         draft.pop()
     axes = _fit(runs(draft.axes, draft.facts), shape, draft.facts)
     if axes is None:
@@ -69,11 +70,9 @@ def _resolve(draft: Draft, wanted: list[Dim], total: Dim) -> list[Dim]:
     return [missing if size == -1 else size for size in wanted]
 
 
-def _only_reshapes(draft: Draft) -> bool:
-    """Whether the top level reads all of the level below, in order."""
-    if not draft.below or draft.offset != 0:
-        return False
-    return runs(draft.axes, draft.facts) == [Axis(product(draft.below[-1].shape), 1)]
+def only_reshapes(level: Level, below: Shape, facts: Facts) -> bool:
+    """Whether the level reads all of what is below it, in order."""
+    return level.offset == 0 and (runs(level.axes, facts) or [Axis(1, 1)]) == [Axis(product(below), 1)]
 
 
 def _fit(old: list[Axis], shape: Shape, facts: Facts) -> list[Axis] | None:
@@ -87,7 +86,7 @@ def _fit(old: list[Axis], shape: Shape, facts: Facts) -> list[Axis] | None:
         while pending and not matched:
             sizes.append(pending.pop())
             covered *= sizes[-1]
-            matched = covered == run.size or (not run.padded and facts.proves_zero(covered - run.size))
+            matched = covered == run.size or (not run.padded and is_zero(covered - run.size, facts))
         # The totals are equal, so the outermost run matches whatever is left for it.
         if not matched and (run.padded or run is not old[0]):
             return None

@@ -1,6 +1,6 @@
 """The public `View`: a thin front for the modules beside it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NoReturn, Self
 
@@ -8,13 +8,14 @@ from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.text import show_shape
-from viewstack.views import binding, construct
+from viewstack.views import binding, compose, construct, inversion, layout, merging, quick, traversal
 from viewstack.views.arguments import is_sequence, items
 from viewstack.views.blocks import Block, RDim, to_block, to_level
 from viewstack.views.draft import Draft
 from viewstack.views.index_expr import IndexExpr
 from viewstack.views.movable import Dims, Movable, build
 from viewstack.views.stack import Stack
+from viewstack.views.windows import Windows, find_windows
 
 
 class View(Movable):
@@ -28,16 +29,12 @@ class View(Movable):
     def __init__(self, stack: Stack) -> None:
         if not isinstance(stack, Stack):
             raise ShapeError("make a view with View.contiguous, View.strided or View.from_blocks")
-        object.__setattr__(self, "_stack", stack)
+        _set_stack(self, stack)
 
     @classmethod
     def contiguous(cls, shape: Dims) -> Self:
         """The whole of a row-major source of this shape."""
-
-        def fill(draft: Draft) -> None:
-            construct.contiguous(draft, construct.read_shape(draft, shape))
-
-        return cls(build("make a contiguous view", None, fill))
+        return cls(quick.contiguous(shape) or build("make a contiguous view", None, construct.contiguous, shape))
 
     @classmethod
     def strided(cls, shape: Dims, strides: Dims, offset: UserDim = 0, source_shape: "Dims | None" = None) -> Self:
@@ -92,12 +89,79 @@ class View(Movable):
         binding.check_known(bindings, self._stack)
         return self._with_stack(binding.bind(self._stack, bindings)) if bindings else self
 
-    def index(self) -> IndexExpr:
-        """The source offset and the validity of an element, as expressions in its indices."""
-        return IndexExpr(self._stack)
+    def simplify(self) -> Self:
+        """The same offsets in as few blocks as can be found: one, whenever one can give them."""
+        return self._or_self(merging.simplify(self._stack))
+
+    def index(self, indices: "Dims | None" = None) -> IndexExpr:
+        """The source offset and the validity of an element, as expressions in its indices.
+
+        `indices` are the caller's own, one per axis, in dims with bounds. Outside the shape, an element is not valid.
+        """
+        return IndexExpr(self._stack, indices)
+
+    def then(self, outer: "View") -> Self:
+        """`outer` applied to this view's result, which must fit its source as an array would."""
+        return self._move("apply a view to", compose.then, stack_of(outer))
+
+    def invert(self) -> Self | None:
+        """The view that undoes a disjoint view, with unread cells as padding. None where none is found."""
+        stack = inversion.invert(self._stack)
+        return None if stack is None else self._or_self(stack)
+
+    def windows(self, source_shape: "Dims | None" = None) -> Windows | None:
+        """The sliding windows that the view is, however it was built, or None.
+
+        `source_shape` gives the axes of a flat source. Of a window's two output axes, the later is the kernel.
+        """
+        stack = self._stack
+        if source_shape is not None:
+            stack = build("find the windows of", stack, compose.read_source_as, source_shape)
+        return find_windows(stack)
+
+    def reshapes_in_place(self, shape: Dims, *, axes: Sequence[int] | None = None) -> bool:
+        """Whether `reshape` with these arguments would push no block."""
+        return len(self.reshape(shape, axes=axes)._stack.levels) <= len(self._stack.levels)
+
+    @property
+    def strides(self) -> "tuple[UserDim | None, ...]":
+        """For each axis, the step in the source between real neighbours, or None where it is not constant."""
+        return tuple(None if stride is None else to_user(stride) for stride in layout.strides(self._stack))
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the view is one unpadded row-major run, at any offset."""
+        return layout.is_contiguous(self._stack)
+
+    def is_disjoint(self) -> bool:
+        """True only where it is proved that no two elements read one cell."""
+        return inversion.is_disjoint(self._stack)
+
+    def span(self) -> tuple[UserDim, UserDim]:
+        """A `(start, stop)` that holds every offset read. It is tight if one block can give the offsets."""
+        start, stop, _ = layout.rebase(self._stack)
+        return to_user(start), to_user(stop)
+
+    def rebased(self) -> Self:
+        """The same view over a flat buffer of just the cells in `span()`."""
+        return self._or_self(layout.rebase(self._stack)[2])
+
+    def offset_at(self, index: Dims) -> "UserDim | None":
+        """One element's source offset, or None for padding."""
+        offset = layout.offset_at(self._stack, items(index, "the index"))
+        return None if offset is None else to_user(offset)
+
+    def runs(self) -> Iterator[tuple[int | None, int, int]]:
+        """The elements of a concrete view in order, lazily, as `(offset, length, stride)`. Padding has offset None."""
+        stack = merging.simplify(binding.bind_all(self._stack, {}))
+        return traversal.Walker(stack.levels).runs(self.size)
 
     def _with_stack(self, stack: Stack) -> Self:
-        return type(self)(stack)
+        if stack is self._stack:
+            return self
+        view: Self = _allocate(type(self))
+        _set_stack(view, stack)
+        return view
 
     def __eq__(self, other: object) -> bool:
         return self._stack == other._stack if isinstance(other, View) else NotImplemented
@@ -114,6 +178,11 @@ class View(Movable):
     def __repr__(self) -> str:
         levels, source = self._stack[:2]
         return f"View(shape={show_shape(levels[-1].shape)}, source_shape={show_shape(source)}, blocks={len(levels)})"
+
+
+# Every op makes a view, so these skip `__init__` and `__setattr__`.
+_allocate: Any = object.__new__
+_set_stack = vars(View)["_stack"].__set__
 
 
 def stack_of(view: object) -> Stack:

@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,13 +10,14 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from viewstack.kernels.cpu.target import Target
+from viewstack.locks import ForkSafeLock
 
 Value = Any
 
 _I8, _I32, _I64, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
 
 # LLVM's global context is not safe to use from two threads.
-_llvm_lock = threading.Lock()
+_llvm_lock = ForkSafeLock()
 
 
 class Builder:

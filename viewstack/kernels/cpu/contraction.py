@@ -32,6 +32,7 @@ class Contraction:
         self, job: Job, layouts: Sequence[Layout], constant: Sequence[bool], result: Layout, threads: int
     ) -> None:
         _check(job, layouts)
+        self._dtype = arithmetic_dtype(job.dtype)
         nest = Nest(job, layouts)
         self._empty = 0 in nest.sizes.values()
         if self._empty:
@@ -40,7 +41,6 @@ class Contraction:
             return
         self._a, self._b = (0, 1) if len(layouts) > 2 or constant[1] else _choose_sides(job, nest)
         batch, rows, columns, depth = _group_labels(job, self._a, self._b)
-        self._dtype = arithmetic_dtype(job.dtype)
 
         def reader(k: int, labels: list[int], *, staged: bool = False) -> Reader:
             fill = job.operands[k].fill
@@ -107,8 +107,6 @@ class Contraction:
 def _check(job: Job, layouts: Sequence[Layout]) -> None:
     if len(job.operands) not in (2, 3):
         raise ShapeError("a contraction takes two operands, and perhaps a bias")
-    if job.dtype.kind != "f" or job.dtype.itemsize > 8:
-        raise ShapeError(f"the result of a contraction is float16, float32 or float64, not {job.dtype}")
     for layout in layouts:
         if not np.can_cast(layout.dtype, np.float64, "same_kind"):
             raise ShapeError(f"a contraction takes real numbers, not {layout.dtype}")

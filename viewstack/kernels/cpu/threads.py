@@ -1,18 +1,49 @@
 """Running numbered tasks on several threads. Generated code and NumPy's copies release the GIL."""
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import cache
 from itertools import count
+from queue import SimpleQueue
 
-from viewstack import limits
+
+class _Pool:
+    """Daemon threads. `ThreadPoolExecutor` refuses work once the main thread ends, while others may still compute."""
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[tuple[Future[None], Callable[[], None]]] = SimpleQueue()
+        self._size = 0
+
+    def offer(self, work: Callable[[], None], copies: int) -> list[Future[None]]:
+        """Let threads take up the work. None may, so the caller must do it too."""
+        with suppress(RuntimeError):
+            while self._size < copies:
+                threading.Thread(target=self._serve, name="viewstack", daemon=True).start()
+                self._size += 1
+        offers: list[Future[None]] = [Future() for _ in range(min(copies, self._size))]
+        for offer in offers:
+            self._queue.put((offer, work))
+        return offers
+
+    def _serve(self) -> None:
+        while True:
+            _fulfil(*self._queue.get())
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(limits.THREADS, thread_name_prefix="viewstack")
+def _fulfil(offer: Future[None], work: Callable[[], None]) -> None:
+    if offer.set_running_or_notify_cancel():
+        try:
+            work()
+        except BaseException as error:
+            offer.set_exception(error)
+        else:
+            offer.set_result(None)
 
+
+_pool = cache(_Pool)
 
 if hasattr(os, "register_at_fork"):
     # A forked child has the pool and none of its threads.
@@ -36,7 +67,7 @@ def run_tasks(task: Callable[[int], None], total: int, threads: int) -> None:
         while not stopped and (number := next(numbers)) < total:
             task(number)
 
-    helpers = [_pool().submit(work) for _ in range(min(threads, total) - 1)]
+    helpers = _pool().offer(work, min(threads, total) - 1)
     try:
         work()
     finally:

@@ -1,0 +1,101 @@
+"""The last rewrites of an index expression. They use only what holds for padding too, so they change no value."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import inf
+
+from viewstack.expr import guards
+from viewstack.expr.choice import maximum
+from viewstack.expr.core import Atom, Call, Dim, Expr, call, lone_atom
+from viewstack.expr.division import divide, undivided
+from viewstack.expr.facts import Facts
+from viewstack.expr.walk import Substitution, atoms_in, calls_in
+from viewstack.views.stack import Stack
+
+# Each condition is tried against all the others, which is worth it only for so many.
+_MOST_COMPARED = 16
+
+
+def standing_facts(stack: Stack) -> Facts:
+    """What holds at every legal binding, whatever the index."""
+    facts = guards.facts_from(stack.guards)
+    for level in stack.levels if stack.symbols else ():
+        for axis in level.axes:
+            facts.assume(axis.size)
+    return facts
+
+
+def polish(stack: Stack, values: Sequence[Dim], conditions: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+    """The values and conditions as they are handed out: with few divisions and tests, and no divisor of zero."""
+    conditions = _without_redundant(stack, _without_own_divisions(stack, values, conditions))
+    divisions = calls_in([*values, *conditions])
+    if divisions:
+        rewrite = _division_rewriter(stack, divisions)
+        values, conditions = list(map(rewrite, values)), list(map(rewrite, conditions))
+    return list(values), conditions
+
+
+def _without_own_divisions(stack: Stack, values: Sequence[Dim], conditions: Sequence[Dim]) -> list[Dim]:
+    """Test the numerator in place of a quotient that nothing else needs."""
+    if not calls_in(conditions):
+        return list(conditions)
+    facts = standing_facts(stack)
+    # A remainder needs the same division as the quotient of its two children.
+    needed = {atom.children for atom in calls_in(values)}
+    return [undivided(condition, facts, keep=needed) for condition in conditions]
+
+
+def _without_redundant(stack: Stack, conditions: list[Dim]) -> list[Dim]:
+    kept = list(dict.fromkeys(conditions))
+    for condition in list(kept) if 1 < len(kept) <= _MOST_COMPARED else ():
+        atoms = condition.atoms() if isinstance(condition, Expr) else set()
+        others = [other for other in kept if other != condition and isinstance(other, Expr) and atoms & other.atoms()]
+        if others:
+            facts = standing_facts(stack)
+            for other in others:
+                facts.assume(other)
+            if facts.proves(condition):
+                kept.remove(condition)
+    return kept
+
+
+def _division_rewriter(stack: Stack, divisions: Sequence[Call]) -> Substitution:
+    facts = standing_facts(stack)
+    own: dict[Atom, Dim] = {atom: atom.expr for atom in atoms_in(stack.dims())} if stack.symbols else {}
+    partners = _partners([atom for atom in divisions if atom not in own], facts)
+
+    def build(op: str, a: Dim, b: Dim) -> Dim:
+        if op in ("min", "max"):
+            return call(op, a, b)
+        # A level may be empty under padding, and a numerator that is never negative suits truncating division.
+        divisor, low = maximum(b, 1, facts), facts.bounds(a)[0]
+        periods = int(-(low // divisor)) if isinstance(divisor, int) and -inf < low < 0 else 0
+        return call(op, a + periods * divisor, divisor) - periods * (op == "//")
+
+    def settle(atom: Call) -> None:
+        if atom not in rewrite.known:
+            children = partners.pop(atom, None)
+            for inner in calls_in(children) if children else ():
+                settle(inner)
+            rewrite.known[atom] = build(atom.op, *map(rewrite, children or atom.children))
+
+    rewrite = Substitution(own, build)
+    for atom in divisions:
+        settle(atom)
+    return rewrite
+
+
+def _partners(divisions: Sequence[Call], facts: Facts) -> dict[Atom | None, tuple[Dim, ...]]:
+    """Other children for some divisions, with which a quotient and its remainder need one division between them.
+
+    Simplified apart, they part ways: `(x // a) % b` comes with `x // (a*b)`, and `(x % 12) // 4` with `x % 4`.
+    """
+    uses = Counter(atom.children for atom in divisions)
+    partners: dict[Atom | None, tuple[Dim, ...]] = {}
+    for atom in divisions:
+        if atom.op in ("//", "%") and uses[atom.children] == 1 and calls_in(atom.children[:1]):
+            numerator, divisor = atom.children
+            other = lone_atom(divide(numerator, divisor, facts)[atom.op == "//"])
+            if other in divisions and isinstance(other, Call) and other.op != atom.op and uses[other.children] == 1:
+                partners.setdefault(other, atom.children)
+    return partners

@@ -1,0 +1,65 @@
+"""Splitting axes into nested loops, so that the divisions in an index expression vanish."""
+
+from collections.abc import Iterable, Mapping
+from math import gcd
+from typing import NamedTuple
+
+from viewstack.expr.core import Atom, Dim, Symbol, index_variable
+from viewstack.expr.facts import Facts
+from viewstack.expr.polynomial import by_index, exact_quotient
+from viewstack.expr.walk import calls_in
+
+
+class Loop(NamedTuple):
+    variable: Symbol
+    extent: Dim
+
+
+class Splitting:
+    """Some labelled axes, each as loops, outermost first. An axis of size 1 has none."""
+
+    def __init__(self, sizes: Mapping[int, Dim]) -> None:
+        self._extents = {label: [] if size == 1 else [size] for label, size in sizes.items()}
+
+    def loops(self, labels: Iterable[int]) -> list[Loop]:
+        return [
+            Loop(index_variable(f"l{label}_{k}", extent), extent)
+            for label in labels
+            for k, extent in enumerate(self._extents[label])
+        ]
+
+    def index(self, label: int) -> Dim:
+        """The position along an axis, in terms of its loops."""
+        index: Dim = 0
+        for variable, extent in self.loops([label]):
+            index = index * extent + variable.expr
+        return index
+
+    def refine(self, values: Iterable[Dim], facts: Facts) -> bool:
+        """Split each loop that a division in `values` cuts evenly. False if there is none."""
+        cuts: dict[Atom, list[Dim]] = {}
+        for division in calls_in(values):
+            numerator, divisor = division.children
+            for monomial, scale in by_index(numerator).items():
+                if monomial and (period := _period(divisor, scale)) is not None:
+                    cuts.setdefault(monomial[0], []).append(period)
+        before = sum(map(len, self._extents.values()))
+        for label in self._extents:
+            split = (_split(extent, cuts.get(variable, []), facts) for variable, extent in self.loops([label]))
+            self._extents[label] = [extent for extents in split for extent in extents]
+        return sum(map(len, self._extents.values())) > before
+
+
+def _period(divisor: Dim, scale: Dim) -> Dim | None:
+    """The steps of `scale` that make a whole number of `divisor`s."""
+    if isinstance(divisor, int) and isinstance(scale, int):
+        return divisor // gcd(divisor, scale)
+    return exact_quotient(divisor, scale)
+
+
+def _split(extent: Dim, periods: list[Dim], facts: Facts) -> list[Dim]:
+    for inner in periods:
+        outer = exact_quotient(extent, inner)
+        if outer is not None and 1 not in (inner, outer) and facts.proves(inner - 1):
+            return [outer, inner]
+    return [extent]

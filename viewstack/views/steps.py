@@ -1,0 +1,179 @@
+"""An index expression as a straight line of binary operations, each done once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple, TypeAlias
+
+from viewstack.expr import intervals
+from viewstack.expr.core import Atom, Call, Dim, Expr, Monomial, Symbol, lone_atom, terms_of
+from viewstack.expr.facts import Facts
+from viewstack.expr.intervals import Interval
+from viewstack.expr.polynomial import by_index, exact_quotient, primitive
+from viewstack.expr.text import products
+from viewstack.expr.walk import calls_in
+
+_OPS = {"//": "floordiv", "%": "mod", "min": "min", "max": "max"}
+
+
+class Step(NamedTuple):
+    """`name = op(*args)`, where an argument is an int or an earlier step's name.
+
+    The result is between `low` and `high` for every index, padding included. None stands for no known bound.
+    """
+
+    name: str
+    op: str
+    args: tuple[int | str, ...]
+    low: int | None
+    high: int | None
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One operation. `value` is its result as an expression, where that is at hand."""
+
+    op: str
+    args: tuple["Operand", ...]
+    value: Dim | None = None
+
+
+Operand: TypeAlias = Node | int
+
+
+class Program:
+    """`nodes` are in the order of computation, and start with one `input` per given symbol."""
+
+    def __init__(
+        self, inputs: Sequence[Symbol], values: Sequence[Dim], conditions: Sequence[Dim], facts: Facts
+    ) -> None:
+        self.nodes = [Node("input", (), symbol.expr) for symbol in inputs]
+        self._facts = facts
+        self._shared: dict[tuple[str, Operand, Operand], Node] = {}
+        self._lowered: dict[Dim, Operand] = {symbol.expr: node for symbol, node in zip(inputs, self.nodes, strict=True)}
+        tests = [_as_test(condition) for condition in conditions]
+        self._forms = {form: by_index(form) for form, _, _ in tests if len(terms_of(form)) > 1}
+        self._calls = calls_in([*values, *conditions])
+        self._quotients = {atom.children: atom for atom in self._calls if atom.op == "//"}
+        # In this order no division waits for another, so a deep stack needs no deep recursion.
+        for atom in self._calls:
+            if atom.indexed:
+                self._lower(atom.expr)
+        self.values = [self._lower(value) for value in values]
+        self.valid: Operand = 1
+        for form, bound, is_upper in tests:
+            ends = self._lower(bound), self._lower(form)
+            test = self._node("le", *(ends[::-1] if is_upper else ends)) if form != 0 or bound != 1 else 0
+            self.valid = test if self.valid == 1 else self._node("and", self.valid, test)
+
+    def ranges(self) -> dict[Node, Interval]:
+        known: dict[Node, Interval] = {}
+        for node in self.nodes:
+            low, high = _range_of(node.op, [range_in(known, arg) for arg in node.args])
+            if node.value is not None:
+                own = self._facts.bounds(node.value)
+                low, high = max(low, own[0]), min(high, own[1])
+                if low < 1:
+                    low = 1 if self._facts.proves(node.value - 1) else 0 if self._facts.proves(node.value) else low
+            known[node] = low, high
+        return known
+
+    def _lower(self, value: Dim) -> Operand:
+        if isinstance(value, int):
+            return value
+        if value not in self._lowered:
+            atom = lone_atom(value)
+            result = self._lower_call(atom) if isinstance(atom, Call) else self._lower_sum(value)
+            if isinstance(result, Node) and result.value is None:
+                result.value = value
+            self._lowered[value] = result
+        return self._lowered[value]
+
+    def _lower_call(self, atom: Call) -> Node:
+        a, b = map(self._lower, atom.children)
+        if atom.op == "%" and atom.children in self._quotients:
+            return self._node("sub", a, self._node("mul", b, self._lower(self._quotients[atom.children].expr)))
+        return self._node(_OPS[atom.op], a, b)
+
+    def _lower_sum(self, value: Expr) -> Operand:
+        rest: Dim = value
+        terms = []
+        for form, groups in self._forms.items():
+            if form != value and (scale := _multiple_of(groups, rest)) is not None:
+                assert isinstance(form, Expr)
+                terms += [(content, (*factors, form)) for content, factors in _as_product(scale)]
+                rest -= scale * form
+        total: Operand | None = None
+        for coefficient, factors in sorted(terms + products(rest), key=lambda term: term[0] < 0):
+            term: Operand = coefficient if total is None else abs(coefficient)
+            for factor in map(self._lower, factors):
+                term = factor if term == 1 else self._node("mul", term, factor)
+            total = term if total is None else self._node("sub" if coefficient < 0 else "add", total, term)
+        return 0 if total is None else total
+
+    def _node(self, op: str, a: Operand, b: Operand) -> Node:
+        if (op, a, b) not in self._shared:
+            self._shared[op, a, b] = Node(op, (a, b))
+            self.nodes.append(self._shared[op, a, b])
+        return self._shared[op, a, b]
+
+
+def range_in(known: Mapping[Node, Interval], operand: Operand) -> Interval:
+    return (operand, operand) if isinstance(operand, int) else known[operand]
+
+
+def list_steps(program: Program, inputs: Sequence[Symbol]) -> list[Step]:
+    """The program as users see it. It ends with the steps `offset` and `valid`."""
+    taken = {symbol.name for symbol in inputs}
+    prefix = "t"
+    while any(name.removeprefix(prefix).isdigit() for name in taken):
+        prefix += "t"
+    names = {node: f"{prefix}{k - len(inputs)}" for k, node in enumerate(program.nodes)}
+    names |= {node: symbol.name for node, symbol in zip(program.nodes, inputs, strict=False)}
+    ranges = program.ranges()
+
+    def step(name: str, op: str, args: Sequence[Operand], bounds: Interval) -> Step:
+        low, high = (end if isinstance(end, int) else None for end in bounds)
+        return Step(name, op, tuple(arg if isinstance(arg, int) else names[arg] for arg in args), low, high)
+
+    results = {"offset": program.values[0], "valid": program.valid}
+    return [step(names[node], node.op, node.args, ranges[node]) for node in program.nodes] + [
+        step(name, "output", [result], range_in(ranges, result)) for name, result in results.items()
+    ]
+
+
+def _as_test(condition: Dim) -> tuple[Dim, Dim, bool]:
+    """`condition >= 0` as `(form, bound, is_upper)`. Both ends of a range get the same form, to compute once."""
+    constant = by_index(condition).get((), 0)
+    form = condition - constant
+    if isinstance(form, Expr) and primitive(form)[0] < 0:
+        return -form, constant, True
+    return form, -constant, False
+
+
+def _multiple_of(form: Mapping[Monomial, Dim], value: Dim) -> Dim | None:
+    """`scale` such that `value` holds all of `scale * form`."""
+    atoms: set[Atom] = value.atoms() if isinstance(value, Expr) else set()
+    if not all(atoms.issuperset(monomial) for monomial in form):
+        return None
+    groups = by_index(value)
+    scales = {exact_quotient(groups.get(monomial, 0), weight) for monomial, weight in form.items()}
+    return scales.pop() or None if len(scales) == 1 else None
+
+
+def _as_product(value: Dim) -> list[tuple[int, tuple[Expr, ...]]]:
+    terms = products(value)
+    return [(1, (value,))] if len(terms) > 1 and isinstance(value, Expr) else terms
+
+
+def _range_of(op: str, args: Sequence[Interval]) -> Interval:
+    match op, args:
+        case "add", [a, b]:
+            return intervals.widen(a[0] + b[0], a[1] + b[1])
+        case "sub", [a, b]:
+            return intervals.widen(a[0] - b[1], a[1] - b[0])
+        case "mul", [a, b]:
+            return intervals.product(a, b)
+        case "le" | "and", _:
+            return 0, 1
+    return -inf, inf
