@@ -97,3 +97,19 @@ def test_a_tile_that_overshoots_is_not_valid():
     assert vs.View.contiguous((3, 4)).index((1, 4)).valid == sympy.false
     with pytest.raises(vs.ShapeError, match="1 indices do not fit 2 axes"):
         vs.View.contiguous((3, 4)).index((lane,))
+
+
+def test_a_deep_padded_stack_renders_and_refuses_an_exponential_sympy_tree():
+    view, cells = vs.View.contiguous(44100), np.arange(44100, dtype=np.int64)
+    for rows in [150, 196, 210, 315] * 16:
+        view = view.reshape((rows, -1)).pad([(0, 0), (1, -1)]).T
+        cells = np.pad(cells.reshape(rows, -1)[:, :-1], [(0, 0), (1, 0)], constant_values=-1).T
+    assert (cells >= 0).any()
+    assert_same(chains.run_rendered(view, cells.shape), cells)
+    with pytest.raises(vs.LimitError, match="use steps or render"):
+        _ = view.index().valid
+
+
+def test_symbolic_im2col_needs_four_divisions():
+    steps = vs.im2col((N, 3, H, W), 3, padding=1).index().steps
+    assert sum(step.op in ("floordiv", "mod") for step in steps) == 4

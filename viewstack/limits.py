@@ -14,6 +14,9 @@ TERMS = 4096
 DEGREE = 64
 DEPTH = 64
 
+# `IndexExpr.valid`, with each shared part counted wherever it is used.
+SYMPY_TREE = 100_000
+
 FILE_BYTES = 4 * 2**20
 THREADS = 1024
 

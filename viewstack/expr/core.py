@@ -251,11 +251,13 @@ def interval(value: Dim, narrowed: Mapping[Atom, Interval] | None = None) -> Int
                 else (most * coefficient, least * coefficient)
             )
         else:
-            least, most = intervals.widen(coefficient, coefficient)
+            least, most = intervals.widen(abs(coefficient), abs(coefficient))
             for atom in monomial:
                 least, most = intervals.product(
                     (least, most), narrowed.get(atom, atom.range) if narrowed else atom.range
                 )
+            if coefficient < 0:
+                least, most = -most, -least
         low += least
         high += most
     return intervals.widen(low, high)

@@ -5,7 +5,20 @@ from math import inf
 
 from viewstack.errors import LimitError
 from viewstack.expr import intervals
-from viewstack.expr.core import Atom, Call, Dim, Expr, Symbol, atom_order, interval, is_parametric, lone_atom
+from viewstack.expr.core import (
+    Atom,
+    Call,
+    Dim,
+    Expr,
+    Monomial,
+    Symbol,
+    atom_order,
+    interval,
+    is_parametric,
+    lone_atom,
+    monomial_order,
+    terms_of,
+)
 from viewstack.expr.intervals import Interval
 from viewstack.expr.polynomial import exact_quotient, linear_parts, split_on
 
@@ -24,7 +37,8 @@ class Facts:
     def __init__(self, thorough: bool = False) -> None:
         self._thorough = thorough
         self._ranges: dict[Atom, Interval] = {}
-        self._forms: dict[Expr, Interval] = {}
+        # Sums with known ranges, each under its leading monomial.
+        self._forms: dict[Monomial, dict[Expr, Interval]] = {}
         self._known: dict[Atom, list[tuple[int, Dim]]] = {}
         self._fuel = 0
 
@@ -46,28 +60,30 @@ class Facts:
 
     def narrow(self, form: Expr, bounds: Interval) -> None:
         """Take an atom, or a sum with no constant, to lie within `bounds` from now on."""
-        atom = lone_atom(form)
-        old = self._forms.get(form, (-inf, inf)) if atom is None else self._ranges.get(atom, atom.range)
-        new = intervals.widen(max(old[0], bounds[0]), min(old[1], bounds[1]))
-        if atom is None:
-            self._forms[form] = new
-        elif new != old:
-            self._ranges[atom] = new
+        if (atom := lone_atom(form)) is not None:
+            self._ranges[atom] = intervals.intersection(self._ranges.get(atom, atom.range), bounds)
+        else:
+            known = self._forms.setdefault(max(form.terms, key=monomial_order), {})
+            known[form] = intervals.intersection(known.get(form, (-inf, inf)), bounds)
 
     def bounds(self, value: Dim) -> Interval:
         """Numbers between which `value` lies."""
         plain = interval(value, self._ranges)
+        leads = [monomial for monomial in terms_of(value) if monomial in self._forms] if self._forms else []
         low: float = 0
         high: float = 0
-        for form, known in self._forms.items():
-            if isinstance(value, Expr) and (scale := _multiple_in(value, form)):
-                own = interval(form, self._ranges)
-                part = intervals.product(interval(scale), (max(own[0], known[0]), min(own[1], known[1])))
-                low, high, value = low + part[0], high + part[1], value - scale * form
-        if not self._forms:
+        rest = value
+        for lead in sorted(leads, key=monomial_order, reverse=True):
+            for form, known in self._forms[lead].items():
+                if isinstance(rest, Expr) and (scale := _multiple_in(rest, form)):
+                    part = intervals.product(
+                        interval(scale), intervals.intersection(interval(form, self._ranges), known)
+                    )
+                    low, high, rest = low + part[0], high + part[1], rest - scale * form
+        if rest is value:
             return plain
-        rest = interval(value, self._ranges)
-        return max(plain[0], low + rest[0]), min(plain[1], high + rest[1])
+        others = interval(rest, self._ranges)
+        return intervals.intersection(plain, (low + others[0], high + others[1]))
 
     def proves(self, value: Dim) -> bool:
         """True only if `value >= 0` wherever the facts hold."""

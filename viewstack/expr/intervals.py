@@ -15,7 +15,13 @@ def widen(low: float, high: float) -> Interval:
     return (-inf if low < -_FAR else min(low, _FAR), inf if high > _FAR else max(high, -_FAR))
 
 
+def intersection(a: Interval, b: Interval) -> Interval:
+    return widen(max(a[0], b[0]), min(a[1], b[1]))
+
+
 def product(a: Interval, b: Interval) -> Interval:
+    if a[0] >= 0 and b[0] >= 0 and a[1] and b[1]:
+        return widen(a[0] * b[0], a[1] * b[1])
     corners = [x * y if x and y else 0 for x in a for y in b]
     return widen(min(corners), max(corners))
 

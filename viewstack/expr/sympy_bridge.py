@@ -1,6 +1,6 @@
 """Conversion to and from sympy, which is the users' language for dims but does none of the arithmetic."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -14,7 +14,7 @@ from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
 from viewstack.expr.sympy_types import Bounded, floordiv, mod
 from viewstack.expr.text import products, sides
-from viewstack.expr.walk import atoms_in
+from viewstack.expr.walk import atoms_in, tree_size
 
 Fraction = tuple[Dim, Dim]
 
@@ -116,7 +116,10 @@ class Writer:
     def comparison(self, relation: str, value: Dim) -> Any:
         return _RELATIONS[relation](*map(self.write, sides(value)), evaluate=False)
 
-    def all_nonnegative(self, values: Iterable[Dim]) -> Any:
+    def all_nonnegative(self, values: Sequence[Dim]) -> Any:
+        # sympy sorts the parts of an `And` by walking each as a tree, which takes no account of sharing.
+        if len(values) > 1 and tree_size(values) > limits.SYMPY_TREE:
+            raise LimitError(f"the condition has over {limits.SYMPY_TREE} parts as a sympy tree: use steps or render")
         return sympy.And(*(self.comparison(">=", v) if not isinstance(v, int) else v >= 0 for v in values))
 
 

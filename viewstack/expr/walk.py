@@ -44,6 +44,18 @@ def symbols_in(values: Iterable[Dim]) -> list[Symbol]:
     return [atom for atom in atoms_in(values, bounds=True) if isinstance(atom, Symbol)]
 
 
+def tree_size(values: Sequence[Dim]) -> int:
+    """The number of atoms in `values` if nothing were shared."""
+    sizes: dict[Atom, int] = {}
+
+    def total(parts: Sequence[Dim]) -> int:
+        return sum(sizes[atom] for part in parts for monomial in terms_of(part) for atom in monomial)
+
+    for atom in atoms_in(values):
+        sizes[atom] = 1 + (total(atom.children) if isinstance(atom, Call) else 0)
+    return total(values)
+
+
 def combine(value: Dim, known: Mapping[Atom, Any]) -> Any:
     """The polynomial at the given values of its atoms: ints, arrays or other expressions."""
     total: Any = 0

@@ -62,7 +62,9 @@ def _without_redundant(stack: Stack, conditions: list[Dim]) -> list[Dim]:
 def _division_rewriter(stack: Stack, divisions: Sequence[Call]) -> Substitution:
     facts = standing_facts(stack)
     own: dict[Atom, Dim] = {atom: atom.expr for atom in atoms_in(stack.dims())} if stack.symbols else {}
-    partners = _partners([atom for atom in divisions if atom not in own], facts)
+    others = _other_halves([atom for atom in divisions if atom not in own], facts)
+    uses = Counter(atom.children for atom in divisions)
+    partners = {other: atom.children for atom, other in reversed(others.items()) if uses[other.children] == 1}
 
     def build(op: str, a: Dim, b: Dim) -> Dim:
         if op in ("min", "max"):
@@ -82,20 +84,27 @@ def _division_rewriter(stack: Stack, divisions: Sequence[Call]) -> Substitution:
     rewrite = Substitution(own, build)
     for atom in divisions:
         settle(atom)
+    # A remainder whose quotient is spoken for needs no division either. Written out, it has looser bounds, so only
+    # one that nothing else divides is.
+    nested = atoms_in(child for atom in divisions for child in atom.children)
+    for atom, other in others.items():
+        if atom.op == "%" and uses[other.children] > 1 and atom not in nested:
+            rewrite.known[atom] = rewrite(atom.children[0] - atom.children[1] * other.expr)
     return rewrite
 
 
-def _partners(divisions: Sequence[Call], facts: Facts) -> dict[Atom | None, tuple[Dim, ...]]:
-    """Other children for some divisions, with which a quotient and its remainder need one division between them.
+def _other_halves(divisions: Sequence[Call], facts: Facts) -> dict[Call, Call]:
+    """For a quotient or remainder that stands alone, the other half of its division, if that is there in another form.
 
-    Simplified apart, they part ways: `(x // a) % b` comes with `x // (a*b)`, and `(x % 12) // 4` with `x % 4`.
+    Simplified apart, the two part ways: `(x // a) % b` comes with `x // (a*b)`, and `(x % 12) // 4` with `x % 4`.
+    Given the same children again, they need one division between them.
     """
     uses = Counter(atom.children for atom in divisions)
-    partners: dict[Atom | None, tuple[Dim, ...]] = {}
+    others = {}
     for atom in divisions:
         if atom.op in ("//", "%") and uses[atom.children] == 1 and calls_in(atom.children[:1]):
             numerator, divisor = atom.children
             other = lone_atom(divide(numerator, divisor, facts)[atom.op == "//"])
-            if other in divisions and isinstance(other, Call) and other.op != atom.op and uses[other.children] == 1:
-                partners.setdefault(other, atom.children)
-    return partners
+            if other in divisions and isinstance(other, Call) and other.op != atom.op:
+                others[atom] = other
+    return others
