@@ -52,7 +52,10 @@ def test_reduced_maps(rows):
 
     a = len(rows)
     halved = last_map([(10, 8)], offset=-3, divisor=4)
-    assert (halved, halved.step(a), halved.step(a + 1)) == (AxisMap(((a, 2),), -1, 1), 2, 0)
+    assert (halved, halved.step(a), halved.step(-1)) == (AxisMap(((a, 2),), -1, 1), 2, 2)
+    assert not rows or halved.step(0) == 0
+    with pytest.raises(IndexError):
+        halved.step(a + 1)
     resampled = last_map([(50, 100)], offset=-50, divisor=133)
     assert (resampled, resampled.origin, resampled.residue) == (AxisMap(((a, 100),), -50, 133), -1, 83)
     assert (resampled.step(a), resampled.is_disjoint()) == (None, False)

@@ -113,3 +113,25 @@ def test_a_deep_padded_stack_renders_and_refuses_an_exponential_sympy_tree():
 def test_symbolic_im2col_needs_four_divisions():
     steps = vs.im2col((N, 3, H, W), 3, padding=1).index().steps
     assert sum(step.op in ("floordiv", "mod") for step in steps) == 4
+
+
+def test_the_callers_own_arithmetic_keeps_its_meaning():
+    a, d = vs.dim("a", min=0, max=3), vs.dim("d", min=-3, max=3)
+    index = vs.View.contiguous((8, 5)).T.reshape(-1).index([vs.floordiv(a, d) + vs.mod(a, d) + sympy.Min(a, 2) + 10])
+    tops, bottoms = np.arange(4)[:, None], np.array([-3, -2, -1, 1, 2, 3])
+    offset, valid = compiled(index.render("python"))(tops, bottoms)
+    cells = tops // bottoms + tops % bottoms + np.minimum(tops, 2) + 10
+    assert np.all(valid)
+    assert (offset == np.arange(40).reshape(8, 5).T.reshape(-1)[cells]).all()
+
+
+def test_values_stay_small_down_a_deep_stack():
+    view = vs.View.contiguous((1000, 1001))
+    for k in range(24):
+        view = view.T.reshape((1000, 1001)).flip(k % 2)
+    assert max(max(-step.low, step.high) for step in view.index().steps) < 2**40
+
+
+def test_steps_have_distinct_names():
+    names = [step.name for step in vs.View.contiguous((vs.dim("offset"), vs.dim("t0"), 2)).index().steps]
+    assert len(set(names)) == len(names)

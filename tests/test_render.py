@@ -104,3 +104,12 @@ def test_division_is_native_where_the_numerator_cannot_be_negative():
     source = vs.im2col((2, 3, 9, 8), 3, 2, 1).flip().index().render("c")
     assert "/" in source
     assert "< 0" not in source
+
+
+@pytest.mark.parametrize("language", ["c", "triton"])
+@pytest.mark.parametrize("widths", [(8, 8), (0, 8)])
+def test_a_value_past_63_bits_is_refused(language, widths):
+    view = vs.View.strided((2,), (2**61,)).pad([widths])
+    assert vs.offsets(view).max() == 2**61
+    with pytest.raises(vs.LimitError, match="on the way to an offset"):
+        view.index().render(language)

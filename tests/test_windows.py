@@ -80,6 +80,7 @@ def test_symbolic_im2col(stride):
 def test_a_symbolic_kernel():
     k, s = vs.dim("k"), vs.dim("s")
     assert View.contiguous((N, H)).window(k, axis=1, step=s).windows() == ((1,), (k,), (s,), (1,), ((0, 0),))
+    assert vs.im2col((N, 3, H, W), 3, s, 1).windows()[:4] == ((2, 3), (3, 3), (s, s), (1, 1))
 
 
 @pytest.mark.parametrize(
@@ -89,6 +90,10 @@ def test_a_symbolic_kernel():
         (vs.im2col((1, 3, 8, 8), (3, 1), 2, 1), ((2, 3), (3, 1), (2, 2), (1, 1), ((1, 0), (1, 0)))),
         (vs.im2col((1, 3, 8, 5), 3, dilation=2), ((2, 3), (3, 3), (1, 1), (2, 2), (NO_PAD, NO_PAD))),
         (vs.im2col((1, 3, 8, 8), 4, 4), ((2, 3), (4, 4), (4, 4), (1, 1), (NO_PAD, NO_PAD))),
+        (vs.im2col((2, 3, 8, 8), 2, 2, 2), ((2, 3), (2, 2), (2, 2), (1, 1), ((2, 2), (2, 2)))),
+        (vs.im2col((1, 4, 1, 8), 3, 1, 1), ((2, 3), (3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))),
+        (vs.im2col((1, 1, 1), 3, 2, 2), ((2,), (3,), (2,), (1,), ((2, 2),))),
+        (vs.im2col((1, 1, 2), 2, 2, 2), ((2,), (2,), (2,), (1,), ((2, 2),))),
         (IMAGE.window(1, axis=3, step=3, dilation=5), ((3,), (1,), (3,), (1,), (NO_PAD,))),
         (IMAGE.window(5, axis=2, step=4, dilation=2), ((2,), (5,), (1,), (2,), (NO_PAD,))),
         (IMAGE.window(3, axis=3).swapaxes(3, 4), ((3,), (6,), (1,), (1,), (NO_PAD,))),
@@ -104,6 +109,8 @@ def test_single_taps_single_windows_and_the_later_axis(view, expected):
         IMAGE,
         IMAGE.T,
         IMAGE[..., ::2],
+        IMAGE[..., ::2].unsqueeze(0),
+        View.contiguous(N).pad([(0, 1)]).repeat(N, axis=0),
         IMAGE.pad([NO_PAD, NO_PAD, (1, 1), (1, 1)]),
         IMAGE.window(3, axis=3).flip(4),
         IMAGE.window(3, axis=3)[..., 1:, :],

@@ -221,7 +221,13 @@ def _unnested_remainder(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
         if len(monomial) == 1 and isinstance(inner := monomial[0], Call) and inner.op == "%":
             x, modulus = inner.children
             if exact_quotient(coefficient * modulus, divisor) is not None:
-                return divide(numerator + coefficient * (x - inner.expr), divisor, facts)[1]
+                wider = numerator + coefficient * (x - inner.expr)
+                if isinstance(divisor, int):
+                    # Left whole, the coefficients would multiply from level to level and outgrow 64 bits.
+                    wider = from_terms(
+                        (m, c % divisor if c > 0 else -(-c % divisor)) for m, c in terms_of(wider).items()
+                    )
+                return divide(wider, divisor, facts)[1]
     return _atom("%", numerator, divisor, facts)
 
 

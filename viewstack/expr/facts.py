@@ -39,7 +39,7 @@ class Facts:
         self._ranges: dict[Atom, Interval] = {}
         # Sums with known ranges, each under its leading monomial.
         self._forms: dict[Monomial, dict[Expr, Interval]] = {}
-        self._known: dict[Atom, list[tuple[int, Dim]]] = {}
+        self._known: dict[Atom, list[tuple[Dim, Dim]]] = {}
         self._fuel = 0
 
     def assume(self, value: Dim) -> None:
@@ -53,7 +53,7 @@ class Facts:
             self.narrow(form, (-inf, constant // -scale))
         atom = max(value.atoms(), key=atom_order)
         slope, rest = split_on(value, atom)
-        if isinstance(slope, int) and isinstance(rest, Expr):
+        if isinstance(rest, Expr) and (isinstance(slope, int) or atom not in slope.atoms()):
             known = self._known.setdefault(atom, [])
             if (slope, rest) not in known:
                 known.append((slope, rest))
@@ -131,8 +131,8 @@ class Facts:
     def _limits(self, atom: Atom, sign: int) -> Iterator[tuple[Dim, Dim]]:
         """Pairs `(scale, bound)` with `scale >= 1` and `scale * sign * atom >= bound`."""
         for slope, rest in self._known.get(atom, ()):
-            if slope * sign > 0:
-                yield abs(slope), -rest
+            if self._search(sign * slope - 1):
+                yield sign * slope, -rest
         if isinstance(atom, Symbol):
             declared = atom.minimum if sign > 0 else atom.maximum
             if isinstance(declared, Expr):

@@ -39,6 +39,10 @@ def calls_in(values: Iterable[Dim]) -> list[Call]:
     return [atom for atom in atoms_in(values) if isinstance(atom, Call)]
 
 
+def variables_in(value: Dim) -> set[Symbol]:
+    return {atom for atom in atoms_in([value]) if isinstance(atom, Symbol) and atom.indexed}
+
+
 def symbols_in(values: Iterable[Dim]) -> list[Symbol]:
     """The symbols in `values`, and those that their bounds name."""
     return [atom for atom in atoms_in(values, bounds=True) if isinstance(atom, Symbol)]

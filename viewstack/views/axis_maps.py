@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from viewstack import limits
 from viewstack.expr.core import Call, Dim, Expr, Symbol, terms_of
 from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import affine_parts, exact_quotient
-from viewstack.expr.public import UserDim, as_int, to_user
+from viewstack.expr.public import UserDim, to_user
+from viewstack.views.arguments import axis_number
 from viewstack.views.draft import Draft
 from viewstack.views.nesting import nesting_order
 from viewstack.views.stack import Axis
@@ -21,6 +23,7 @@ class AxisMap:
     offset: UserDim
     divisor: UserDim
     _disjoint: bool = field(default=False, compare=False, repr=False)
+    _ndim: int = field(default=limits.RANK, compare=False, repr=False)
 
     @property
     def origin(self) -> UserDim:
@@ -34,7 +37,7 @@ class AxisMap:
 
     def step(self, axis: int) -> "UserDim | None":
         """The cells that one step along an output axis moves, or None if the divisor does not divide its scale."""
-        draft, scale = Draft(), dict(self.terms).get(as_int(axis, "an axis number"), 0)
+        draft, scale = Draft(), dict(self.terms).get(axis_number(axis, self._ndim), 0)
         step = exact_quotient(draft.dim(scale, "the scale"), draft.dim(self.divisor, "the divisor"))
         return None if step is None else to_user(step)
 
@@ -49,7 +52,7 @@ class AxisMap:
 
 
 def axis_map(coordinate: Dim, variables: Sequence[Symbol], facts: Facts) -> AxisMap | None:
-    numerator, divisor = _over_one_divisor(coordinate)
+    numerator, divisor = _over_one_divisor(coordinate, facts)
     parts = affine_parts(numerator)
     if parts is None:
         return None
@@ -57,16 +60,16 @@ def axis_map(coordinate: Dim, variables: Sequence[Symbol], facts: Facts) -> Axis
     terms = tuple((axis, to_user(scales[variable])) for axis, variable in enumerate(variables) if variable in scales)
     axes = [Axis(v.maximum - v.minimum + 1, scale) for v, scale in scales.items() if v.maximum is not None]
     disjoint = len(axes) == len(scales) and nesting_order(axes, facts, gap=divisor) is not None
-    return AxisMap(terms, to_user(offset), to_user(divisor), disjoint)
+    return AxisMap(terms, to_user(offset), to_user(divisor), disjoint, len(variables))
 
 
-def _over_one_divisor(value: Dim) -> tuple[Dim, Dim]:
+def _over_one_divisor(value: Dim, facts: Facts) -> tuple[Dim, Dim]:
     """`a + n // d == (a*d + n) // d` and `a - n // d == (a*d - n + d - 1) // d`, for a positive `d`."""
     divisor: Dim = 1
     while isinstance(value, Expr):
         quotients = [atom for atom in value.atoms() if isinstance(atom, Call) and atom.indexed]
         sign = terms_of(value).get((quotients[0],)) if len(quotients) == 1 and quotients[0].op == "//" else None
-        if sign not in (1, -1):
+        if sign not in (1, -1) or not facts.proves(quotients[0].children[1] - 1):
             break
         n, d = quotients[0].children
         value, divisor = (value - sign * quotients[0].expr) * d + (n if sign == 1 else d - 1 - n), divisor * d

@@ -14,7 +14,7 @@ from viewstack.expr.division import ceildiv, floordiv, undivided
 from viewstack.expr.facts import Facts
 from viewstack.expr.intervals import Interval
 from viewstack.expr.polynomial import affine_parts, by_index
-from viewstack.expr.walk import atoms_in
+from viewstack.expr.walk import variables_in
 from viewstack.views.indexing import NOTHING, Access
 from viewstack.views.stack import Axis, Level
 
@@ -65,10 +65,10 @@ def fit_level(read: Access, variables: Sequence[Symbol], facts: Facts) -> Level 
 
 
 def _parts(read: Access, facts: Facts) -> list[_Part]:
-    pieces = [_Part(_variables(value := undivided(condition, facts)), [value]) for condition in read.conditions]
+    pieces = [_Part(variables_in(value := undivided(condition, facts)), [value]) for condition in read.conditions]
     for monomial, coefficient in by_index(read.offset).items():
         term = coefficient * from_terms([(monomial, 1)])
-        pieces.append(_Part(_variables(term), [], term))
+        pieces.append(_Part(variables_in(term), [], term))
     parts: list[_Part] = []
     for piece in pieces:
         for other in [part for part in parts if part.variables & piece.variables]:
@@ -78,10 +78,6 @@ def _parts(read: Access, facts: Facts) -> list[_Part]:
             )
         parts.append(piece)
     return parts
-
-
-def _variables(value: Dim) -> set[Symbol]:
-    return {atom for atom in atoms_in([value]) if isinstance(atom, Symbol) and atom.indexed}
 
 
 def _fit_by_algebra(part: _Part, fit: _Fit) -> Outcome | None:

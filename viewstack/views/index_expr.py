@@ -42,7 +42,7 @@ class IndexExpr:
         else:
             self._adopt(items(indices, "the indices"))
             read = self._trace(guards.facts_from(self._stack.guards))
-        (self._offset,), self._conditions = polish(self._stack, [read.offset], read.conditions)
+        (self._offset,), self._conditions = polish(self._stack, [read.offset], read.conditions, self._indices)
 
     @cached_property
     def variables(self) -> tuple[Any, ...]:
@@ -104,7 +104,7 @@ class IndexExpr:
         facts = guards.facts_from(self._stack.guards, thorough=True)
         read, source = self._trace(facts), self._stack.source
         cells: list[Dim] = [0] * len(source) if read == NOTHING or 0 in source else unravel(read.offset, source, facts)
-        return polish(self._stack, cells, read.conditions)
+        return polish(self._stack, cells, read.conditions, self._indices)
 
     def _trace(self, facts: Facts) -> Access:
         """The caller's indices may overshoot, as a last tile does. An element outside the shape is not valid."""

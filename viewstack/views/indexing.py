@@ -7,7 +7,7 @@ from viewstack.expr import guards
 from viewstack.expr.core import Dim, Symbol, index_variable
 from viewstack.expr.division import divide, recombined, without_fine_terms
 from viewstack.expr.facts import Facts
-from viewstack.views.stack import Axis, Level, Shape, Stack, runs
+from viewstack.views.stack import Axis, Level, Stack, runs
 
 
 class Access(NamedTuple):
@@ -23,9 +23,9 @@ class Access(NamedTuple):
 NOTHING = Access(0, (-1,))
 
 
-def index_variables(stack: Stack, shape: Shape | None = None) -> list[Symbol]:
+def index_variables(stack: Stack) -> list[Symbol]:
     """One variable per axis, named `i0`, `i1`, ... unless a symbol has such a name."""
-    shape = stack.shape if shape is None else shape
+    shape = stack.shape
     taken = {declared.name for declared in stack.symbols}
     prefix = "i"
     while taken and any(f"{prefix}{axis}" in taken for axis in range(len(shape))):

@@ -25,12 +25,17 @@ def standing_facts(stack: Stack) -> Facts:
     return facts
 
 
-def polish(stack: Stack, values: Sequence[Dim], conditions: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
-    """The values and conditions as they are handed out: with few divisions and tests, and no divisor of zero."""
+def polish(
+    stack: Stack, values: Sequence[Dim], conditions: Sequence[Dim], given: Sequence[Dim] = ()
+) -> tuple[list[Dim], list[Dim]]:
+    """The values and conditions as they are handed out: with few divisions and tests, and no divisor of zero.
+
+    Divisions in the stack's own dims and in the `given` indices are the user's, of either sign, and stay as they are.
+    """
     conditions = _without_redundant(stack, _without_own_divisions(stack, values, conditions))
     divisions = calls_in([*values, *conditions])
     if divisions:
-        rewrite = _division_rewriter(stack, divisions)
+        rewrite = _division_rewriter(stack, divisions, given)
         values, conditions = list(map(rewrite, values)), list(map(rewrite, conditions))
     return list(values), conditions
 
@@ -59,9 +64,9 @@ def _without_redundant(stack: Stack, conditions: list[Dim]) -> list[Dim]:
     return kept
 
 
-def _division_rewriter(stack: Stack, divisions: Sequence[Call]) -> Substitution:
+def _division_rewriter(stack: Stack, divisions: Sequence[Call], given: Sequence[Dim]) -> Substitution:
     facts = standing_facts(stack)
-    own: dict[Atom, Dim] = {atom: atom.expr for atom in atoms_in(stack.dims())} if stack.symbols else {}
+    own: dict[Atom, Dim] = {atom: atom.expr for atom in calls_in([*(stack.dims() if stack.symbols else ()), *given])}
     others = _other_halves([atom for atom in divisions if atom not in own], facts)
     uses = Counter(atom.children for atom in divisions)
     partners = {other: atom.children for atom, other in reversed(others.items()) if uses[other.children] == 1}

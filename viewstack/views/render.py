@@ -3,12 +3,14 @@
 import keyword
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
+from viewstack import limits
 from viewstack.errors import ShapeError
-from viewstack.expr.core import Symbol
+from viewstack.expr.core import Expr, Symbol
+from viewstack.expr.intervals import Interval
 from viewstack.views.steps import Node, Operand, Program, range_in
 
 # How tightly a piece of text binds.
@@ -65,6 +67,8 @@ class _Body:
     def __init__(self, program: Program, inputs: Sequence[Symbol], language: str) -> None:
         self._dialect = _DIALECTS[language]
         self._ranges = None if self._dialect.where is None else program.ranges()
+        if self._ranges is not None:
+            _check_width(program, self._ranges, concrete=all(symbol.indexed for symbol in inputs))
         taken = {symbol.name for symbol in inputs}
         temporaries = (f"t{k}" for k in count() if f"t{k}" not in taken)
         spare = (f"p{k}" for k in count() if f"p{k}" not in taken)
@@ -100,6 +104,10 @@ class _Body:
             return (
                 f"-{self._text(b, _ATOM)}" if a == -1 else f"{self._text(a, _PRODUCT)}*{self._text(b, _ATOM)}"
             ), _PRODUCT
+        if self._dialect.where is None and self._repeats_arguments(node):
+            # Python's own `min` and `max` do not take arrays.
+            left, right = self._text(a, _ATOM), self._text(b, _ATOM)
+            return f"{right} + ({left} - {right})*({left} {'<' if node.op == 'min' else '>'} {right})", _SUM
         templates = {"min": self._dialect.minimum, "max": self._dialect.maximum}
         return (templates.get(node.op) or self._division(node)).format(
             a=self._text(a, _ATOM), b=self._text(b, _ATOM)
@@ -118,9 +126,20 @@ class _Body:
         return f"{remainder} + {where.format(short, '{b}')}"
 
     def _repeats_arguments(self, node: Node) -> bool:
+        if node.op in ("min", "max"):
+            indexed = isinstance(node.value, Expr) and any(atom.indexed for atom in node.value.atoms())
+            return self._dialect is _C or (indexed and self._dialect.where is None)
         if self._ranges is None or node.op not in ("floordiv", "mod"):
-            return self._dialect is _C and node.op in ("min", "max")
+            return False
         return range_in(self._ranges, node.args[0])[0] < 0 or range_in(self._ranges, node.args[1])[0] < 1
+
+
+def _check_width(program: Program, ranges: Mapping[Node, Interval], concrete: bool) -> None:
+    """Refuse what 64-bit arithmetic cannot hold. With symbols, that is known only of the constants."""
+    numbers: list[object] = [*program.values, *(arg for node in program.nodes for arg in node.args)]
+    for number in numbers + [end for ends in ranges.values() for end in ends if concrete]:
+        if isinstance(number, int):
+            limits.check_integer(number, "a value on the way to an offset")
 
 
 def _python_function(body: _Body, language: str, name: str, coordinates: bool) -> list[str]:

@@ -71,7 +71,7 @@ def row_major(shape: Sequence[Dim]) -> list[Axis]:
     axes = []
     stride: Dim = 1
     for size in reversed(shape):
-        axes.append(Axis(size, stride))
+        axes.append(Axis(size, 0 if size == 1 else stride))
         stride = stride * size
     return axes[::-1]
 

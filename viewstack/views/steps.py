@@ -129,7 +129,10 @@ def list_steps(program: Program, inputs: Sequence[Symbol]) -> list[Step]:
     while any(name.removeprefix(prefix).isdigit() for name in taken):
         prefix += "t"
     names = {node: f"{prefix}{k - len(inputs)}" for k, node in enumerate(program.nodes)}
-    names |= {node: symbol.name for node, symbol in zip(program.nodes, inputs, strict=False)}
+    for node, symbol in zip(program.nodes, inputs, strict=False):
+        names[node] = symbol.name
+        while symbol.name in ("offset", "valid") and names[node] in taken:
+            names[node] += "_"
     ranges = program.ranges()
 
     def step(name: str, op: str, args: Sequence[Operand], bounds: Interval) -> Step:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from viewstack.expr import guards
 from viewstack.expr.choice import maximum
-from viewstack.expr.core import Dim, Symbol
+from viewstack.expr.core import Dim, Expr, Symbol
 from viewstack.expr.facts import Facts
-from viewstack.expr.polynomial import affine_parts
+from viewstack.expr.polynomial import affine_parts, linear_parts
 from viewstack.expr.public import UserDim, to_user
-from viewstack.views.indexing import NOTHING, access, unravel
+from viewstack.expr.walk import atoms_in, variables_in
+from viewstack.views.indexing import NOTHING, Access, access, require, unravel
 from viewstack.views.splitting import Splitting
 from viewstack.views.stack import Shape, Stack
 
@@ -44,7 +45,7 @@ def find_windows(stack: Stack) -> Windows | None:
         read = access(stack.levels, [splitting.index(label) for label in labels], facts)
         if read == NOTHING or 0 in source:
             return None
-        coordinates = unravel(read.offset, source, facts)
+        coordinates = _coordinates(read, source, facts)
         if not splitting.refine([*coordinates, *read.conditions], facts):
             break
     loops = {
@@ -65,18 +66,34 @@ def find_windows(stack: Stack) -> Windows | None:
             touched[axis] = terms
     if not all(1 <= len(terms) <= 2 for terms in touched.values()):
         return None
-    regrouped = any(term.place[1] for term in loops.values()) or len(stack.shape) < len(source)
-    pairs = _pair_up(touched, stack.shape, regrouped or stack.shape.count(1) - source.count(1) >= len(touched))
+    pairs = _pair_up(touched, stack.shape, len(source))
     facts = guards.facts_from(stack.guards, thorough=True)
     return _describe(pairs, [start for _, start in parts], source, facts) if pairs else None
+
+
+def _coordinates(read: Access, source: Shape, facts: Facts) -> list[Dim]:
+    """The index along each source axis.
+
+    One of size 1 adds nothing to the offset, so a window along it shows only as a condition that must be 0. Which
+    such axis has it makes no difference to what is read, and the last ones are taken.
+    """
+    cells = unravel(read.offset, [size for size in source if size != 1], facts)
+    used = set(atoms_in(cells))
+    pinned = []
+    for condition in read.conditions:
+        if isinstance(condition, Expr) and facts.proves(-condition) and used.isdisjoint(variables_in(condition)):
+            pinned.append(condition if linear_parts(condition)[0] > 0 else -condition)
+            used.update(variables_in(condition))
+    pinned.sort(key=lambda condition: sorted(variable.name for variable in variables_in(condition)))
+    return [cells.pop() if size != 1 else pinned.pop() if pinned else 0 for size in reversed(source)][::-1]
 
 
 def _pads_only_outside(stack: Stack, source: Shape, coordinates: Sequence[Dim], conditions: Sequence[Dim]) -> bool:
     """Whether every element whose coordinates are inside the source is real."""
     facts = guards.facts_from(stack.guards, thorough=True)
     for coordinate, size in zip(coordinates, source, strict=True):
-        facts.assume(coordinate)
-        facts.assume(size - 1 - coordinate)
+        require(coordinate, [], facts)
+        require(size - 1 - coordinate, [], facts)
     return all(map(facts.proves, conditions))
 
 
@@ -104,13 +121,18 @@ def _is_untouched(terms: Sequence[_Term], size: Dim) -> bool:
     return inner == size and len(terms) != 2
 
 
-def _pair_up(touched: dict[int, list[_Term]], shape: Shape, has_room: bool) -> dict[int, tuple[_Term, _Term]]:
+def _pair_up(touched: dict[int, list[_Term]], shape: Shape, rank: int) -> dict[int, tuple[_Term, _Term]]:
     """Each axis's `(windows, taps)`. A lone term is the taps if it stands where the other axes' taps do.
 
-    With no full pair to go by, lone terms are only a slice or a pad, unless the view `has_room` for their partners.
+    With no full pair to go by, lone terms are only a slice or a pad, unless the view is shaped as `window` or
+    `im2col` would shape it, from a source of this `rank`.
     """
     full = {axis: (terms[0], terms[1]) for axis, terms in touched.items() if len(terms) == 2}
-    if not full and not has_room:
+    as_window = len(shape) == rank + len(touched) and all(
+        1 in (shape[axis], shape[rank + k]) for k, axis in enumerate(touched)
+    )
+    single_taps = len(shape) >= rank + len(touched) and all(size == 1 for size in shape[len(shape) - len(touched) :])
+    if not (full or as_window or single_taps or len(shape) == 2 < rank):
         return {}
     pairs = {}
     for axis, (term, *_) in touched.items():
