@@ -98,9 +98,20 @@ def report_times(compared, rounds):
         print(f"{name:30}{our:8.1f}{their:10.1f}{their / our:8.2f}x as fast")
 
 
+def report_depth():
+    """Reshaping a transposed matrix to its old shape adds a block each time."""
+    for shape in [(641, 1009), (vs.dim("H"), vs.dim("W"))]:
+        view = vs.View.contiguous(shape)
+        while len(view.blocks) < 64:
+            view = view.T.reshape(shape)
+        began = time.perf_counter()
+        size = len(view.index().render("python"))
+        print(f"64 blocks of shape {shape}: {size} characters of source in {time.perf_counter() - began:.2f} s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     corpus = {path: [chain for chain in chains.read(path) if not chain.get("refuse")] for path in chains.CORPUS}
     # The other chains use ops that tinygrad lacks.
@@ -111,6 +122,7 @@ def main():
     ]
     report_counts(corpus, compared)
     report_times(compared, args.rounds)
+    report_depth()
 
 
 if __name__ == "__main__":

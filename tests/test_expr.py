@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 
 from tests import drawn
-from viewstack.expr import division, guards
+from viewstack.expr import digits, division, guards
+from viewstack.expr.conditions import undivided, without_fine_terms
 from viewstack.expr.core import Symbol, symbol
-from viewstack.expr.division import recombined, undivided, without_fine_terms
+from viewstack.expr.digits import recombined
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import factor
 from viewstack.expr.text import show
@@ -110,8 +111,8 @@ def build(text, x, y, facts):
 @pytest.mark.parametrize(
     ("rule", "template"),
     [
-        ("_pull_multiples", "({a}*{d}*x + y + {b}) {op} {d}"),
-        ("_within_one_period", "(y + {b}) {op} ({a}*{d})"),
+        ("pull_multiples", "({a}*{d}*x + y + {b}) {op} {d}"),
+        ("within_one_period", "(y + {b}) {op} ({a}*{d})"),
         ("_small_residues", "((5*{d} + {a})*y + {b}) {op} (5*{d})"),
         ("_two_values", "({a}*(x % 2) + {b}) {op} {d}"),
         ("_common_factor", "(4*{a}*x + y + {b}) {op} (4*{d})"),
@@ -122,8 +123,9 @@ def build(text, x, y, facts):
     ],
 )
 def test_each_rule_by_brute_force(monkeypatch, rule, template):
-    fired, original = [], getattr(division, rule)
-    monkeypatch.setattr(division, rule, lambda *given: fired.append(original(*given)) or fired[-1])
+    module = digits if hasattr(digits, rule) else division
+    fired, original = [], getattr(module, rule)
+    monkeypatch.setattr(module, rule, lambda *given: fired.append(original(*given)) or fired[-1])
     x, y = symbol("x", -13, 13, index=True).expr, symbol("y", -1, 2, index=True).expr
     for a, b, d, op in itertools.product((-3, -1, 2, 3, 5), (-4, 0, 1, 7), (-3, 2, 3, 4, 6), ("//", "%")):
         text = template.format(a=f"({a})", b=f"({b})", d=f"({d})", op=op)

@@ -3,8 +3,7 @@
 Each rule takes a numerator and a divisor that is proved positive, and gives `(quotient, remainder)` or None.
 """
 
-from collections.abc import Container, Iterator
-from itertools import accumulate
+from collections.abc import Iterator
 from math import gcd
 
 from viewstack.expr import intervals
@@ -21,7 +20,7 @@ from viewstack.expr.core import (
     terms_of,
 )
 from viewstack.expr.facts import Facts
-from viewstack.expr.polynomial import by_index, constant_of, exact_quotient, factor, long_divide, primitive, split_on
+from viewstack.expr.polynomial import by_index, constant_of, exact_quotient, factor, long_divide
 
 Division = tuple[Dim, Dim]
 
@@ -39,9 +38,9 @@ def divide(numerator: Dim, divisor: Dim, facts: Facts) -> Division:
             return call("//", numerator, divisor), call("%", numerator, divisor)
         quotient, remainder = divide(-numerator, -divisor, facts)
         return quotient, -remainder
-    whole, rest = _pull_multiples(numerator, divisor)
+    whole, rest = pull_multiples(numerator, divisor)
     quotient, remainder = (
-        _within_one_period(rest, divisor, facts)
+        within_one_period(rest, divisor, facts)
         or _small_residues(rest, divisor, facts)
         or _two_values(rest, divisor, facts)
         or _common_factor(rest, divisor, facts)
@@ -59,65 +58,7 @@ def ceildiv(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
     return floordiv(numerator + divisor - 1, divisor, facts)
 
 
-def recombined(value: Dim, facts: Facts) -> Dim:
-    """`x % d + d*(x // d) == x` and `x % d + d*(x // d % e) == x % (d*e)`, for a positive `d`."""
-    for _ in terms_of(value):
-        if isinstance(value, int) or (joined := _join_two_digits(value, facts)) is None:
-            break
-        value = joined
-    return value
-
-
-def _join_two_digits(value: Expr, facts: Facts) -> Dim | None:
-    scales = {m[0]: scale for m, scale in by_index(value).items() if len(m) == 1}
-    calls = [atom for atom in scales if isinstance(atom, Call)]
-    for low in calls:
-        x, d = low.children
-        scale = scales[low] if low.op == "%" else 0
-        for high in calls if scale != 0 else ():
-            if scales[high] == scale * d and facts.proves(d - 1):
-                quotient, both = floordiv(x, d, facts), low.expr + d * high.expr
-                if quotient == high.expr:
-                    return value + scale * (x - both)
-                if high.op == "%" and high.children[0] == quotient and facts.proves(high.children[1] - 1):
-                    return value + scale * (divide(x, d * high.children[1], facts)[1] - both)
-    return None
-
-
-def without_fine_terms(value: Expr, facts: Facts) -> Dim:
-    """`g*a + b >= 0` exactly when `a >= 0`, if `0 <= b < g`. Gives the shortest such `a`."""
-    scales = [scale for monomial, scale in by_index(value).items() if monomial]
-    numbers = sorted((abs(scale) for scale in scales if isinstance(scale, int)), reverse=True)
-    units: list[Dim] = [
-        *accumulate(numbers, gcd),
-        *(primitive(scale)[1] for scale in scales if isinstance(scale, Expr)),
-    ]
-    best: Dim = value
-    for unit in dict.fromkeys(units) if len(scales) > 1 else ():
-        if unit != 1 and facts.proves(unit - 1):
-            whole, rest = _pull_multiples(value, unit)
-            if found := _within_one_period(rest, unit, facts):
-                best = min(best, whole + found[0], key=lambda option: len(terms_of(option)))
-    return best
-
-
-def undivided(value: Dim, facts: Facts, keep: Container[tuple[Dim, ...]] = ()) -> Dim:
-    """A value that is negative exactly where this one is: `a + n // d >= 0` says `a*d + n >= 0`, for a positive `d`.
-
-    Quotients whose children are in `keep` stay.
-    """
-    while isinstance(value, Expr):
-        calls = [atom for atom in value.atoms() if isinstance(atom, Call) and atom.indexed]
-        if len(calls) != 1 or calls[0].op != "//" or calls[0].children in keep:
-            break
-        (n, d), (sign, rest) = calls[0].children, split_on(value, calls[0])
-        if sign not in (1, -1) or not facts.proves(d - 1):
-            break
-        value = rest * d + (n if sign == 1 else d - 1 - n)
-    return value
-
-
-def _pull_multiples(numerator: Dim, divisor: Dim) -> Division:
+def pull_multiples(numerator: Dim, divisor: Dim) -> Division:
     """`(d*a + b) // d == a + b // d`. Gives `(a, b)`."""
     if isinstance(divisor, int):
         multiples: dict[Monomial, int] = {}
@@ -137,7 +78,7 @@ def _pull_multiples(numerator: Dim, divisor: Dim) -> Division:
     return whole, numerator - whole * divisor
 
 
-def _within_one_period(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
+def within_one_period(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
     """`n // d == k` if `k*d <= n < (k + 1)*d`."""
     low, high = intervals.quotient(facts.bounds(numerator), facts.bounds(divisor))
     if low == high:
@@ -153,7 +94,7 @@ def _within_one_period(numerator: Dim, divisor: Dim, facts: Facts) -> Division |
 def _small_residues(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
     """`((d*q + r)*x + b) // d == q*x + (r*x + b) // d`, used if the last division is then constant."""
     for whole in _near_multiples(numerator, divisor):
-        if whole != 0 and (found := _within_one_period(numerator - whole * divisor, divisor, facts)):
+        if whole != 0 and (found := within_one_period(numerator - whole * divisor, divisor, facts)):
             return whole + found[0], found[1]
     return None
 
@@ -184,8 +125,8 @@ def _two_values(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
 def _common_factor(numerator: Dim, divisor: Dim, facts: Facts) -> Division | None:
     """`(g*a + b) // (g*e) == a // e`, with remainder `g*(a % e) + b`, if `0 <= b < g`."""
     for common, other in _factor_pairs(numerator, divisor, facts):
-        whole, rest = _pull_multiples(numerator, common)
-        if whole != 0 and (found := _within_one_period(rest, common, facts)):
+        whole, rest = pull_multiples(numerator, common)
+        if whole != 0 and (found := within_one_period(rest, common, facts)):
             quotient, remainder = divide(whole + found[0], other, facts)
             return quotient, common * remainder + found[1]
     return None

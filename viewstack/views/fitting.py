@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Literal, cast
 
 from viewstack.expr.choice import clamp, is_negative, maximum, minimum
+from viewstack.expr.conditions import undivided
 from viewstack.expr.core import Atom, Dim, Monomial, Symbol, from_terms, interval, is_parametric, terms_of
-from viewstack.expr.division import ceildiv, floordiv, undivided
+from viewstack.expr.division import ceildiv, floordiv
 from viewstack.expr.facts import Facts
 from viewstack.expr.intervals import Interval
 from viewstack.expr.polynomial import affine_parts, by_index

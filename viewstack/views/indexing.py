@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from viewstack.expr import guards
+from viewstack.expr.conditions import without_fine_terms
 from viewstack.expr.core import Dim, Symbol, index_variable
-from viewstack.expr.division import divide, recombined, without_fine_terms
+from viewstack.expr.digits import recombined
+from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
 from viewstack.views.stack import Axis, Level, Stack, runs
 

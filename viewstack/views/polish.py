@@ -6,8 +6,9 @@ from math import inf
 
 from viewstack.expr import guards
 from viewstack.expr.choice import maximum
+from viewstack.expr.conditions import undivided
 from viewstack.expr.core import Atom, Call, Dim, Expr, call, lone_atom
-from viewstack.expr.division import divide, undivided
+from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
 from viewstack.expr.walk import Substitution, atoms_in, calls_in
 from viewstack.views.stack import Stack
