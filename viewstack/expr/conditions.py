@@ -4,10 +4,10 @@ from collections.abc import Container
 from itertools import accumulate
 from math import gcd
 
-from viewstack.expr.core import Call, Dim, Expr, terms_of
-from viewstack.expr.division import pull_multiples, within_one_period
+from viewstack.expr.core import Dim, Expr, terms_of
+from viewstack.expr.division import over_one_divisor, pull_multiples, within_one_period
 from viewstack.expr.facts import Facts
-from viewstack.expr.polynomial import by_index, primitive, split_on
+from viewstack.expr.polynomial import by_index, primitive
 
 
 def without_fine_terms(value: Expr, facts: Facts) -> Dim:
@@ -28,16 +28,5 @@ def without_fine_terms(value: Expr, facts: Facts) -> Dim:
 
 
 def undivided(value: Dim, facts: Facts, keep: Container[tuple[Dim, ...]] = ()) -> Dim:
-    """A value that is negative exactly where this one is: `a + n // d >= 0` says `a*d + n >= 0`, for a positive `d`.
-
-    Quotients whose children are in `keep` stay.
-    """
-    while isinstance(value, Expr):
-        calls = [atom for atom in value.atoms() if isinstance(atom, Call) and atom.indexed]
-        if len(calls) != 1 or calls[0].op != "//" or calls[0].children in keep:
-            break
-        (n, d), (sign, rest) = calls[0].children, split_on(value, calls[0])
-        if sign not in (1, -1) or not facts.proves(d - 1):
-            break
-        value = rest * d + (n if sign == 1 else d - 1 - n)
-    return value
+    """A quotient by a positive divisor is negative exactly where its numerator is."""
+    return over_one_divisor(value, facts, keep)[0]

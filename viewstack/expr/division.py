@@ -3,7 +3,7 @@
 Each rule takes a numerator and a divisor that is proved positive, and gives `(quotient, remainder)` or None.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from math import gcd
 
 from viewstack.expr import intervals
@@ -20,7 +20,7 @@ from viewstack.expr.core import (
     terms_of,
 )
 from viewstack.expr.facts import Facts
-from viewstack.expr.polynomial import by_index, constant_of, exact_quotient, factor, long_divide
+from viewstack.expr.polynomial import by_index, constant_of, exact_quotient, factor, long_divide, split_on
 
 Division = tuple[Dim, Dim]
 
@@ -56,6 +56,23 @@ def floordiv(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
 def ceildiv(numerator: Dim, divisor: Dim, facts: Facts) -> Dim:
     """The quotient rounded up, for a positive divisor."""
     return floordiv(numerator + divisor - 1, divisor, facts)
+
+
+def over_one_divisor(value: Dim, facts: Facts, keep: Container[tuple[Dim, ...]] = ()) -> tuple[Dim, Dim]:
+    """`(numerator, divisor)` whose quotient is `value`. Quotients whose children are in `keep` are not undone.
+
+    `a + n // d == (a*d + n) // d` and `a - n // d == (a*d - n + d - 1) // d`, for a positive `d`.
+    """
+    divisor: Dim = 1
+    while isinstance(value, Expr):
+        calls = [atom for atom in value.atoms() if isinstance(atom, Call) and atom.indexed]
+        if len(calls) != 1 or calls[0].op != "//" or calls[0].children in keep:
+            break
+        (n, d), (sign, rest) = calls[0].children, split_on(value, calls[0])
+        if sign not in (1, -1) or not facts.proves(d - 1):
+            break
+        value, divisor = rest * d + (n if sign == 1 else d - 1 - n), divisor * d
+    return value, divisor
 
 
 def pull_multiples(numerator: Dim, divisor: Dim) -> Division:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from viewstack import limits
-from viewstack.expr.core import Call, Dim, Expr, Symbol, terms_of
-from viewstack.expr.division import divide
+from viewstack.expr.core import Dim, Symbol
+from viewstack.expr.division import divide, over_one_divisor
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import affine_parts, exact_quotient
 from viewstack.expr.public import UserDim, to_user
@@ -52,7 +52,7 @@ class AxisMap:
 
 
 def axis_map(coordinate: Dim, variables: Sequence[Symbol], facts: Facts) -> AxisMap | None:
-    numerator, divisor = _over_one_divisor(coordinate, facts)
+    numerator, divisor = over_one_divisor(coordinate, facts)
     parts = affine_parts(numerator)
     if parts is None:
         return None
@@ -61,16 +61,3 @@ def axis_map(coordinate: Dim, variables: Sequence[Symbol], facts: Facts) -> Axis
     axes = [Axis(v.maximum - v.minimum + 1, scale) for v, scale in scales.items() if v.maximum is not None]
     disjoint = len(axes) == len(scales) and nesting_order(axes, facts, gap=divisor) is not None
     return AxisMap(terms, to_user(offset), to_user(divisor), disjoint, len(variables))
-
-
-def _over_one_divisor(value: Dim, facts: Facts) -> tuple[Dim, Dim]:
-    """`a + n // d == (a*d + n) // d` and `a - n // d == (a*d - n + d - 1) // d`, for a positive `d`."""
-    divisor: Dim = 1
-    while isinstance(value, Expr):
-        quotients = [atom for atom in value.atoms() if isinstance(atom, Call) and atom.indexed]
-        sign = terms_of(value).get((quotients[0],)) if len(quotients) == 1 and quotients[0].op == "//" else None
-        if sign not in (1, -1) or not facts.proves(quotients[0].children[1] - 1):
-            break
-        n, d = quotients[0].children
-        value, divisor = (value - sign * quotients[0].expr) * d + (n if sign == 1 else d - 1 - n), divisor * d
-    return value, divisor

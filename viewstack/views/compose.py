@@ -6,7 +6,7 @@ from viewstack.expr.text import show, show_comparison, show_shape
 from viewstack.views import construct
 from viewstack.views.draft import Draft
 from viewstack.views.reshape import only_reshapes, regroup
-from viewstack.views.stack import Level, Shape, Stack
+from viewstack.views.stack import Shape, Stack
 
 
 def then(draft: Draft, outer: Stack) -> None:
@@ -17,9 +17,7 @@ def then(draft: Draft, outer: Stack) -> None:
     if not _serves_as(draft, draft.shape, outer.source):
         raise ShapeError(f"the outer view reads a source of shape {show_shape(outer.source)}")
     for level in outer.levels:
-        if only_reshapes(
-            Level(tuple(draft.axes), draft.offset), draft.below[-1].shape if draft.below else draft.source, draft.facts
-        ):
+        if only_reshapes(draft.top, draft.below[-1].shape if draft.below else draft.source, draft.facts):
             draft.axes, draft.offset = list(level.axes), level.offset
         elif only_reshapes(level, draft.shape, draft.facts):
             regroup(draft, 0, len(draft.axes), level.shape)

@@ -39,9 +39,7 @@ def assemble(draft: Draft, levels: Sequence[Level], source: Shape | None) -> Non
         _check_pads(draft, level, number)
         low, high = reach(level, draft.facts)
         # A level with no real cell reads nothing, wherever its strides point.
-        reads: Dim = 1
-        for axis in level.axes:
-            reads = minimum(reads, axis.real, draft.facts)
+        reads = has_real_cell(level, draft.facts)
         if source is None:
             source = (reads * (high + 1),)
         size = product(levels[number - 1].shape if number else source)
@@ -63,6 +61,14 @@ def _check_pads(draft: Draft, level: Level, number: int) -> None:
                 f"axis {k} of block {number} has dim {show(axis.size)} and pads {show_shape(axis[2:])}:"
                 " none may be negative, and the pads must fit in the dim"
             )
+
+
+def has_real_cell(level: Level, facts: Facts) -> Dim:
+    """1 where the level has a cell that is not padding, and 0 elsewhere."""
+    result: Dim = 1
+    for axis in level.axes:
+        result = minimum(result, axis.real, facts)
+    return result
 
 
 def reach(level: Level, facts: Facts) -> tuple[Dim, Dim]:

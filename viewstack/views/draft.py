@@ -36,6 +36,10 @@ class Draft:
     def shape(self) -> Shape:
         return tuple([axis.size for axis in self.axes])
 
+    @property
+    def top(self) -> Level:
+        return Level(tuple(self.axes), self.offset)
+
     def dim(self, value: object, what: str) -> Dim:
         """A user's argument as an expression. Its symbols join the view."""
         if type(value) is int:
@@ -83,7 +87,7 @@ class Draft:
 
     def push(self, shape: Shape | None = None) -> None:
         """Put a plain row-major level on top, by default of the same shape."""
-        self.below.append(Level(tuple(self.axes), self.offset))
+        self.below.append(self.top)
         self.axes, self.offset = row_major(self.shape if shape is None else shape), 0
 
     def pop(self) -> None:
@@ -95,7 +99,7 @@ class Draft:
     def finish(self) -> Stack:
         # One level more than the op touched: a rank-0 level cannot show that the cell under it is padding.
         settled = max(self._settled - 1, 0)
-        levels = canonical_levels([*self.below, Level(tuple(self.axes), self.offset)], settled)
+        levels = canonical_levels([*self.below, self.top], settled)
         stack = Stack(levels, self.source, self._symbols, self._guards)
         check_stack_limits(stack, min(settled, len(levels) - 1))
         return stack

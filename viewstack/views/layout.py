@@ -5,19 +5,18 @@ from typing import cast
 
 from viewstack.errors import BindError, OutOfRangeError, ShapeError
 from viewstack.expr import guards
-from viewstack.expr.choice import minimum
 from viewstack.expr.core import Dim, from_terms, product
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import by_index
 from viewstack.expr.text import show_shape
 from viewstack.expr.walk import atoms_in
 from viewstack.views import merging, slicing, traversal
-from viewstack.views.construct import reach
+from viewstack.views.construct import has_real_cell, reach
 from viewstack.views.draft import Draft
 from viewstack.views.indexing import access, index_variables
 from viewstack.views.movable import build
 from viewstack.views.polish import polish, standing_facts
-from viewstack.views.stack import Axis, Level, Stack, canonical_levels, runs
+from viewstack.views.stack import Axis, Stack, canonical_levels, runs
 
 
 def strides(stack: Stack) -> list[Dim | None]:
@@ -46,9 +45,7 @@ def rebase(stack: Stack) -> tuple[Dim, Dim, Stack]:
     """`(start, stop)` that hold every offset read, and the stack over a flat buffer of just those cells."""
     stack = cropped(merging.simplify(stack))
     bottom, facts = stack.levels[0], standing_facts(stack)
-    reads: Dim = 1
-    for axis in bottom.axes:
-        reads = minimum(reads, axis.real, facts)
+    reads = has_real_cell(bottom, facts)
     low, high = reach(bottom, facts)
     start, stop = reads * low, reads * (high + 1)
     levels = (bottom._replace(offset=bottom.offset - start), *stack.levels[1:])
@@ -70,7 +67,7 @@ def cropped(stack: Stack) -> Stack:
             skipped += first * inner
             if first != last:
                 break
-        levels[k] = Level(tuple(draft.axes), draft.offset)
+        levels[k] = draft.top
         levels[k + 1] = levels[k + 1]._replace(offset=levels[k + 1].offset - skipped)
         if any(axis.real == 0 for axis in draft.axes):
             break

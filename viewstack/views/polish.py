@@ -1,4 +1,4 @@
-"""The last rewrites of an index expression. They use only what holds for padding too, so they change no value."""
+"""The last rewrites of an index expression. They keep which elements are real, and every value at a real one."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -32,7 +32,7 @@ def regroup(draft: Draft, start: int, stop: int, sizes: Sequence[Dim]) -> None:
     shape = (*old[:start], *sizes, *old[stop:])
     if shape == old:
         return
-    if draft.below and only_reshapes(Level(tuple(draft.axes), draft.offset), draft.below[-1].shape, draft.facts):
+    if draft.below and only_reshapes(draft.top, draft.below[-1].shape, draft.facts):
         draft.pop()
     axes = _fit(runs(draft.axes, draft.facts), shape, draft.facts)
     if axes is None:
