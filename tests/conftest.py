@@ -3,11 +3,27 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import viewstack as vs
+from viewstack.kernels.cpu import run
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    """Kernels are compiled afresh, and the user's own cache is left alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def fresh_plans():
+    run._plan.cache_clear()
+    yield
+    run._plan.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -14,26 +14,46 @@ from tests.reference import whole_numbers
 PLAIN = {"stride": (1, 1), "padding": [(1, 1), (1, 1)], "dilation": (1, 1)}
 
 
-def check_conv(rnd, executor=None):
+NUMPY_MODES = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "symmetric": "symmetric",
+}
+
+
+def check_conv(rnd, executor=None, relay=reference.relaid):
     rng = np.random.default_rng(rnd.getrandbits(32))
-    count, groups = rnd.choice([1, 2, 2, 2, 3]), rnd.choice([1, 1, 1, 2, 5])
-    kernel, stride, dilation = ([rnd.choice(c) for _ in range(count)] for c in ([1, 2, 3, 3], [1, 1, 2, 3], [1, 1, 2]))
-    padding = [(rnd.randint(0, 3), rnd.randint(0, 3)) for _ in range(count)]
-    least = [max(d * (k - 1) + 1 - sum(p), 1) for k, d, p in zip(kernel, dilation, padding, strict=True)]
+    count, groups = rnd.choice([1, 2, 2, 2, 3]), rnd.choice([1, 1, 1, 2, 5, 37])
+    choices = [1, 2, 3, 3, 5 if count < 3 else 2], [1, 1, 1, 2, 2, 3, 6], [1, 1, 2, 3]
+    kernel, stride, dilation = ([rnd.choice(values) for _ in range(count)] for values in choices)
+    padding, mode = (
+        [(rnd.randint(0, 3), rnd.randint(0, 3)) for _ in range(count)],
+        rnd.choice(["zeros"] * 4 + [*NUMPY_MODES]),
+    )
+    least = [
+        max(d * (k - 1) + 1 - sum(p), 1 if mode == "zeros" else 4)
+        for k, d, p in zip(kernel, dilation, padding, strict=True)
+    ]
     sizes = [n + rnd.randint(0, (1500, 30, 7)[count - 1]) for n in least]
     channels, filters = rnd.choice([1, 3, 8, 8, 75]), rnd.choice([1, 5, 16, 33, 70])
+    if groups > 5:
+        channels, filters = 1, rnd.choice([1, 1, 2])
     dtype, last = rnd.choice([np.float32, np.float64]), rnd.random() < 0.3
-    x = whole_numbers(rng, (rnd.choice([1, 1, 2]), channels * groups, *sizes), rnd.choice([dtype, dtype, np.int8]))
+    x = whole_numbers(
+        rng, (rnd.choice([1, 1, 2]), channels * groups, *sizes), rnd.choice([dtype, dtype, np.int8, np.float16])
+    )
     w = whole_numbers(rng, (filters * groups, channels, *kernel), dtype)
     bias = rnd.choice([None, whole_numbers(rng, filters * groups, dtype)])
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    expected = reference.conv(x, w, bias, **options).astype(dtype)
+    expected = reference.conv(x, w, bias, mode=NUMPY_MODES[mode], **options).astype(dtype)
     if last:
         x, expected = np.moveaxis(x, 1, -1).copy(), np.moveaxis(expected, 1, -1)
-    options |= {"channels_last": last, "threads": rnd.randint(1, 3), "executor": executor}
-    x, w = reference.relaid(rnd, x), reference.relaid(rnd, w)
+    options |= {"channels_last": last, "padding_mode": mode, "threads": rnd.randint(1, 3), "executor": executor}
+    x, w = relay(rnd, x), relay(rnd, w)
     assert_same(vs.conv(x, w, bias, **options), expected, options)
-    out = reference.relaid(rnd, np.zeros_like(expected, order="C"))
+    out = relay(rnd, np.zeros_like(expected, order="C"))
     assert vs.Conv(w, bias, dtype=out.dtype, **options)(x, out=out) is out
     assert_same(out.astype(dtype), expected, options)
 
@@ -65,13 +85,16 @@ def test_a_layer_keeps_its_own_weights(rng):
     assert_same(layer(x), expected)
 
 
-def test_threads_and_packing_do_not_change_a_bit(rng):
-    x, w = rng.standard_normal((1, 160, 30, 30), np.float32), rng.standard_normal((96, 160, 3, 3), np.float32)
-    expected = vs.conv(x, w, padding=1, threads=1)
-    np.testing.assert_allclose(expected, reference.conv(x, w, **PLAIN), atol=5e-4)
-    for threads in (1, 2, 5):
-        assert_same(vs.conv(x, w, padding=1, threads=threads), expected)
-        assert_same(vs.Conv(w, padding=1, threads=threads)(x), expected)
+@pytest.mark.parametrize(
+    ("channels", "weights", "groups"), [(160, (96, 160, 3, 3), 1), (700, (48, 700, 1, 1), 1), (96, (96, 1, 3, 3), 96)]
+)
+def test_threads_and_packing_do_not_change_a_bit(rng, channels, weights, groups):
+    x, w = rng.standard_normal((1, channels, 30, 30), np.float32), rng.standard_normal(weights, np.float32)
+    expected = vs.conv(x, w, padding=1, groups=groups, threads=1)
+    np.testing.assert_allclose(expected, reference.conv(x, w, groups=groups, **PLAIN), atol=5e-4)
+    for threads in (1, 2, 5, 32):
+        assert_same(vs.conv(x, w, padding=1, groups=groups, threads=threads), expected)
+        assert_same(vs.Conv(w, padding=1, groups=groups, threads=threads)(x), expected)
 
 
 @pytest.mark.parametrize(
@@ -89,26 +112,29 @@ def test_same_padding_puts_the_odd_cell_at_the_end(rng, size, options, padding):
     assert_same(vs.conv(x, w, padding="same", **options), vs.conv(x, w, padding=[padding], **options))
 
 
-@pytest.mark.parametrize(
-    ("mode", "numpy_mode"),
-    [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap"), ("symmetric", "symmetric")],
-)
-def test_padding_modes(rng, mode, numpy_mode):
+def test_same_padding_follows_each_axis_dilation(rng):
+    x, w = whole_numbers(rng, (1, 2, 9, 11)), whole_numbers(rng, (3, 2, 2, 3))
+    expected = reference.conv(x, w, stride=(1, 1), padding=[(1, 2), (2, 2)], dilation=(3, 2))
+    assert_same(vs.conv(x, w, padding="same", dilation=(3, 2)), expected.astype(np.float32))
+
+
+@pytest.mark.parametrize(("mode", "width"), [("reflect", 5), ("replicate", 20), ("circular", 6), ("symmetric", 6)])
+def test_the_widest_padding_of_each_mode(rng, mode, width):
     x, w = whole_numbers(rng, (2, 3, 6, 7)), whole_numbers(rng, (4, 3, 3, 3))
-    options = {**PLAIN, "padding": [(2, 1), (0, 3)]}
-    expected = reference.conv(x, w, mode=numpy_mode, **options).astype(np.float32)
+    options = {**PLAIN, "padding": [(width, width), (0, 3)]}
+    expected = reference.conv(x, w, mode=NUMPY_MODES[mode], **options).astype(np.float32)
     assert_same(vs.conv(x, w, padding_mode=mode, **options), expected)
-    last = vs.conv(x.transpose(0, 2, 3, 1), w, padding_mode=mode, channels_last=True, **options)
-    assert_same(last, expected.transpose(0, 2, 3, 1))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_bad_value_beside_padding_reaches_only_its_windows(value):
+@pytest.mark.parametrize(("filters", "groups"), [(3, 1), (64, 1), (2, 2)])
+def test_a_bad_value_beside_padding_reaches_only_its_windows(value, filters, groups):
     x = np.ones((1, 2, 6, 6), np.float32)
-    x[0, 1, 2, 5] = value
-    expected = np.zeros((1, 3, 6, 6), bool)
+    x[0, :, 2, 5] = value
+    expected = np.zeros((1, filters, 6, 6), bool)
     expected[:, :, 1:4, 4:] = True
-    assert_same(~np.isfinite(vs.conv(x, np.ones((3, 2, 3, 3), np.float32), padding=1)), expected)
+    y = vs.conv(x, np.ones((filters, 2 // groups, 3, 3), np.float32), padding=1, groups=groups)
+    assert_same(~np.isfinite(y), expected)
 
 
 def test_out_may_be_the_input(rng):
@@ -117,22 +143,25 @@ def test_out_may_be_the_input(rng):
     assert_same(vs.conv(x, w, padding=1, out=x), expected)
 
 
-@pytest.mark.parametrize("route", ["conv", "einsum", "gathered"])
-def test_the_patch_matrix_is_never_built(route):
-    x, w = np.ones((1, 32, 256, 256), np.float32), np.ones((4, 32, 3, 3), np.float32)
-    patches = vs.im2col(x.shape, 3, padding=1)
-    runs = {
-        "conv": lambda: vs.conv(x, w, padding=1, threads=1),
-        "einsum": lambda: vs.einsum("mk,fk->fm", vs.lazy(x, patches), w.reshape(4, -1), threads=1),
-        "gathered": lambda: vs.einsum("mk,fk->fm", vs.lazy(x, patches[1:]), w.reshape(4, -1), threads=1),
-    }
-    vs.conv(x[..., :20, :20], w)  # Compiles.
+@pytest.mark.parametrize("route", ["conv", "reflect", "winograd", "uint8", "float16", "einsum", "gathered"])
+def test_neither_the_patch_matrix_nor_a_copy_is_built(route):
+    x = np.ones((1, 32, 256, 256), route if route in ("uint8", "float16") else np.float32)
+    w = np.ones((16, 32, 3, 3), np.float32)
+    options = {"reflect": {"padding_mode": "reflect"}, "winograd": {"algorithm": "winograd"}}.get(route, {})
+
+    def run(image):
+        if route not in ("einsum", "gathered"):
+            return vs.conv(image, w, padding=1, threads=1, **options)
+        patches = vs.im2col(image.shape, 3, padding=1)[int(route == "gathered") :]
+        return vs.einsum("mk,fk->fm", vs.lazy(image, patches), w.reshape(16, -1), threads=1)
+
+    run(x[..., :100, :100])  # Compiles.
     tracemalloc.start()
-    y = runs[route]()
+    y = run(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert y.max() == 32 * 9
-    assert peak - y.nbytes < 4 * 2**20 < 4 * patches.size / 16
+    assert y.max() == pytest.approx(32 * 9)
+    assert peak - y.nbytes < 4 * 2**20 < 4 * x.size
 
 
 @pytest.mark.parametrize(
@@ -151,7 +180,10 @@ def test_the_patch_matrix_is_never_built(route):
         ((1, 3, 8), (4, 3, 3), {"padding": "full"}, "'same' or 'valid'"),
         ((1, 3, 8), (4, 3, 3), {"padding": 8, "padding_mode": "reflect"}, "too wide for axis 2"),
         ((1, 3, 8), (4, 3, 3), {"padding_mode": "mirror"}, "padding_mode must be one of"),
-        ((1, 3, 8), (4, 3, 3), {"algorithm": "fft"}, "only algorithm"),
+        ((1, 3, 8), (4, 3, 3), {"algorithm": "fft"}, "must be 'direct' or 'winograd'"),
+        ((1, 3, 8), (4, 3, 3), {"algorithm": "winograd"}, "needs a 3x3 kernel"),
+        ((1, 3, 8, 8), (4, 3, 3, 3), {"algorithm": "winograd", "stride": (1, 2)}, "needs a 3x3 kernel, stride 1"),
+        ((1, 3, 8, 8), (4, 3, 3, 3), {"algorithm": "winograd", "dilation": 2}, "and dilation 1"),
         ((1, 3, 8), (4, 3, 3), {"bias": np.ones(3)}, r"bias must have shape \(4,\)"),
         ((1, 3, 8), (4, 3, 3), {"threads": 0}, "threads must be at least 1"),
         ((1, 3, 8), (4, 3, 3), {"dtype": np.int32}, "float16, float32 or float64"),
@@ -169,12 +201,12 @@ def test_a_used_layer_can_be_copied_and_pickled():
     layer = vs.Conv(w)
     layer(x)
     copies = [copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))]
-    for panels in layer._weights[0].packed.values():
-        panels.memory.bytes[:] = 0
+    for packed in layer._weights[0].packed.values():
+        packed[:] = 0
     assert [other(x).max() for other in [layer, *copies]] == [0, 576, 576]
     assert len({other._weights[0].id for other in [layer, *copies]}) == 3
 
 
-def test_a_padded_copy_too_large_for_memory_is_refused():
+def test_a_result_too_large_for_memory_is_refused():
     with pytest.raises(vs.LimitError, match="does not fit in memory"):
-        vs.conv(np.ones((1, 1, 3, 3)), np.ones((1, 1, 3, 3)), padding=10**9, padding_mode="replicate")
+        vs.conv(np.ones((1, 1, 3, 3)), np.ones((1, 1, 3, 3)), padding=10**8, padding_mode="replicate")

@@ -8,20 +8,20 @@ from tests.chains import assert_same
 from tests.reference import whole_numbers
 
 
-def check_views(rnd):
+def check_views(rnd, relay=reference.relaid):
     """Any view on either side, or on both, with any of its axes summed, kept or shared."""
     rng = np.random.default_rng(rnd.getrandbits(32))
     chain, dtype, fill = drawn.legal_chain(rnd), rnd.choice([np.float32, np.float64]), rnd.choice([0, 3])
     x = whole_numbers(rng, chain["shape"], dtype)
     dense = reference.gather(x, oracle.offsets(chain), fill)
-    a, left = vs.lazy(reference.relaid(rnd, x), chains.build(chain), fill), "abcdef"[: dense.ndim]
+    a, left = vs.lazy(relay(rnd, x), chains.build(chain), fill), "abcdef"[: dense.ndim]
     if rnd.random() < 0.2 and dense.size < 300:
         b, other, right = a, dense, "".join(rnd.choice([label, label.upper()]) for label in left)
     else:
         sizes = dict(zip(left, dense.shape, strict=True)) | {"y": rnd.choice([1, 3, 20, 70]), "z": 2}
         right = "".join(rnd.sample(sorted(sizes), rnd.randint(0, len(sizes))))
         other = whole_numbers(rng, [sizes[label] for label in right], dtype)
-        b = reference.relaid(rnd, other)
+        b = relay(rnd, other)
     labels = sorted(set(left + right))
     result = "".join(rnd.sample(labels, rnd.randint(0, len(labels))))
     expected = np.asarray(np.einsum(f"{left},{right}->{result}", dense, other))

@@ -10,12 +10,12 @@ N = vs.dim("N")
 PADDED = vs.View.contiguous((2, 3)).T.pad([(1, 0), (0, 0)])
 
 
-def check_gather(rnd):
+def check_gather(rnd, relay=reference.relaid):
     chain = drawn.legal_chain(rnd)
     x = np.arange(np.prod(chain["shape"], dtype=int)).astype(rnd.choice(["i2", "f4", "c16"])).reshape(chain["shape"])
     expected = np.asarray(reference.gather(x, oracle.offsets(chain), -5))
-    out = reference.relaid(rnd, np.zeros_like(expected))
-    vs.gather(reference.relaid(rnd, x), chains.build(chain), -5, out=out, dtype=out.dtype)
+    out = relay(rnd, np.zeros_like(expected))
+    vs.gather(relay(rnd, x), chains.build(chain), -5, out=out, dtype=out.dtype)
     assert_same(out.astype(x.dtype), expected, chain)
 
 

@@ -1,6 +1,11 @@
-"""What the results alone do not show: the path that a view takes, other processors, and memory safety."""
+"""What the results alone do not show: the path that a view takes, other processors, and the cache of kernels."""
 
+import os
 import platform
+import random
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,69 +14,136 @@ import viewstack as vs
 from tests import reference
 from tests.chains import assert_same
 from tests.reference import whole_numbers
-from viewstack.kernels.cpu import contraction, copying, generators, reader, run, target
-from viewstack.kernels.cpu.memory import Memory, Region
-from viewstack.kernels.layout import Layout
-
-PLAIN = {"stride": (1, 1), "padding": [(1, 1), (1, 1)], "dilation": (1, 1)}
+from tests.test_memory_safety import CHECKS, guarded
+from viewstack.kernels.cpu import contraction, copying, jit, movement, multiplying, target
+from viewstack.kernels.cpu.copy_kernel import copy_kernel
+from viewstack.kernels.cpu.multiply_kernel import multiply_kernel
+from viewstack.kernels.cpu.multiplying import Variant
+from viewstack.kernels.cpu.walk_kernel import walk_kernel
 
 
 @pytest.fixture
-def fresh_plans():
-    caches = (run._plan, copying._copier)
-    for cache in caches:
-        cache.cache_clear()
-    yield
-    for cache in caches:
-        cache.cache_clear()
+def no_listed_cells(monkeypatch, fresh_plans):
+    step = copying.Mover.step
+
+    def strided_only(self, axes, listed=None):
+        assert listed is None, "a tile was listed cell by cell"
+        return step(self, axes)
+
+    monkeypatch.setattr(copying.Mover, "step", strided_only)
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
-def test_a_hand_built_chain_takes_the_path_of_conv(rng, monkeypatch, fresh_plans, layout):
-    x, w = layout(whole_numbers(rng, (2, 8, 20, 30))), whole_numbers(rng, (16, 8, 3, 3))
-    tiles, tables = [], contraction._tables
-    monkeypatch.setattr(contraction, "_tables", lambda *tile: tiles.append(tile) or tables(*tile))
-    monkeypatch.setattr(reader.Reader, "_gather", lambda *_: pytest.fail("a tile was gathered cell by cell"))
-    expected = vs.conv(x, w, padding=1, stride=2, threads=1)
-    of_conv = tiles.copy()
-    tiles.clear()
+def test_a_hand_built_chain_takes_the_path_of_conv(rng, monkeypatch, no_listed_cells, layout):
+    x, w = layout(whole_numbers(rng, (2, 8, 20, 30))), whole_numbers(rng, (64, 8, 3, 3))
+    products, step = [], contraction.multiply_step
+    monkeypatch.setattr(contraction, "multiply_step", lambda *call: products.append(sorted(call[2])) or step(*call))
+    expected = np.moveaxis(vs.conv(x, w, padding=1, stride=2, threads=1), 1, -1)
+    of_conv = products.copy()
+    products.clear()
     patches = vs.lazy(x).pad([(0, 0), (0, 0), (1, 1), (1, 1)]).window(3, axis=(2, 3), step=2)
-    y = vs.einsum("mk,fk->mf", patches.permute((0, 2, 3, 1, 4, 5)).reshape((-1, 72)), w.reshape(16, 72), threads=1)
-    assert_same(y.reshape(2, 10, 15, 16).transpose(0, 3, 1, 2), expected)
-    assert tiles == of_conv != []
+    y = vs.einsum("mk,fk->mf", patches.permute((0, 2, 3, 1, 4, 5)).reshape((-1, 72)), w.reshape(64, 72), threads=1)
+    assert_same(y.reshape(2, 10, 15, 64), expected)
+    assert products == of_conv != []
 
 
-def test_a_new_image_size_compiles_nothing():
-    layer = vs.Conv(np.ones((32, 4, 3, 3), np.float32), padding=1)
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "symmetric"])
+def test_borders_are_strided_copies(rng, no_listed_cells, mode):
+    x, w = whole_numbers(rng, (1, 16, 40, 40)), np.ones((64, 16, 3, 3), np.float32)
+    assert vs.conv(x, w, padding=1, padding_mode=mode).shape == (1, 64, 40, 40)
+
+
+def test_shifted_windows_are_strided_copies(rng, no_listed_cells):
+    x = whole_numbers(rng, (2, 28, 28, 32))
+    view = vs.View.contiguous(x.shape).roll(-3, axis=(1, 2)).reshape((2, 4, 7, 4, 7, 32)).swapaxes(2, 3)
+    expected = np.roll(x, -3, (1, 2)).reshape(2, 4, 7, 4, 7, 32).swapaxes(2, 3).reshape(-1, 49, 32)
+    assert_same(vs.gather(x, view.reshape((-1, 49, 32))), expected)
+
+
+@pytest.mark.parametrize(
+    ("weights", "options"),
+    [((32, 4, 3, 3), {}), ((64, 4, 1, 1), {}), ((4, 1, 3, 3), {"groups": 4}), ((64, 4, 7, 7), {"stride": 2})],
+)
+def test_a_new_image_size_compiles_nothing(monkeypatch, fresh_plans, weights, options):
+    used = set()
+    for module in (copying, multiplying):
+        monkeypatch.setattr(module, "kernel_address", lambda *kernel: used.add(kernel) or jit.kernel_address(*kernel))
+    for steps in (copying._cached_step, multiplying._step):
+        steps.cache_clear()
+    layer = vs.Conv(np.ones(weights, np.float32), padding="same", **options)
     layer(np.ones((1, 4, 40, 40), np.float32))
-    kernels = (generators.multiply_kernel, generators.transpose_kernel)
-    compiled = [kernel.cache_info().misses for kernel in kernels]
-    layer(np.ones((3, 4, 37, 51), np.float32))
-    assert [kernel.cache_info().misses for kernel in kernels] == compiled
+    at_first = used.copy()
+    for shape in [(3, 4, 37, 51), (1, 4, 224, 224), (1, 4, 14, 14)]:
+        layer(np.ones(shape, np.float32))
+    assert used == at_first != set()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
 @pytest.mark.parametrize(("cpu", "features"), [("x86-64", "+sse2"), ("haswell", "+avx,+avx2,+fma")])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_narrower_vectors(rng, monkeypatch, fresh_plans, cpu, features, dtype):
+def test_narrower_vectors(monkeypatch, fresh_plans, cpu, features):
     host = target.host()
     if not set(features.split(",")) <= set(host.features.split(",")):
         pytest.skip(f"this processor lacks {features}")
     monkeypatch.setattr(target, "host", lambda: target.Target(host.triple, cpu, features))
-    x, w = whole_numbers(rng, (2, 5, 19, 23), dtype), whole_numbers(rng, (43, 5, 3, 3), dtype)
-    assert_same(vs.conv(x, w, padding=1), reference.conv(x, w, **PLAIN).astype(dtype))
+    monkeypatch.setattr(movement, "_SMALLEST_GENERATED", 0)
+    for check in CHECKS:
+        for seed in range(8):
+            check(random.Random(seed), relay=guarded)
 
 
-@pytest.mark.parametrize(("offset", "strides"), [(4, (16, 4)), (0, (20, 4)), (44, (-16, 4)), (-4, (16, 4))])
-def test_no_kernel_gets_an_address_outside_its_memory(offset, strides):
-    memory, dtype = Memory.zeros(64), np.dtype("f4")
-    assert Region(memory, 0, Layout(dtype, (4, 4), (16, 4))).address() == memory.address
-    with pytest.raises(vs.ShapeError, match="would touch bytes"):
-        Region(memory, offset, Layout(dtype, (4, 4), strides)).address()
+@pytest.mark.parametrize(
+    ("processor", "machine", "instruction"),
+    [
+        (target.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), 62, r"vfmadd\d+p[sd]\s.*%zmm"),
+        (target.Target("aarch64-unknown-linux-gnu", "generic", "+neon"), 183, r"fmla\s+v\d+\.(4s|2d)"),
+    ],
+    ids=["avx512", "aarch64"],
+)
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
+def test_other_processors_compile(processor, machine, instruction, dtype):
+    product = multiply_kernel(processor, Variant("sum", dtype, "cell"))
+    texts = [
+        product,
+        multiply_kernel(processor, Variant("max", dtype, None, 2, False)),
+        copy_kernel(processor, np.dtype("u2"), dtype, "copy"),
+        copy_kernel(processor, dtype, dtype, "add"),
+        walk_kernel(processor),
+    ]
+    for code in (jit.machine_code(text, processor) for text in texts):
+        assert (code[:4], code[18]) == (b"\x7fELF", machine)
+    assert re.search(instruction, jit._machine(processor).emit_assembly(jit._llvm().parse_assembly(product)))
 
 
-def test_the_result_stays_inside_out(rng):
-    x, w = whole_numbers(rng, (1, 3, 21, 19)), whole_numbers(rng, (35, 3, 3, 3))
-    room = np.full(35 * 21 * 19 + 200, np.nan, np.float32)
-    vs.conv(x, w, padding=1, out=room[100:-100].reshape(1, 35, 21, 19))
-    assert np.flatnonzero(np.isnan(room)).tolist() == [*range(100), *range(room.size - 100, room.size)]
+_COUNT_COMPILES = """
+import numpy as np, viewstack as vs
+from viewstack.kernels.cpu import jit
+compiled, compile = [], jit.machine_code
+jit.machine_code = lambda *arguments: compiled.append(1) or compile(*arguments)
+assert vs.lazy(np.arange(100.0)).sum() == 4950
+print(len(compiled))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
+def test_the_cache_on_disk(tmp_path):
+    def compiles(home=tmp_path):
+        environment = os.environ | {"XDG_CACHE_HOME": str(home)}
+        return int(subprocess.check_output([sys.executable, "-W", "error", "-c", _COUNT_COMPILES], env=environment))
+
+    cold = compiles()
+    files = sorted((tmp_path / "viewstack").iterdir())
+    assert (len(files), compiles()) == (cold, 0)
+    truncated, flipped, swapped = (path.read_bytes() for path in files[:3])
+    damaged = truncated[:100], flipped[:-1] + bytes([flipped[-1] ^ 1]), flipped
+    assert swapped != flipped
+    for path, data in zip(files, damaged, strict=False):
+        path.write_bytes(data)
+    assert (compiles(), compiles()) == (3, 0)
+    assert compiles(files[0] / "not a directory") == cold
+
+
+def test_a_long_job_is_driven_from_python(rng, monkeypatch, fresh_plans):
+    monkeypatch.setattr("viewstack.kernels.cpu.program._TABLE_BYTES", 1000)
+    x, w = whole_numbers(rng, (1, 80, 50, 50)), whole_numbers(rng, (70, 80, 3, 3))
+    expected = reference.conv(x, w, stride=(1, 1), padding=[(1, 1)] * 2, dilation=(1, 1)).astype(np.float32)
+    assert_same(vs.Conv(w, padding=1, threads=3)(x), expected)

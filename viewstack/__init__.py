@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from viewstack.executors.process import ProcessExecutor
     from viewstack.expr.sympy_types import floordiv, mod
     from viewstack.ops.conv import Conv, conv
+    from viewstack.ops.conv_transpose import conv_transpose
     from viewstack.ops.gather import gather, offsets
     from viewstack.ops.lazy import LazyArray, einsum, lazy
+    from viewstack.ops.pool import avg_pool, max_pool
+    from viewstack.ops.scatter import scatter_add
 
 __version__ = "0.1.0"
 
@@ -38,7 +41,9 @@ __all__ = [
     "Step",
     "View",
     "ViewError",
+    "avg_pool",
     "conv",
+    "conv_transpose",
     "dim",
     "dumps",
     "einsum",
@@ -48,9 +53,11 @@ __all__ = [
     "lazy",
     "load",
     "loads",
+    "max_pool",
     "mod",
     "offsets",
     "save",
+    "scatter_add",
 ]
 
 # These need sympy or NumPy, which are slow to import, so they load on first use.
@@ -58,8 +65,11 @@ _DEFERRED = {
     "executors.process": ("ProcessExecutor",),
     "expr.sympy_types": ("floordiv", "mod"),
     "ops.conv": ("Conv", "conv"),
+    "ops.conv_transpose": ("conv_transpose",),
     "ops.gather": ("gather", "offsets"),
     "ops.lazy": ("LazyArray", "einsum", "lazy"),
+    "ops.pool": ("avg_pool", "max_pool"),
+    "ops.scatter": ("scatter_add",),
 }
 
 

@@ -8,15 +8,15 @@ import msgpack
 import numpy as np
 
 from viewstack.errors import FormatError
-from viewstack.jobs.job import DType, Job, Operand, Operation
+from viewstack.jobs.job import Border, DType, Job, Operand, Operation
 from viewstack.serde import binary
 
 
 @lru_cache(maxsize=256)
 def pack_job(job: Job) -> bytes:
     operands = [
-        {"view": binary.pack(view), "labels": labels, "bindings": dict(bindings), "fill": fill}
-        for view, labels, bindings, fill in job.operands
+        {"view": binary.pack(view), "labels": labels, "bindings": dict(bindings), "fill": fill, "border": border}
+        for view, labels, bindings, fill, border in job.operands
     ]
     fields = {"op": job.op, "operands": operands, "labels": job.labels, "shape": job.shape, "dtype": job.dtype.str}
     return bytes(msgpack.packb(fields))
@@ -56,7 +56,16 @@ def read_dtype(text: object) -> DType:
 
 def _operand(fields: object) -> Operand:
     match fields:
-        case {"view": bytes(view), "labels": labels, "bindings": dict(bindings), "fill": bytes(fill)}:
+        case {"view": bytes(view), "labels": labels, "bindings": dict(bindings), "fill": bytes(fill), **rest}:
             values = tuple(zip(bindings, integers(list(bindings.values())), strict=True))
-            return Operand(binary.unpack(view), integers(labels), values, fill)
+            return Operand(binary.unpack(view), integers(labels), values, fill, _border(rest.get("border")))
     raise FormatError("an operand needs a view, labels, bindings and a fill")
+
+
+def _border(fields: object) -> Border | None:
+    match fields:
+        case None:
+            return None
+        case [str(mode), [*widths]] if all(len(integers(pair)) == 2 for pair in widths):
+            return Border(mode, tuple((before, after) for before, after in map(integers, widths)))
+    raise FormatError("a border is a mode and a pair of widths for each axis")

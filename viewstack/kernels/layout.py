@@ -1,12 +1,16 @@
 """Where an array's elements are in memory."""
 
 from collections.abc import Sequence
-from math import gcd, prod
+from math import prod
 from operator import mul
 from typing import NamedTuple
 
+import numpy as np
+
 from viewstack.jobs.job import Array, DType
 from viewstack.views.stack import Axis, Level
+
+Vector = tuple[int, ...]
 
 
 class Layout(NamedTuple):
@@ -20,23 +24,34 @@ class Layout(NamedTuple):
     def of(cls, array: Array) -> "Layout":
         return cls(array.dtype, array.shape, array.strides)
 
-    @property
-    def unit(self) -> int:
-        """The greatest number of bytes that divides the element size and every step."""
-        return gcd(self.dtype.itemsize, *(s for n, s in zip(self.shape, self.strides, strict=True) if n > 1)) or 1
-
     def reach(self) -> tuple[int, int]:
         """The bytes that hold every element, from and to, counted from the first element."""
-        if not prod(self.shape):
-            return 0, 0
-        steps = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + self.dtype.itemsize
+        return reach(self.shape, self.strides, self.dtype.itemsize) if prod(self.shape) else (0, 0)
 
     def level(self) -> Level:
-        """The level that takes a row-major position to its place in `reach`, in `unit`s."""
-        unit = self.unit
-        axes = (Axis(size, stride // unit) for size, stride in zip(self.shape, self.strides, strict=True))
-        return Level(tuple(axes), -self.reach()[0] // unit)
+        """The level that takes a row-major position to its byte in `reach`."""
+        return Level(tuple(map(Axis, self.shape, self.strides)), -self.reach()[0])
+
+
+def reach(extents: Sequence[int], strides: Sequence[int], width: int) -> tuple[int, int]:
+    """The bytes, from and to, that hold a box of elements, each `width` bytes long."""
+    steps = [(extent - 1) * stride for extent, stride in zip(extents, strides, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + width
+
+
+def offset_table(extents: Sequence[int], strides: Sequence[Sequence[int]]) -> Array:
+    """A row for each point of a box, in row-major order, with its offset under each of the `strides`."""
+    table = np.zeros((1, len(strides)), np.int64)
+    for axis, extent in enumerate(extents):
+        if extent > 1:
+            table = crossed(table, np.multiply.outer(np.arange(extent), [steps[axis] for steps in strides]))
+    return table
+
+
+def crossed(outer: Array, inner: Array) -> Array:
+    """The sum of each row of one table with each row of another."""
+    sums: Array = outer[:, None] + inner
+    return sums.reshape(-1, inner.shape[1])
 
 
 def row_major_strides(extents: Sequence[int], step: int) -> tuple[int, ...]:

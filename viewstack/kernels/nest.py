@@ -2,90 +2,111 @@
 
 from collections.abc import Iterable, Sequence
 from math import prod
-from typing import NamedTuple, cast
+from typing import cast
 
 from viewstack.errors import ShapeError
-from viewstack.expr.core import Symbol, sorted_terms
+from viewstack.expr.choice import clamp, maximum, minimum
+from viewstack.expr.core import Dim
+from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
-from viewstack.expr.walk import calls_in
-from viewstack.jobs.job import Job, Operand
-from viewstack.kernels.layout import Layout, row_major_strides
+from viewstack.jobs.job import Border, Job, Operand
+from viewstack.kernels.layout import Layout, Vector, row_major_strides
+from viewstack.kernels.reading import Reading
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
-from viewstack.views.indexing import Access, access
+from viewstack.views.indexing import Access, access, as_indices, index_variables, unravel
 from viewstack.views.sources import check_source
 from viewstack.views.splitting import Splitting
 from viewstack.views.stack import Stack
 
 
-class Loop(NamedTuple):
-    variable: Symbol
-    extent: int
-
-
 class Nest:
-    """Each label of a job as loops, outermost first, and what each operand reads in terms of them.
+    """Each label of some operands as loops, outermost first, and what each operand reads in terms of them.
 
-    With a layout, an operand's offsets count `unit`s of its array's memory. Without one, they are source offsets.
+    With a layout, an operand's offsets count the bytes of its array's memory. Without one, they are source offsets.
     """
 
-    def __init__(self, job: Job, layouts: Sequence[Layout | None]) -> None:
-        stacks = [_checked(operand, layout) for operand, layout in zip(job.operands, layouts, strict=True)]
-        self.sizes = _label_sizes(job, stacks)
-        self._splitting = Splitting(self.sizes)
+    def __init__(self, operands: Sequence[Operand], layouts: Sequence[Layout | None]) -> None:
+        stacks = [checked_stack(operand, layout) for operand, layout in zip(operands, layouts, strict=True)]
+        self.sizes = _label_sizes(operands, stacks)
+        splitting = Splitting(self.sizes)
         while True:
-            self.accesses = [
-                access(stack.levels, [self._splitting.index(label) for label in operand.labels], Facts())
-                for stack, operand in zip(stacks, job.operands, strict=True)
+            accesses = [
+                _access(stack, [splitting.index(label) for label in operand.labels], layout, operand.border)
+                for stack, operand, layout in zip(stacks, operands, layouts, strict=True)
             ]
-            values = [value for read in self.accesses for value in (read.offset, *read.conditions)]
-            if not self._splitting.refine(values, Facts()):
-                return
+            values = [value for read in accesses for value in (read.offset, *read.conditions)]
+            if not splitting.refine(values, Facts()):
+                break
+        loops = splitting.loops(self.sizes)
+        self._labels = [label for label in self.sizes for _ in splitting.loops([label])]
+        self.extents = cast(Vector, tuple(loop.extent for loop in loops))
+        self.readings = [Reading(read, [loop.variable for loop in loops]) for read in accesses]
 
-    def loops(self, labels: Iterable[int]) -> list[Loop]:
-        return [Loop(variable, cast(int, extent)) for variable, extent in self._splitting.loops(labels)]
+    def loops(self, labels: Iterable[int]) -> list[int]:
+        return [loop for label in labels for loop, owner in enumerate(self._labels) if owner == label]
 
-    def strides(self, steps: dict[int, int], labels: Iterable[int]) -> tuple[int, ...]:
-        """The step along each loop of `labels`, given the step along each label."""
-        extents = {label: [loop.extent for loop in self.loops([label])] for label in labels}
-        return tuple(stride for label in extents for stride in row_major_strides(extents[label], steps[label]))
+    def strides(self, labels: Sequence[int], steps: Sequence[int]) -> Vector:
+        """The step along every loop, given the step along some labels."""
+        strides = [0] * len(self.extents)
+        for label, step in zip(labels, steps, strict=True):
+            loops = self.loops([label])
+            for loop, stride in zip(loops, row_major_strides([self.extents[k] for k in loops], step), strict=True):
+                strides[loop] = stride
+        return tuple(strides)
 
-
-class Affine(NamedTuple):
-    """An access with no division. Each vector holds the offset, then each condition."""
-
-    constant: tuple[int, ...]
-    steps: tuple[tuple[int, ...], ...]
-
-
-def as_affine(read: Access, loops: Sequence[Loop]) -> Affine | None:
-    values = [read.offset, *read.conditions]
-    if calls_in(values):
-        return None
-    terms = [dict(sorted_terms(value)) for value in values]
-    steps = (tuple(row.get((loop.variable,), 0) for row in terms) for loop in loops)
-    return Affine(tuple(row.get((), 0) for row in terms), tuple(steps))
+    def check_result(self, job: Job) -> None:
+        if len(set(job.labels)) < len(job.labels) or tuple(map(self.sizes.get, job.labels)) != job.shape:
+            raise ShapeError(f"the operands do not give a result of shape {job.shape} with labels {job.labels}")
 
 
-def _checked(operand: Operand, layout: Layout | None) -> Stack:
-    """The operand's concrete stack, checked against its array and with the array's strides as a last level."""
+def read_axes(stack: Stack, layout: Layout, border: Border | None) -> Reading:
+    """What a checked stack reads, with one loop for each of its axes."""
+    variables = index_variables(stack)
+    return Reading(_access(stack, as_indices(variables), layout, border), variables)
+
+
+def checked_stack(operand: Operand, layout: Layout | None) -> Stack:
+    """The operand's concrete stack, checked against its array."""
     stack = bind_all(operand.view, dict(operand.bindings))
     assemble(Draft(), stack.levels, stack.source)
     if len(operand.labels) != len(stack.shape):
         raise ShapeError(f"{len(operand.labels)} labels do not fit a view of shape {stack.shape}")
-    if layout is None:
-        return stack
-    check_source(stack, layout.shape)
-    return stack._replace(levels=(layout.level(), *stack.levels)) if prod(layout.shape) else stack
+    if layout is not None:
+        check_source(stack, operand.border.around(layout.shape) if operand.border else layout.shape)
+    return stack
 
 
-def _label_sizes(job: Job, stacks: Sequence[Stack]) -> dict[int, int]:
+def _access(stack: Stack, indices: Sequence[Dim], layout: Layout | None, border: Border | None) -> Access:
+    facts = Facts()
+    if layout is None or not prod(layout.shape):
+        return access(stack.levels, indices, facts)
+    if border is None:
+        return access((layout.level(), *stack.levels), indices, facts)
+    flat, conditions = access(stack.levels, indices, facts)
+    offset: Dim = -layout.reach()[0]
+    digits = unravel(flat, border.around(layout.shape), facts)
+    for digit, size, stride, widths in zip(digits, layout.shape, layout.strides, border.widths, strict=True):
+        offset += stride * (_folded(digit - widths[0], size, border.mode, facts) if any(widths) else digit)
+    return Access(offset, conditions)
+
+
+def _folded(position: Dim, size: int, mode: str, facts: Facts) -> Dim:
+    """The cell of an axis that a position in its border repeats."""
+    if mode == "replicate":
+        return clamp(position, size - 1, facts)
+    if mode == "circular":
+        return divide(position, size, facts)[1]
+    edge_twice = int(mode == "symmetric")
+    position = maximum(position, -edge_twice - position, facts)
+    return minimum(position, 2 * (size - 1) + edge_twice - position, facts)
+
+
+def _label_sizes(operands: Sequence[Operand], stacks: Sequence[Stack]) -> dict[int, int]:
     sizes: dict[int, int] = {}
-    for operand, stack in zip(job.operands, stacks, strict=True):
-        for label, size in zip(operand.labels, cast(tuple[int, ...], stack.shape), strict=True):
+    for operand, stack in zip(operands, stacks, strict=True):
+        for label, size in zip(operand.labels, cast(Vector, stack.shape), strict=True):
             if sizes.setdefault(label, size) != size:
                 raise ShapeError(f"label {label} has both sizes {sizes[label]} and {size}")
-    if len(set(job.labels)) < len(job.labels) or tuple(map(sizes.get, job.labels)) != job.shape:
-        raise ShapeError(f"the operands do not give a result of shape {job.shape} with labels {job.labels}")
     return sizes

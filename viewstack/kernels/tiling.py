@@ -2,54 +2,65 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from operator import add, mul
 from typing import NamedTuple
 
-from viewstack.kernels.layout import dot, row_major_strides
+from viewstack.kernels.layout import Vector
 
 
 class Box(NamedTuple):
-    """A tile of a nest. It is the run of `size` row-major positions from `start`."""
+    """A tile of a nest. `a & b` joins two boxes that cut different loops."""
 
-    origin: tuple[int, ...]
-    extents: tuple[int, ...]
-    start: int
-    size: int
+    origin: Vector
+    extents: Vector
+
+    @property
+    def size(self) -> int:
+        return prod(self.extents)
+
+    def __and__(self, other: "Box") -> "Box":
+        return Box(tuple(map(add, self.origin, other.origin)), tuple(map(mul, self.extents, other.extents)))
 
 
 class Tiling:
-    """Boxes of at most `limit` cells, in row-major order: inner loops whole, one loop cut, outer loops fixed.
+    """Boxes of at most `lengths` that cover the `loops` of a nest, in row-major order. Other loops stay at 0."""
 
-    The cuts are of nearly equal length, unless `even` is false: then all but the last are as long as they can be.
-    """
+    def __init__(self, extents: Vector, loops: Sequence[int], lengths: Sequence[int]) -> None:
+        self.loops, self.lengths = tuple(loops), tuple(lengths)
+        self.size = prod(extents[loop] for loop in loops)
+        self._extents = extents
+        self._counts = [ceil_div(extents[loop], length) for loop, length in zip(loops, lengths, strict=True)]
+        self.count = prod(self._counts)
+        self.largest = self[0]
 
-    def __init__(self, extents: Sequence[int], limit: int, *, even: bool = True) -> None:
-        self.extents = tuple(extents)
-        self.size = prod(extents)
+    @classmethod
+    def runs(cls, extents: Vector, loops: Sequence[int], limit: int, *, even: bool = True) -> "Tiling":
+        """Row-major runs of at most `limit` cells: inner loops whole, one loop cut, outer loops fixed.
+
+        The cuts are of nearly equal length, unless `even` is false: then all but the last are as long as they can be.
+        """
         lengths = []
-        for extent in reversed(extents):
+        for extent in (extents[loop] for loop in reversed(loops)):
             length = max(min(extent, limit), 1)
             lengths.append(ceil_div(extent, ceil_div(extent, length)) if even else length)
             limit //= extent
-        self._lengths = tuple(lengths[::-1])
-        self._counts = tuple(map(ceil_div, self.extents, self._lengths))
-        self._places = row_major_strides(self.extents, 1)
-        self.count = prod(self._counts)
-        self.largest = self._box(0)
+        return cls(extents, loops, lengths[::-1])
 
     def __getitem__(self, number: int) -> Box:
-        return self._box(number) if number else self.largest
+        origin, extents = [0] * len(self._extents), [1] * len(self._extents)
+        for loop, length, count in zip(self.loops[::-1], self.lengths[::-1], self._counts[::-1], strict=True):
+            number, place = divmod(number, count)
+            origin[loop] = place * length
+            extents[loop] = min(length, self._extents[loop] - place * length)
+        return Box(tuple(origin), tuple(extents))
 
     def __iter__(self) -> Iterator[Box]:
         return map(self.__getitem__, range(self.count))
 
-    def _box(self, number: int) -> Box:
-        origin, extents = [], []
-        for extent, length, count in zip(self.extents[::-1], self._lengths[::-1], self._counts[::-1], strict=True):
-            number, place = divmod(number, count)
-            origin.append(place * length)
-            extents.append(min(length, extent - place * length))
-        return Box(tuple(origin[::-1]), tuple(extents[::-1]), dot(origin[::-1], self._places), prod(extents))
-
 
 def ceil_div(numerator: int, divisor: int) -> int:
     return -(-numerator // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple

@@ -1,7 +1,9 @@
 """Arrays with a view that is not yet applied, and their contraction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from math import prod
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,13 +11,14 @@ from numpy.typing import DTypeLike
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
 from viewstack.jobs.arrays import as_array, fill_bytes
-from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype
+from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype, comparison_dtype
 from viewstack.ops import subscripts
 from viewstack.ops.gather import gather_job, gathered_dtype
-from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, submit
+from viewstack.ops.submit import Bindings, Options, arithmetic_result, check_placement, comparison_result, submit
 from viewstack.ops.viewed import BoundView, Values, bind_view, whole
+from viewstack.views.arguments import distinct_axes
 from viewstack.views.binding import bind, check_known, merge_bindings, read_bindings
-from viewstack.views.movable import Movable
+from viewstack.views.movable import Axes, Movable
 from viewstack.views.sources import bindings_from_shape
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
@@ -54,6 +57,53 @@ class LazyArray(Movable):
 
     def __rmatmul__(self, other: Any) -> Array:
         return _matmul(_as_lazy(other), self)
+
+    def sum(self, axis: Axes | None = None, *, keepdims: bool = False, **options: Unpack[Options]) -> Array:
+        """The sum over some axes or all, which counts the fill. Like all arithmetic here, it is floating-point."""
+        return self._reduce("sum", axis, keepdims, **options)
+
+    def mean(self, axis: Axes | None = None, *, keepdims: bool = False, **options: Unpack[Options]) -> Array:
+        """The mean over some axes or all, which counts the fill."""
+        return self._reduce("mean", axis, keepdims, **options)
+
+    def max(self, axis: Axes | None = None, *, keepdims: bool = False, **options: Unpack[Options]) -> Array:
+        """The greatest element over some axes or all, which may be the fill. A NaN wins."""
+        return self._reduce("max", axis, keepdims, **options)
+
+    def min(self, axis: Axes | None = None, *, keepdims: bool = False, **options: Unpack[Options]) -> Array:
+        """The least element over some axes or all, which may be the fill. A NaN wins."""
+        return self._reduce("min", axis, keepdims, **options)
+
+    def _reduce(
+        self,
+        name: Literal["sum", "mean", "max", "min"],
+        axis: Axes | None,
+        keepdims: bool,
+        executor: Executor | None = None,
+        threads: int | None = None,
+        out: Array | None = None,
+        dtype: DTypeLike | None = None,
+        bindings: Bindings | None = None,
+    ) -> Array:
+        (view,) = _bind_sides([self], bindings)
+        axes = range(self.ndim) if axis is None else distinct_axes(axis, self.ndim)
+        count, compares = prod(view.shape[k] for k in axes), name in ("max", "min")
+        if compares and not count:
+            raise ShapeError(
+                f"the {name} of no elements is undefined, and axes {tuple(axes)} of {view.shape} have none"
+            )
+        kind = (comparison_result if compares else arithmetic_result)(dtype, self.dtype)
+        working = (comparison_dtype if compares else arithmetic_dtype)(kind)
+        inputs, operands = [_rounded(self, working)], [view.operand(fill=_working_fill(self, working))]
+        if name == "mean":
+            inputs.append(np.array(count))
+            operands.append(whole(inputs[-1]).operand())
+        labels = tuple(k for k in range(self.ndim) if k not in axes)
+        job = Job(
+            "sum" if name == "mean" else name, tuple(operands), labels, tuple(view.shape[k] for k in labels), kind
+        )
+        shape = tuple(1 if k in axes else size for k, size in enumerate(view.shape)) if keepdims else None
+        return submit(job, inputs, executor or self.executor, self._threads if threads is None else threads, out, shape)
 
     def __repr__(self) -> str:
         return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
@@ -115,9 +165,7 @@ def einsum(
     if not isinstance(spec, str):
         raise ShapeError(f"the spec must be a string such as 'mk,kf->mf', not {type(spec).__name__}")
     sides = _as_lazy(a), _as_lazy(b)
-    values = read_bindings(bindings)
-    check_known(values, *(side._given for side in sides), also=[name for s in sides for name, _ in s._values])
-    views = [side._bound(values) for side in sides]
+    views = _bind_sides(sides, bindings)
     *labels, result = subscripts.parse(spec, (sides[0].ndim, sides[1].ndim))
     sizes = _label_sizes(spec, labels, views)
     kind = arithmetic_result(dtype, sides[0].dtype, sides[1].dtype)
@@ -129,6 +177,12 @@ def einsum(
     executor = executor or sides[0].executor or sides[1].executor
     threads = sides[0]._threads or sides[1]._threads if threads is None else threads
     return submit(job, [_rounded(side, arithmetic_dtype(kind)) for side in sides], executor, threads, out)
+
+
+def _bind_sides(sides: Sequence[LazyArray], bindings: Bindings | None) -> list[BoundView]:
+    values = read_bindings(bindings)
+    check_known(values, *(side._given for side in sides), also=[name for s in sides for name, _ in s._values])
+    return [side._bound(values) for side in sides]
 
 
 def _as_lazy(value: Any) -> LazyArray:

@@ -1,7 +1,7 @@
 """The keywords that every computing function takes, and running a job under them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,11 +11,21 @@ from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor, InProcess
 from viewstack.expr.public import as_int
 from viewstack.jobs.arrays import as_array, as_dtype, new_array
-from viewstack.jobs.job import Array, DType, Input, Job, arithmetic_dtype, array_of
+from viewstack.jobs.job import Array, DType, Input, Job, arithmetic_dtype, array_of, comparison_dtype
 
 Bindings: TypeAlias = Mapping[Any, int]
 
 _HERE = InProcess()
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every computing function takes."""
+
+    executor: Executor | None
+    threads: int | None
+    out: Array | None
+    dtype: DTypeLike | None
+    bindings: Bindings | None
 
 
 def check_placement(executor: object, threads: object) -> None:
@@ -29,12 +39,25 @@ def check_placement(executor: object, threads: object) -> None:
 
 def arithmetic_result(dtype: DTypeLike | None, *inputs: DType) -> DType:
     """The dtype of a sum of products."""
-    for kind in inputs:
-        if kind.kind not in "biuf":
-            raise ShapeError(f"arithmetic takes real numbers, not {kind}")
+    _check_real(*inputs)
     result = np.result_type(*inputs, np.float32) if dtype is None else as_dtype(dtype)
     arithmetic_dtype(result)
     return result
+
+
+def comparison_result(dtype: DTypeLike | None, source: DType) -> DType:
+    """The dtype of a maximum or a minimum."""
+    _check_real(source)
+    result = source if dtype is None else as_dtype(dtype)
+    if comparison_dtype(result).kind != "f" and not np.can_cast(source, result):
+        raise ShapeError(f"{source} cannot be compared as {result}, which would change its values")
+    return result
+
+
+def _check_real(*inputs: DType) -> None:
+    for kind in inputs:
+        if kind.kind not in "biuf":
+            raise ShapeError(f"arithmetic takes real numbers, not {kind}")
 
 
 def submit(
@@ -48,7 +71,7 @@ def submit(
     """Run the job. `shape` is the result's, if that has axes which the job splits."""
     check_placement(executor, threads)
     shape = job.shape if shape is None else shape
-    target = new_array(shape, job.dtype) if out is None else _checked_out(out, shape, job.dtype)
+    target = result_array(out, shape, job.dtype)
     overlaps = out is not None and any(np.may_share_memory(target, array_of(value)) for value in inputs)
     result = new_array(shape, job.dtype) if overlaps else target
     (executor or _HERE)._run(job, inputs, result.reshape(job.shape, copy=False), threads and int(threads))
@@ -57,7 +80,10 @@ def submit(
     return out if isinstance(out, np.ndarray) else target
 
 
-def _checked_out(out: object, shape: tuple[int, ...], dtype: DType) -> Array:
+def result_array(out: object, shape: tuple[int, ...], dtype: DType) -> Array:
+    """`out`, checked, or a new array."""
+    if out is None:
+        return new_array(shape, dtype)
     if not hasattr(out, "__dlpack__"):
         raise ShapeError(f"out must be an array, not {type(out).__name__}")
     array = as_array(out)

@@ -39,6 +39,8 @@ class Splitting:
         """Split each loop that a division in `values` cuts evenly. False if there is none."""
         cuts: dict[Atom, list[Dim]] = {}
         for division in calls_in(values):
+            if division.op in ("min", "max"):
+                continue
             numerator, divisor = division.children
             for monomial, scale in by_index(numerator).items():
                 if monomial and (period := _period(divisor, scale)) is not None:

@@ -1,149 +1,158 @@
 """A thin layer over llvmlite, so that a generator reads like the loops it emits."""
 
-import ctypes
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
-from viewstack.kernels.cpu.target import Target
-from viewstack.locks import ForkSafeLock
+from viewstack.jobs.job import DType
 
 Value = Any
 
-_I8, _I32, _I64, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
+POINTERS = 4
 
-# LLVM's global context is not safe to use from two threads.
-_llvm_lock = ForkSafeLock()
+_I32, _I64, _POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [_I64] * (1 + POINTERS))
 
 
-class Builder:
-    """Builds one function over float vectors. Its arguments are 64-bit words, and all offsets count bytes."""
+def _arithmetic(name: str) -> Callable[["Word", "Word | int"], "Word"]:
+    return lambda a, b: Word(a.code, getattr(a.code, name)(a.value, _raw(b)))
 
-    def __init__(self, arguments: Sequence[str], itemsize: int, lanes: int) -> None:
-        self._module = ir.Module()
-        self._scalar = ir.FloatType() if itemsize == 4 else ir.DoubleType()
-        self._vector = ir.VectorType(self._scalar, lanes)
-        self._function = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [_POINTER]), "kernel")
-        self._ir = ir.IRBuilder(self._function.append_basic_block())
-        signature = ir.FunctionType(self._vector, [self._vector] * 3)
-        self._fma = ir.Function(self._module, signature, f"llvm.fmuladd.v{lanes}f{8 * itemsize}")
-        self._words = {name: self.lookup(self._function.args[0], k) for k, name in enumerate(arguments)}
-        self.zeros = ir.Constant(self._vector, None)
 
-    def integer(self, name: str) -> Value:
-        return self._words[name]
+def _comparison(relation: str) -> Callable[["Word", "Word | int"], Value]:
+    return lambda a, b: a.code.icmp_signed(relation, a.value, _raw(b))
 
-    def pointer(self, name: str) -> Value:
-        return self._ir.inttoptr(self._words[name], _POINTER)
 
-    def add(self, a: Value, b: Value) -> Value:
-        return self._ir.add(_word(a), _word(b))
+class Word:
+    """A 64-bit integer or an address in generated code. Its operators emit instructions."""
 
-    def subtract(self, a: Value, b: Value) -> Value:
-        return self._ir.sub(_word(a), _word(b))
+    def __init__(self, code: Any, value: Value) -> None:
+        self.code, self.value = code, value
 
-    def minimum(self, a: Value, b: Value) -> Value:
-        return self._ir.select(self._ir.icmp_signed("<", a, b), a, b)
-
-    def at(self, pointer: Value, *steps: tuple[Value, Value]) -> Value:
-        """`pointer` moved by `count * stride` for each `(count, stride)`."""
-        for count, stride in steps:
-            pointer = self._ir.gep(pointer, [self._ir.mul(_word(count), _word(stride))], source_etype=_I8)
-        return pointer
-
-    def lookup(self, table: Value, index: Value) -> Value:
-        return self._ir.load(self.at(table, (index, 8)), typ=_I64)
-
-    def load(self, pointer: Value) -> Value:
-        return self._ir.load(pointer, typ=self._vector, align=1)
-
-    def store(self, vector: Value, pointer: Value) -> None:
-        self._ir.store(vector, pointer, align=1)
-
-    def broadcast(self, pointer: Value) -> Value:
-        first = self._ir.insert_element(self.zeros, self._ir.load(pointer, typ=self._scalar), _I32(0))
-        return self.shuffle(first, first, [0] * self._vector.count)
-
-    def shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
-        return self._ir.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
-
-    def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
-        return self._ir.call(self._fma, [a, b, c])
-
-    def add_vectors(self, a: Value, b: Value) -> Value:
-        return self._ir.fadd(a, b)
-
-    def variable(self, initial: Value) -> "Variable":
-        initial = _word(initial)
-        with self._ir.goto_entry_block():
-            slot = self._ir.alloca(initial.type)
-        variable = Variable(self._ir, slot)
-        variable.set(initial)
-        return variable
-
-    @contextmanager
-    def loop(self, stop: Value, step: int = 1, counter: "Variable | None" = None) -> Iterator[Value]:
-        """`for i in range(0, stop, step)`. A given `counter` goes on from where it stands."""
-        counter = counter or self.variable(0)
-        test, body, done = (self._function.append_basic_block() for _ in range(3))
-        self._ir.branch(test)
-        self._ir.position_at_end(test)
-        index = counter.get()
-        self._ir.cbranch(self._ir.icmp_signed("<", index, _word(stop)), body, done)
-        self._ir.position_at_end(body)
-        yield index
-        counter.set(self.add(index, step))
-        self._ir.branch(test)
-        self._ir.position_at_end(done)
-
-    def compile(self, target: Target) -> "Kernel":
-        self._ir.ret_void()
-        with _llvm_lock:
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            machine = llvm.Target.from_triple(target.triple).create_target_machine(
-                cpu=target.cpu, features=target.features, opt=2, jit=True
-            )
-            module = llvm.parse_assembly(str(self._module))
-            module.verify()
-            # The loops are vectorized and unrolled as written. LLVM only has to put the variables in registers.
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_loop_rotate_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-            engine = llvm.create_mcjit_compiler(module, machine)
-            engine.finalize_object()
-            return Kernel(engine, len(self._words))
+    __add__, __sub__, __mul__ = _arithmetic("add"), _arithmetic("sub"), _arithmetic("mul")
+    __lt__, equals, differs = _comparison("<"), _comparison("=="), _comparison("!=")
 
 
 class Variable:
-    def __init__(self, builder: Any, slot: Value) -> None:
-        self._builder, self._slot = builder, slot
+    def __init__(self, code: Any, slot: Value) -> None:
+        self._code, self._slot = code, slot
 
     def get(self) -> Value:
-        return self._builder.load(self._slot)
+        value = self._code.load(self._slot)
+        return Word(self._code, value) if value.type == _I64 else value
 
     def set(self, value: Value) -> None:
-        self._builder.store(value, self._slot)
+        self._code.store(_raw(value), self._slot)
 
 
-class Kernel:
-    """Machine code. It trusts its arguments, so every address must come from `Memory.checked_address`."""
+class Builder:
+    """Builds `void kernel(words, p0, p1, p2, p3)`. `words` points at 64-bit parameters, and offsets count bytes."""
 
-    def __init__(self, engine: Any, arguments: int) -> None:
-        self._engine = engine  # Owns the code.
-        self._pack = struct.Struct(f"{arguments}q").pack
-        self._call = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(engine.get_function_address("kernel"))
+    def __init__(self) -> None:
+        self.module = ir.Module()
+        self._function = ir.Function(self.module, _SIGNATURE, "kernel")
+        self.code = ir.IRBuilder(self._function.append_basic_block())
+        self.words, *self.pointers = (Word(self.code, argument) for argument in self._function.args)
 
-    def __call__(self, *words: int) -> None:
-        self._call(self._pack(*words))
+    def finish(self) -> str:
+        self.code.ret_void()
+        return str(self.module)
+
+    def row(self, table: Word, count: int, index: Word | int = 0) -> list[Word]:
+        """A row of a table that has `count` words in each."""
+        first = table + index * (8 * count)
+        return [Word(self.code, self.code.load(self._pointer(first + 8 * k), typ=_I64)) for k in range(count)]
+
+    def minimum(self, a: Word, b: Word | int) -> Word:
+        return self.choose(a < b, a, b)
+
+    def choose(self, condition: Value, a: Word | int, b: Word | int) -> Word:
+        return Word(self.code, self.code.select(condition, _raw(a), _raw(b)))
+
+    def variable(self, initial: Value) -> Variable:
+        with self.code.goto_entry_block():
+            variable = Variable(self.code, self.code.alloca(_raw(initial).type))
+        variable.set(initial)
+        return variable
+
+    def when(self, condition: Value) -> Any:
+        return self.code.if_then(condition)
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, done = (self._function.append_basic_block() for _ in range(3))
+        self.code.branch(test)
+        self.code.position_at_end(test)
+        self.code.cbranch(condition(), body, done)
+        self.code.position_at_end(body)
+        yield
+        self.code.branch(test)
+        self.code.position_at_end(done)
+
+    @contextmanager
+    def loop(self, stop: Word | int, step: int = 1, counter: Variable | None = None) -> Iterator[Word]:
+        """`for i in range(0, stop, step)`. A given `counter` goes on from where it stands."""
+        index = counter or self.variable(0)
+        with self.repeat(lambda: index.get() < stop):
+            yield index.get()
+            index.set(index.get() + step)
+
+    def load(self, address: Word, dtype: DType, lanes: int) -> Value:
+        return self.code.load(self._pointer(address), typ=vector_type(dtype, lanes), align=1)
+
+    def store(self, vector: Value, address: Word) -> None:
+        self.code.store(vector, self._pointer(address), align=1)
+
+    def broadcast(self, address: Word, dtype: DType, lanes: int) -> Value:
+        cell = self.load(address, dtype, 1)
+        return self.shuffle(cell, cell, [0] * lanes)
+
+    def shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
+        return self.code.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
+
+    def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
+        name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
+        return self._intrinsic(name, a.type, [a, b, c])
+
+    def prefetch(self, address: Word) -> None:
+        """Ask for a cache line in level 2. Any address is safe."""
+        self._intrinsic("llvm.prefetch.p0", ir.VoidType(), [self._pointer(address), _I32(0), _I32(2), _I32(1)])
+
+    def call(self, function: Word, *arguments: Word) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
+        self.code.call(self.code.inttoptr(function.value, signature.as_pointer()), [word.value for word in arguments])
+
+    def local_words(self, values: Sequence[Word | int]) -> Word:
+        """The address of these words on the stack."""
+        with self.code.goto_entry_block():
+            address = Word(self.code, self.code.ptrtoint(self.code.alloca(_I64, len(values)), _I64))
+        for k, value in enumerate(values):
+            self.store(_raw(value), address + 8 * k)
+        return address
+
+    def atomic_load(self, address: Word) -> Word:
+        return Word(self.code, self.code.load_atomic(self._pointer(address), "acquire", 8, typ=_I64))
+
+    def atomic_add(self, address: Word, value: int) -> Word:
+        return Word(self.code, self.code.atomic_rmw("add", self._pointer(address), _raw(value), "seq_cst"))
+
+    def exchange(self, address: Word, old: Word | int, new: Word | int) -> Value:
+        """Store `new` if the word is `old`, and say whether it was."""
+        return self.code.extract_value(self.code.cmpxchg(self._pointer(address), _raw(old), _raw(new), "seq_cst"), 1)
+
+    def _pointer(self, address: Word) -> Value:
+        return self.code.inttoptr(address.value, _POINTER)
+
+    def _intrinsic(self, name: str, result: Any, arguments: Sequence[Value]) -> Value:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.code.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
 
 
-def _word(value: Value) -> Value:
-    return _I64(value) if isinstance(value, int) else value
+def vector_type(dtype: DType, lanes: int) -> Any:
+    floats = {4: ir.FloatType(), 8: ir.DoubleType()}
+    return ir.VectorType(floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize), lanes)
+
+
+def _raw(value: Value) -> Value:
+    return _I64(int(value)) if isinstance(value, int) else value.value if isinstance(value, Word) else value

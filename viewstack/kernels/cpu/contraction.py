@@ -1,140 +1,177 @@
-"""The plan for a contraction: `out[n, m, f] = bias[n, f] + Σk a[n, m, k] * b[n, k, f]`.
+"""The plan for a contraction or a reduction.
 
-Each of n, m, k and f stands for a group of loops. The kernel broadcasts cells of `a` from its staged tile, loads
-`b` as packed vectors, and sums into a scratch tile that is then copied to the result, whatever its layout.
+A task stages a tile of each operand, lets the kernel sum into scratch, and copies that to the result. So the kernel
+never sees the dtype, the strides or the padding of a user's array, and unused lanes go nowhere.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache
 from math import prod
+from typing import Any, cast
 
 import numpy as np
 
 from viewstack.errors import ShapeError
-from viewstack.jobs.job import Array, Input, Job, arithmetic_dtype, array_of
+from viewstack.jobs.job import Array, DType, Input, Job, array_of, neutral, working_dtype
+from viewstack.kernels.band import Band, find_band, stack_up
 from viewstack.kernels.cpu import target as targets
-from viewstack.kernels.cpu.copying import copy, offset_table
-from viewstack.kernels.cpu.memory import Memory
-from viewstack.kernels.cpu.panels import Packer, Panels, PanelSource, scratch_panels
-from viewstack.kernels.cpu.reader import Reader, Result
-from viewstack.kernels.cpu.schedule import choose_schedule
-from viewstack.kernels.cpu.threads import run_tasks
-from viewstack.kernels.layout import Layout
+from viewstack.kernels.cpu.calls import Call
+from viewstack.kernels.cpu.copying import Mover
+from viewstack.kernels.cpu.memory import Argument, Literal, Place, Scratch
+from viewstack.kernels.cpu.multiplying import Strides, Variant, multiply_step
+from viewstack.kernels.cpu.packing import Packed
+from viewstack.kernels.cpu.program import Program
+from viewstack.kernels.cpu.reader import Reader, move
+from viewstack.kernels.cpu.roles import Lanes, depth_order, lay_out_lanes
+from viewstack.kernels.cpu.schedule import Problem, choose_schedule, is_direct, is_packed
+from viewstack.kernels.layout import Layout, Vector, dot
 from viewstack.kernels.nest import Nest
-from viewstack.kernels.tiling import Tiling
+from viewstack.kernels.tiling import Box, Tiling
 
-_ZERO_ROW = Panels(Memory.zeros(4096), 0, 0, 0, 0)
-_NO_LOOPS = Tiling((), 1)
+# The depth is cut without regard to threads or to the schedule, so neither changes how a sum is rounded.
+DEPTH = 640
+# A deep sum with few results is cut into longer tiles, of this many cells. Those, and very deep sums, use float64.
+_NARROW_CELLS, _NARROW_DEPTH, _DEEP = 2**15, 2**12, 2**17
 
 
 class Contraction:
     def __init__(
-        self, job: Job, layouts: Sequence[Layout], constant: Sequence[bool], result: Layout, threads: int
+        self, job: Job, nest: Nest, layouts: Sequence[Layout], constant: Sequence[bool], result: Layout, threads: int
     ) -> None:
-        _check(job, layouts)
-        self._dtype = arithmetic_dtype(job.dtype)
-        nest = Nest(job, layouts)
-        self._empty = 0 in nest.sizes.values()
-        if self._empty:
-            if len(layouts) > 2 and 0 not in job.shape:
-                raise ShapeError("a contraction with a bias must sum over at least one cell")
-            return
-        self._a, self._b = (0, 1) if len(layouts) > 2 or constant[1] else _choose_sides(job, nest)
-        batch, rows, columns, depth = _group_labels(job, self._a, self._b)
-
-        def reader(k: int, labels: list[int], *, staged: bool = False) -> Reader:
-            fill = job.operands[k].fill
-            return Reader(nest.accesses[k], nest.loops(labels), layouts[k], self._dtype, fill, staged=staged)
-
-        self._rows = reader(self._a, batch + rows + depth, staged=True)
-        extents = [[loop.extent for loop in nest.loops(group)] for group in (batch, rows, columns, depth)]
-        target, itemsize = targets.host(), self._dtype.itemsize
-        plan = choose_schedule(extents, self._rows.footprint, target, itemsize, constant[self._b], threads)
-        self._schedule, self._width = plan, plan.vectors * target.vector_bytes
-
-        def packer(slot: str, k: int, summed: list[int], steps: Tiling) -> Packer:
-            key = (job.operands[k], *map(tuple, (batch, summed, columns)))
-            read = reader(k, batch + summed + columns)
-            return Packer(slot, key, read, self._dtype, self._width, (plan.batch, steps, plan.columns))
-
-        self._columns = packer("panels", self._b, depth, plan.depth)
-        self._bias = packer("bias", 2, [], _NO_LOOPS) if len(layouts) > 2 else None
-        steps = dict(zip(job.labels, result.strides, strict=True))
-        self._result = Result(result, nest.strides(steps, batch + rows + columns))
-        self._depths = lru_cache(maxsize=64)(plan.depth.__getitem__)
-        self._panels = lru_cache(maxsize=256)(plan.columns.__getitem__)
-        from viewstack.kernels.cpu.generators import multiply_kernel
-
-        self._multiply = multiply_kernel(target, itemsize, plan.vectors)
+        factors = 2 if job.op in ("contract", "winograd") else 1
+        self._op = cast(Any, job.op if job.op in ("max", "min") else "sum")
+        self._dtype, depth = _cut_depth(job, nest, factors)
+        readers = [
+            Reader(reading, Argument(k, layout), self._dtype, _fill(operand.fill, working_dtype(job), self._dtype))
+            for k, (reading, layout, operand) in enumerate(zip(nest.readings, layouts, job.operands, strict=True))
+        ]
+        self._result, self._writes = Argument(len(layouts), result), nest.strides(job.labels, result.strides)
+        packable = [constant[k] and not readers[k].reading.knots for k in range(factors)]
+        kept = Layout(result.dtype, nest.extents, self._writes)
+        problem = Problem(nest.extents, depth, readers[:factors], packable, kept, self._dtype, targets.host())
+        self._plan = plan = choose_schedule(problem, threads)
+        roles = plan.roles
+        self._depth, self._vector_bytes, self._direct = depth, problem.target.vector_bytes, is_direct(problem, roles)
+        self._a, self._b = None if roles.a is None else readers[roles.a], readers[roles.b]
+        self._bias = readers[2] if len(readers) == 3 else None
+        self._divisor = readers[1] if factors == 1 and len(readers) == 2 else None
+        self._a_room, self._b_room, self._sums_room, self._spare = (Scratch() for _ in range(4))
+        self._neutral = Place(
+            Literal(np.full(self._vector_bytes, neutral(self._op, self._dtype), self._dtype).tobytes())
+        )
+        self._lanes = lru_cache(maxsize=32)(self._find_lanes)
+        self._band = lru_cache(maxsize=64)(find_band)
+        self._packed = self._pack(len(layouts) + 1) if is_packed(problem, roles) else None
+        self._program = Program(self._task, plan.tasks, plan.threads)
 
     def run(self, inputs: Sequence[Input], out: Array) -> None:
-        if self._empty:
-            out[...] = 0
-            return
-        a, result = Memory.spanning(array_of(inputs[self._a])), Memory.spanning(out)
-        b = self._columns.open(inputs[self._b])
-        bias = None if self._bias is None else self._bias.open(inputs[2])
-        run_tasks(lambda number: self._task(number, a, b, bias, result), self._schedule.tasks, self._schedule.threads)
+        arrays = [*map(array_of, inputs), out]
+        if self._packed is not None:
+            arrays.append(self._packed.of(inputs[self._plan.roles.b]))
+        self._program.run(arrays)
 
-    def _task(self, number: int, a: Memory, b: PanelSource, bias: PanelSource | None, result: Memory) -> None:
-        plan, width = self._schedule, self._width
+    def _task(self, number: int) -> Iterator[Call]:
+        plan = self._plan
         number, strip = divmod(number, plan.rows.count)
         number, group = divmod(number, plan.groups)
-        batch, rows, first = plan.batch[number], plan.rows[strip], group * plan.group
-        columns = [self._panels(k) for k in range(first, min(first + plan.group, plan.columns.count))]
-        origin, extents = batch.origin + rows.origin, batch.extents + rows.extents
-        counts = batch.size, len(columns)
-        sums = scratch_panels("sums", *counts, rows.size, width)
-        start = _ZERO_ROW if bias is None else bias(batch, _NO_LOOPS.largest, first, columns)._replace(row_stride=0)
-        for depth in map(self._depths, range(plan.depth.count)):
-            tile = self._rows.read(a, origin + depth.origin, extents + depth.extents)
-            tables, addresses = _tables(tile.layout, len(batch.extents), len(extents))
-            panels = b(batch, depth, first, columns)
-            self._multiply(
-                *(*counts, rows.size, depth.size),
-                *(tile.address(), *addresses),
-                *(panels.address(*counts, depth.size, width), *panels[2:4]),
-                *(start.address(*counts, rows.size, width), *start[2:5]),
-                *(sums.address(*counts, rows.size, width), *sums[2:4]),
-            )
-            del tables  # Held until here, since another thread may push them out of the cache.
-            start = sums
-        for panel, box in enumerate(columns):
-            target = self._result.tile(result, origin + box.origin, extents + box.extents)
-            copy(target, sums.region(panel, self._dtype, batch, rows, box))
+        batch, rows = plan.batch[number], plan.rows[strip]
+        columns = [plan.columns[k] for k in range(plan.columns.count)[group * plan.group :][: plan.group]]
+        for level, depth in enumerate(self._depth):
+            a, a_strides = yield from self._stage_a(batch & rows & depth)
+            sums = Place(self._sums_room)
+            for column in columns:
+                tile = batch & rows & column
+                lanes = self._lanes(tile.extents)
+                b, b_band = yield from self._stage_b(batch & column & depth, lanes)
+                start, start_strides, splat = (
+                    (sums, lanes.sums.strides, False) if level else (yield from self._start(tile, lanes))
+                )
+                variant = Variant(self._op, self._dtype, plan.roles.left, lanes.step, bool(plan.roles.rows))
+                loops = lanes.kernel_loops(plan.roles, self._depth.loops)
+                strides = Strides(a_strides, b_band.strides, start_strides, lanes.sums.strides)
+                ahead = 0 if self._packed is None else b_band.size
+                step = multiply_step(variant, loops, (tile & depth).extents, strides, lanes.vectors, splat, ahead)
+                yield Call(step, (a, b, start, sums))
+                if level == self._depth.count - 1:
+                    yield from self._finish(tile, sums, lanes.sums.strides)
+                if self._depth.count > 1:
+                    sums = sums.moved(lanes.sums.size)
+
+    def _find_lanes(self, extents: Vector) -> Lanes:
+        tile = Box(extents, extents)
+        shapes = {(tile & self._depth[k]).extents: None for k in (0, self._depth.count - 1)}
+        return lay_out_lanes(self._plan.roles, self._b.reading, list(shapes), self._dtype.itemsize, self._vector_bytes)
+
+    def _stage_a(self, tile: Box) -> Generator[Call, None, tuple[Place, Vector]]:
+        roles = self._plan.roles
+        if self._a is None:
+            return self._neutral, (0,) * len(tile.extents)
+        if self._direct:
+            return self._a.place(tile), self._a.reading.steps
+        lanes = roles.batch[-1:] if roles.left == "vector" else ()
+        band = self._band(self._a.reading, tile.extents, self._dtype.itemsize, lanes, not lanes)
+        yield from self._a.stage(tile, Place(self._a_room, band.start), band.strides)
+        return Place(self._a_room, band.start), band.strides
+
+    def _b_band(self, tile: Box, lanes: Lanes) -> Band:
+        return self._band(self._b.reading, tile.extents, self._dtype.itemsize, lanes.loops, lanes.share)
+
+    def _stage_b(self, tile: Box, lanes: Lanes) -> Generator[Call, None, tuple[Place, Band]]:
+        band = self._b_band(tile, lanes)
+        if self._packed is not None:
+            return self._packed.places[tile], band
+        yield from self._b.stage(tile, Place(self._b_room, band.start), band.strides)
+        return Place(self._b_room, band.start), band
+
+    def _pack(self, position: int) -> Packed:
+        """The tiles of `b`, in the order in which a task uses them."""
+        plan, bands = self._plan, {}
+        for batch in plan.batch:
+            for depth in self._depth:
+                for column in plan.columns:
+                    tile = batch & column & depth
+                    bands[tile] = self._b_band(tile, self._lanes((batch & column).extents))
+        return Packed(self._b, bands, position)
+
+    def _start(self, tile: Box, lanes: Lanes) -> Generator[Call, None, tuple[Place, Vector, bool]]:
+        """What the first tile of the depth is added to, its strides, and whether it is the same in every lane."""
+        nowhere = (0,) * len(tile.extents)
+        if self._bias is None:
+            return self._neutral, nowhere, True
+        uses, extents = self._bias.reading.uses, list(tile.extents)
+        splat = not any(map(uses, lanes.loops))
+        strides = [stride * (loop in lanes.loops and not splat) for loop, stride in enumerate(lanes.sums.strides)]
+        if splat and lanes.loops:
+            extents[lanes.loops[-1]] = self._vector_bytes // self._dtype.itemsize
+            strides[lanes.loops[-1]] = self._dtype.itemsize
+        row = Band(tuple(strides), 0, self._vector_bytes * (1 if splat else lanes.vectors))
+        band = stack_up(row, tile.extents, [k for k in range(len(extents)) if uses(k) and k not in lanes.loops])
+        yield from self._bias.stage(Box(tile.origin, tuple(extents)), Place(self._spare), band.strides)
+        return Place(self._spare), band.strides, splat
+
+    def _finish(self, tile: Box, sums: Place, strides: Vector) -> Iterator[Call]:
+        if self._divisor is not None:
+            band = self._band(self._divisor.reading, tile.extents, self._dtype.itemsize)
+            staged = Place(self._spare, band.start)
+            yield from self._divisor.stage(tile, staged, band.strides)
+            yield move(Mover(self._dtype, self._dtype, "divide"), tile.extents, staged, band.strides, sums, strides)
+        target = self._result.first.moved(dot(tile.origin, self._writes))
+        yield move(Mover(self._dtype, self._result.dtype), tile.extents, sums, strides, target, self._writes)
 
 
-def _check(job: Job, layouts: Sequence[Layout]) -> None:
-    if len(job.operands) not in (2, 3):
-        raise ShapeError("a contraction takes two operands, and perhaps a bias")
-    for layout in layouts:
-        if not np.can_cast(layout.dtype, np.float64, "same_kind"):
-            raise ShapeError(f"a contraction takes real numbers, not {layout.dtype}")
-    for bias in job.operands[2:]:
-        if not set(bias.labels) <= set(job.labels) & set(job.operands[1].labels):
-            raise ShapeError("the labels of a bias must be in the second operand and in the result")
+def _cut_depth(job: Job, nest: Nest, factors: int) -> tuple[DType, Tiling]:
+    """The dtype of the sums, and the tiles of the loops that are summed over."""
+    dtype = working_dtype(job)
+    summed = nest.loops(label for label in nest.sizes if label not in job.labels)
+    loops = depth_order(nest.readings[:factors], summed, nest.extents)
+    size = prod(nest.extents[loop] for loop in loops)
+    limit = max(DEPTH, _NARROW_CELLS // prod(job.shape)) if size > _NARROW_DEPTH else DEPTH
+    if job.op not in ("max", "min") and (limit > DEPTH or size > _DEEP):
+        dtype = np.dtype(np.float64)
+    return dtype, Tiling.runs(nest.extents, loops, limit)
 
 
-def _choose_sides(job: Job, nest: Nest) -> tuple[int, int]:
-    """Which operand gives rows and which columns. Columns are packed cell by cell, so they are the fewer."""
-    kept = [prod(nest.sizes[k] for k in set(operand.labels) & set(job.labels)) for operand in job.operands]
-    return (0, 1) if kept[0] >= kept[1] else (1, 0)
-
-
-def _group_labels(job: Job, a: int, b: int) -> tuple[list[int], list[int], list[int], list[int]]:
-    """The batch, row, column and depth labels."""
-    left, right = job.operands[a].labels, job.operands[b].labels
-    return (
-        [label for label in job.labels if label in left and label in right],
-        [label for label in job.labels if label not in right],
-        [label for label in job.labels if label not in left],
-        [label for label in dict.fromkeys(left + right) if label not in job.labels],
-    )
-
-
-@lru_cache(maxsize=256)
-def _tables(layout: Layout, first_row: int, first_depth: int) -> tuple[list[Array], list[int]]:
-    """A tile's offset tables for the batch, row and depth loops, and their addresses."""
-    parts = (slice(first_row), slice(first_row, first_depth), slice(first_depth, None))
-    tables = [offset_table(layout.shape[part], layout.strides[part]) for part in parts]
-    return tables, [table.ctypes.data for table in tables]
+def _fill(fill: bytes, given: DType, wanted: DType) -> bytes:
+    if len(fill) not in (0, given.itemsize):
+        raise ShapeError(f"a fill of {len(fill)} bytes is not one {given}")
+    return np.frombuffer(fill, given).astype(wanted).tobytes()

@@ -1,68 +1,134 @@
-"""Copying one region to another: by generated code if that is a transposition, else by NumPy."""
+"""The step for a strided copy: generated code, or NumPy for a conversion that the generator lacks."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from math import prod
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from math import gcd
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from viewstack.jobs.job import Array
+from viewstack.jobs.job import Array, DType
 from viewstack.kernels.cpu import target as targets
-from viewstack.kernels.cpu.memory import Region
-from viewstack.kernels.layout import Layout
+from viewstack.kernels.cpu.calls import Reach, Step
+from viewstack.kernels.cpu.jit import kernel_address
+from viewstack.kernels.cpu.target import Target
+from viewstack.kernels.layout import crossed, offset_table, reach
+from viewstack.kernels.transfer import Stride
 
-# Under this many cells, NumPy is done before a kernel is called, let alone compiled.
-_SMALLEST_TRANSPOSE = 1024
+Combine: TypeAlias = Literal["copy", "add", "divide"]
 
-
-def copy(target: Region, source: Region) -> None:
-    """`target[...] = source`, converting the dtype. The two have one shape, and do not overlap."""
-    _copier(target.layout, source.layout)(target, source)
-
-
-def offset_table(extents: Sequence[int], strides: Sequence[int]) -> Array:
-    """The offset of each point of a box, in row-major order."""
-    table = np.zeros(1, np.int64)
-    for extent, stride in zip(extents, strides, strict=True):
-        table = np.add.outer(table, np.arange(extent) * stride).reshape(-1)
-    return table
+_NO_AXIS = Stride(1, 0, 0)
+_ONCE = np.zeros((1, 2), np.int64)
 
 
-def _numpy_copy(target: Region, source: Region) -> None:
-    np.copyto(target.array(), source.array(), casting="unsafe")
+class Way(NamedTuple):
+    """How a kernel moves its innermost axis, and the least extent that this needs."""
+
+    kind: Literal["run", "splat", "transpose", "strided"]
+    lanes: int
+
+
+class Mover(NamedTuple):
+    """`target = source`, `target += source` or `target /= source`. Without `generated`, NumPy copies."""
+
+    source: DType
+    target: DType
+    combine: Combine = "copy"
+    generated: bool = True
+
+    def step(self, axes: tuple[Stride, ...], listed: Array | None = None) -> Step:
+        """The step on a source and a target place. They do not overlap."""
+        return _cached_step(targets.host(), self, axes) if listed is None else _step(self, axes, listed)
+
+
+@lru_cache(maxsize=64)
+def ways(target: Target, source_type: DType, target_type: DType, combine: Combine) -> list[Way]:
+    """The ways of one kernel, the quickest first."""
+    most = target.vector_bytes // max(source_type.itemsize, target_type.itemsize)
+    widths = (
+        [most >> shift for shift in range(most.bit_length() - 1)]
+        if combine == "copy"
+        else sorted({most, min(most, 4)})[::-1]
+    )
+    squares = [lanes for lanes in (16, 8, 4, 2) if min(most, 4) <= lanes <= most and combine == "copy"]
+    found = [Way("run", lanes) for lanes in widths] + [Way("splat", lanes) for lanes in widths]
+    return [*found, *(Way("transpose", lanes) for lanes in squares), Way("strided", 1)]
 
 
 @lru_cache(maxsize=1024)
-def _copier(target: Layout, source: Layout) -> Callable[[Region, Region], None]:
-    itemsize = target.dtype.itemsize
-    if target.dtype != source.dtype or itemsize not in (4, 8) or prod(target.shape) < _SMALLEST_TRANSPOSE:
-        return _numpy_copy
-    axes = _coalesced(target, source)
-    rows = next((axis for axis in axes if axis[1] == itemsize), None)
-    columns = next((axis for axis in axes if axis[2] == itemsize), None)
-    if rows is None or columns is None or rows is columns:
-        return _numpy_copy
-    if min(rows[0], columns[0]) * itemsize < targets.host().vector_bytes:
-        return _numpy_copy
-    from viewstack.kernels.cpu.generators import transpose_kernel
-
-    kernel = transpose_kernel(targets.host(), itemsize)
-    outer = [axis for axis in axes if axis is not rows and axis is not columns]
-    table = np.stack([offset_table([a[0] for a in outer], [a[side] for a in outer]) for side in (2, 1)], axis=1)
-    table_address = table.ctypes.data
-
-    def transpose(to: Region, read: Region) -> None:
-        kernel(len(table), table_address, rows[0], columns[0], read.address(), rows[2], to.address(), columns[1])
-
-    return transpose
+def _cached_step(_: Target, mover: Mover, axes: tuple[Stride, ...]) -> Step:
+    return _step(mover, axes, _ONCE)
 
 
-def _coalesced(target: Layout, source: Layout) -> list[tuple[int, int, int]]:
-    """The fewest `(extent, target stride, source stride)` that make the same copy."""
-    merged: list[tuple[int, int, int]] = []
-    axes = zip(target.shape, target.strides, source.strides, strict=True)
-    for extent, to, read in sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: -abs(axis[1])):
-        if merged and merged[-1][1:] == (extent * to, extent * read):
-            extent *= merged.pop()[0]
-        merged.append((extent, to, read))
-    return merged
+def _step(mover: Mover, axes: Sequence[Stride], listed: Array) -> Step:
+    source, target, combine, generated = mover
+    axes = _coalesced(axes)
+    reaches = [_reach(axes, listed, side, dtype) for side, dtype in enumerate((source, target))]
+    if not generated or not (source == target or (_is_plain(source) and _is_plain(target) and target.kind == "f")):
+        return Step(partial(_numpy_copy, mover, axes, listed), reaches)
+    if source == target and combine == "copy":
+        # Any dtype is some unsigned integers in a row.
+        unit = gcd(source.itemsize, 8)
+        axes = _coalesced([*axes, Stride(source.itemsize // unit, unit, unit)])
+        source = target = np.dtype(f"u{unit}")
+    from viewstack.kernels.cpu.copy_kernel import copy_kernel
+
+    options = ways(targets.host(), source, target, combine)
+    number, inner = next((n, found) for n, way in enumerate(options) if (found := _fit(way, axes, source, target)))
+    outer = [axis for k, axis in enumerate(axes) if k not in inner]
+    *outer, plane, row, cell = [_NO_AXIS] * 2 + _long_last(outer) + [axes[k] for k in inner]
+    table = crossed(listed, offset_table([a.extent for a in outer], [[a[side] for a in outer] for side in (1, 2)]))
+    code = kernel_address(copy_kernel, source, target, combine)
+    return Step(code, reaches, (number, len(table), *plane, *row, *cell), table)
+
+
+def _is_plain(dtype: DType) -> bool:
+    return dtype.isnative and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
+
+
+def _fit(way: Way, axes: Sequence[Stride], source: DType, target: DType) -> list[int]:
+    """The axes that this way would move innermost, if it can be used."""
+    long = [k for k, axis in enumerate(axes) if axis.extent >= way.lanes]
+    if way.kind == "strided":
+        # A short innermost loop spends its time in the loops around it.
+        return [min(long, key=lambda k: (-min(axes[k].extent, 8), abs(axes[k].source) + abs(axes[k].target)))]
+    cells = [k for k in long if axes[k].target == target.itemsize]
+    if way.kind == "transpose":
+        rows = [k for k in long if axes[k].source == source.itemsize and k not in cells]
+        return [rows[0], cells[0]] if rows and cells else []
+    return [k for k in cells if axes[k].source == (source.itemsize if way.kind == "run" else 0)][:1]
+
+
+def _long_last(axes: list[Stride]) -> list[Stride]:
+    """The axes in their order, except that a very short last one changes place with a long one."""
+    if len(axes) > 1 and axes[-1].extent < 4 and axes[-2].extent >= 8:
+        return [*axes[:-2], axes[-1], axes[-2]]
+    return axes
+
+
+def _coalesced(axes: Sequence[Stride]) -> list[Stride]:
+    """The fewest axes that make the same copy, and at least one, by falling target stride."""
+    merged: list[Stride] = []
+    for extent, source, target in sorted((a for a in axes if a.extent > 1), key=lambda axis: -abs(axis.target)):
+        if merged and merged[-1][1:] == (extent * source, extent * target):
+            extent *= merged.pop().extent
+        merged.append(Stride(extent, source, target))
+    return merged or [_NO_AXIS]
+
+
+def _reach(axes: Sequence[Stride], listed: Array, side: int, dtype: DType) -> Reach:
+    start, stop = reach([axis.extent for axis in axes], [axis[1 + side] for axis in axes], dtype.itemsize)
+    return start + int(listed[:, side].min()), stop + int(listed[:, side].max())
+
+
+def _numpy_copy(mover: Mover, axes: Sequence[Stride], listed: Array, *places: tuple[Array, int]) -> None:
+    sides = []
+    for side, (memory, offset) in enumerate(places):
+        # The first axis starts the box at every byte, so that a listed offset is an index into it.
+        starts = listed[:, side]
+        low, high = int(starts.min()), int(starts.max())
+        shape, strides = (high - low + 1, *(a.extent for a in axes)), (1, *(a[1 + side] for a in axes))
+        boxes = np.ndarray(shape, (mover.source, mover.target)[side], memory, offset + low, strides)
+        sides.append((boxes, starts - low if len(listed) > 1 else slice(None)))
+    (source, reads), (target, writes) = sides
+    target[writes] = source[reads]

@@ -1,79 +1,97 @@
-"""Blocks of memory, and strided regions that are checked against them."""
+"""Blocks of memory, and the buffers by which a plan names them before they exist."""
 
 import threading
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from viewstack.errors import ShapeError
+from viewstack.jobs.arrays import new_array
 from viewstack.jobs.job import Array
+from viewstack.kernels.band import CACHE_LINE
 from viewstack.kernels.layout import Layout
 
-_ALIGNMENT = 64
-
-reach = lru_cache(maxsize=4096)(Layout.reach)
+_BYTE = np.dtype(np.uint8)
 
 
 class Memory:
     """A run of bytes and its address. It keeps them alive."""
 
-    __slots__ = ("address", "bytes", "size")
+    __slots__ = ("address", "bytes")
 
     def __init__(self, data: Array) -> None:
         self.bytes = data
-        self.size = data.size
-        self.address = data.ctypes.data
+        self.address: int = data.ctypes.data
 
     @classmethod
     def spanning(cls, array: Array) -> "Memory":
         """The bytes from the array's lowest element to its highest."""
         if array.flags.c_contiguous:
             return cls(array.reshape(-1).view(np.uint8))
-        start, stop = reach(Layout.of(array))
+        start, stop = Layout.of(array).reach()
         lowest = array[tuple(slice(-1, None) if stride < 0 else slice(1) for stride in array.strides)]
         return cls(as_strided(lowest.reshape(1).view(np.uint8), (stop - start,), (1,)))
 
     @classmethod
-    def zeros(cls, size: int) -> "Memory":
+    def empty(cls, size: int) -> "Memory":
         """Fresh memory that starts on a cache line."""
-        data = np.zeros(size + _ALIGNMENT, np.uint8)
-        skip = -data.ctypes.data % _ALIGNMENT
+        data = new_array((size + CACHE_LINE,), _BYTE)
+        skip = -data.ctypes.data % CACHE_LINE
         return cls(data[skip : skip + size])
 
-    def checked_address(self, offset: int, start: int, stop: int) -> int:
-        """The address of `offset`, for generated code that touches the bytes `start` to `stop` from there."""
-        if offset + start < 0 or offset + stop > self.size:
-            raise ShapeError(f"a kernel would touch bytes {offset + start} to {offset + stop} of {self.size}")
-        return self.address + offset
+    @classmethod
+    def zeros(cls, size: int) -> "Memory":
+        """Unused lanes compute on whatever is there, and some processors are slow on stray denormals."""
+        memory = cls.empty(size)
+        memory.bytes[:] = 0
+        return memory
 
 
-class Region(NamedTuple):
-    memory: Memory
-    offset: int
-    layout: Layout
+class Buffer:
+    """`size` bytes that a call may touch."""
 
-    def array(self) -> Array:
-        """The region as an array. NumPy refuses one that leaves its memory."""
-        dtype, shape, strides = self.layout
-        return np.ndarray(shape, dtype, self.memory.bytes, self.offset, strides)
-
-    def address(self) -> int:
-        return self.memory.checked_address(self.offset, *reach(self.layout))
+    size: int
 
 
-class _Scratch(threading.local):
-    def __init__(self) -> None:
-        self.slots: dict[str, Memory] = {}
+class Argument(Buffer):
+    """The memory of the array that a run is given at `position`, which must have this layout."""
+
+    def __init__(self, position: int, layout: Layout) -> None:
+        start, stop = layout.reach()
+        self.position, self.dtype, self.size = position, layout.dtype, stop - start
+        self.first = Place(self, -start)
 
 
-_scratch = _Scratch()
+class Literal(Buffer):
+    """Bytes that the plan itself holds."""
+
+    def __init__(self, data: bytes) -> None:
+        self.memory, self.size = Memory(np.frombuffer(data, np.uint8)), len(data)
 
 
-def scratch(slot: str, size: int) -> Memory:
-    """This thread's memory for one purpose, reused from call to call. Tiles are cache-sized, so it stays small."""
-    memory = _scratch.slots.get(slot)
-    if memory is None or memory.size < size:
-        memory = _scratch.slots[slot] = Memory.zeros(size)
-    return memory
+class Scratch(Buffer):
+    """Memory that each thread has its own copy of. It is as large as the calls on it need."""
+
+    size = 2**62
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    offset: int = 0
+
+    def moved(self, offset: int) -> "Place":
+        return Place(self.buffer, self.offset + offset)
+
+
+class _Kept(threading.local):
+    memory = Memory.zeros(0)
+
+
+_kept = _Kept()
+
+
+def take_scratch(size: int) -> Memory:
+    """The calling thread's scratch, reused from call to call. Tiles are cache-sized, so it stays small."""
+    if _kept.memory.bytes.size < size:
+        _kept.memory = Memory.zeros(size)
+    return _kept.memory

@@ -1,57 +1,82 @@
-"""The plan for `offsets` and `gather`."""
+"""The plans for `gather` and `offsets`."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
-from viewstack.errors import ShapeError
 from viewstack.jobs.job import Array, Input, Job, array_of
-from viewstack.kernels.cpu.copying import copy
-from viewstack.kernels.cpu.memory import Memory
-from viewstack.kernels.cpu.reader import Reader, Result
+from viewstack.kernels.cpu.calls import Call
+from viewstack.kernels.cpu.memory import Argument, Memory
+from viewstack.kernels.cpu.program import Program
+from viewstack.kernels.cpu.reader import Reader
 from viewstack.kernels.cpu.threads import run_tasks
-from viewstack.kernels.evaluate import Evaluator
-from viewstack.kernels.layout import Layout
+from viewstack.kernels.layout import Layout, Vector, dot
 from viewstack.kernels.nest import Nest
+from viewstack.kernels.reading import Reading
 from viewstack.kernels.tiling import Tiling
+from viewstack.kernels.transfer import find_offsets
 
 _TILE_BYTES = 2**19
+# A knot is evaluated at every cell that its loops reach in a tile.
+_KNOT_CELLS = 2**17
+# Under this many bytes, NumPy is done before a kernel is loaded.
+_SMALLEST_GENERATED = 2**14
 
 
-class Movement:
-    """Writes each element of one view to the result: its value, or its offset if there is no array."""
-
-    def __init__(self, job: Job, source: Layout | None, result: Layout, threads: int) -> None:
-        if len(job.operands) != 1 or job.operands[0].labels != job.labels:
-            raise ShapeError(f"{job.op} takes one operand, with the result's labels")
-        if source is None and job.dtype.kind not in "if":
-            raise ShapeError(f"offsets are -1 for padding, which {job.dtype} cannot hold")
-        nest = Nest(job, [source])
-        loops = nest.loops(job.labels)
-        self._threads = threads
-        self._tiles = None
-        if 0 in job.shape or not job.dtype.itemsize:
-            return
-        self._tiles = Tiling([loop.extent for loop in loops], _TILE_BYTES // job.dtype.itemsize)
-        self._result = Result(result, nest.strides(dict(zip(job.labels, result.strides, strict=True)), job.labels))
-        if source is None:
-            self._evaluator = Evaluator(nest.accesses[0], loops)
-        else:
-            self._reader = Reader(nest.accesses[0], loops, source, job.dtype, job.operands[0].fill)
+class Gather:
+    def __init__(self, job: Job, nest: Nest, source: Layout, result: Layout, threads: int) -> None:
+        generated = prod(job.shape) * job.dtype.itemsize >= _SMALLEST_GENERATED
+        self._reader = Reader(nest.readings[0], Argument(0, source), job.dtype, job.operands[0].fill, generated)
+        self._result, self._writes = Argument(1, result), nest.strides(job.labels, result.strides)
+        self._tiles = copying_tiles(nest.extents, nest.readings[0], self._writes, job.dtype.itemsize)
+        self._program = Program(self._task, self._tiles.count, threads)
 
     def run(self, inputs: Sequence[Input], out: Array) -> None:
-        if (tiles := self._tiles) is None:
-            return
-        source = Memory.spanning(array_of(inputs[0])) if inputs else None
-        result = Memory.spanning(out)
+        self._program.run([array_of(inputs[0]), out])
+
+    def _task(self, number: int) -> list[Call]:
+        tile = self._tiles[number]
+        return self._reader.stage(tile, self._result.first.moved(dot(tile.origin, self._writes)), self._writes)
+
+
+class Offsets:
+    def __init__(self, job: Job, nest: Nest, result: Layout, threads: int) -> None:
+        self._reading, self._threads = nest.readings[0], threads
+        self._result, self._writes = Argument(0, result), nest.strides(job.labels, result.strides)
+        self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), _TILE_BYTES // 8)
+
+    def run(self, inputs: Sequence[Input], out: Array) -> None:
+        memory = Memory.spanning(out).bytes
 
         def task(number: int) -> None:
-            origin, extents, _, _ = tiles[number]
-            target = self._result.tile(result, origin, extents)
-            if source is not None:
-                copy(target, self._reader.read(source, origin, extents))
-            else:
-                pieces = [offsets for _, offsets in self._evaluator.pieces(origin, extents)]
-                target.array()[...] = np.concatenate(pieces).reshape(extents)
+            tile = self._tiles[number]
+            first = self._result.first.offset + dot(tile.origin, self._writes)
+            np.ndarray(tile.extents, out.dtype, memory, first, self._writes)[...] = find_offsets(self._reading, tile)
 
-        run_tasks(task, tiles.count, self._threads)
+        run_tasks(lambda: task, self._tiles.count, min(self._threads, self._tiles.count))
+
+
+def copying_tiles(extents: Vector, reading: Reading, strides: Vector, itemsize: int, grow: bool = True) -> Tiling:
+    """Tiles that take long runs of memory from both the source and the array with these strides.
+
+    With `grow`, a large job has larger tiles, so that its plan stays small.
+    """
+    loops = range(len(extents))
+    moving = [loop for loop in loops if reading.paces[loop]]
+    orders = [sorted(loops, key=lambda k: abs(strides[k])), sorted(moving, key=reading.paces.__getitem__)]
+    lengths = [1] * len(extents)
+
+    def run(order: list[int]) -> tuple[int, int | None]:
+        """The cells that the tile has in a row, and the loop that would add more."""
+        cut = next((at for at, loop in enumerate(order) if lengths[loop] < extents[loop]), len(order))
+        return prod(lengths[loop] for loop in order[: cut + 1]), next(iter(order[cut:]), None)
+
+    cells = max(_TILE_BYTES // itemsize, prod(extents) // 512 * grow)
+    while 2 * prod(lengths) <= cells and (growing := [(n, k) for n, k in map(run, orders) if k is not None]):
+        loop = min(growing)[1]
+        if loop in reading.tied and 2 * prod(lengths[k] for k in reading.tied) > _KNOT_CELLS:
+            break
+        lengths[loop] = min(2 * lengths[loop], extents[loop])
+    order = orders[0][::-1]
+    return Tiling(extents, order, [lengths[loop] for loop in order])

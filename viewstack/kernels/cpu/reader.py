@@ -1,121 +1,61 @@
 """Reading an operand one tile at a time."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from math import prod
-
-import numpy as np
+from collections.abc import Callable
+from functools import lru_cache
 
 from viewstack.errors import ShapeError
 from viewstack.jobs.job import DType
-from viewstack.kernels.band import Band, Vector, find_band
-from viewstack.kernels.cpu.copying import copy
-from viewstack.kernels.cpu.memory import Memory, Region, reach, scratch
-from viewstack.kernels.evaluate import Evaluator
-from viewstack.kernels.layout import Layout, dot, row_major_strides
-from viewstack.kernels.nest import Loop, as_affine
-from viewstack.views.indexing import Access
+from viewstack.kernels.cpu.calls import Call, Step
+from viewstack.kernels.cpu.copying import Mover
+from viewstack.kernels.cpu.memory import Argument, Literal, Place
+from viewstack.kernels.layout import Vector, dot
+from viewstack.kernels.reading import Reading
+from viewstack.kernels.tiling import Box
+from viewstack.kernels.transfer import Stride, find_transfer
 
-# A band also holds the cells that a step skips. Past this many times its tile's size, gathering is cheaper.
-_SPARSEST_BAND = 16
-
-Recipe = Callable[[Memory], Region]
+# Each copy of a tile: its step, whether it reads the fill, and its source and target offsets.
+_Copies = list[tuple[Step, bool, int, int]]
 
 
 class Reader:
-    """Gives a tile of an operand as a strided region, with one axis per loop.
+    """Plans the copies that put a tile of an operand, converted and with its padding filled, at any strides."""
 
-    The region is the array itself if the tile is affine and has no padding, a band if its real cells form a box,
-    and otherwise the tile gathered cell by cell. A `staged` reader always gives scratch of the working dtype.
-    """
-
-    def __init__(
-        self, read: Access, loops: Sequence[Loop], layout: Layout, dtype: DType, fill: bytes, *, staged: bool = False
-    ) -> None:
+    def __init__(self, reading: Reading, source: Argument, dtype: DType, fill: bytes, generated: bool = True) -> None:
         if len(fill) not in (0, dtype.itemsize):
             raise ShapeError(f"a fill of {len(fill)} bytes is not one {dtype}")
-        self._affine = as_affine(read, loops)
-        self._evaluator = Evaluator(read, loops)
-        self._source, self._dtype, self._staged = layout, dtype, staged
-        self._unit = layout.unit
-        self._fill = np.frombuffer(fill or bytes(dtype.itemsize), dtype).reshape(())
-        self._slot = "staged" if staged else "passing"
-        self._band = lru_cache(maxsize=32)(self._find_band)
-        self._recipe = lru_cache(maxsize=256)(self._find_recipe)
+        self.reading, self.source, self.dtype = reading, source, dtype
+        self._movers = Mover(source.dtype, dtype, generated=generated), Mover(dtype, dtype, generated=generated)
+        self._fill = Place(Literal(fill or bytes(dtype.itemsize)))
+        self._copies: Callable[[Box, Vector], _Copies] = lru_cache(maxsize=16)(self._find_copies)
 
-    def read(self, memory: Memory, origin: Vector, extents: Vector) -> Region:
-        """The tile. It lasts until this thread's next read by a reader of the same kind."""
-        return self._recipe(origin, extents)(memory)
+    @property
+    def in_place(self) -> bool:
+        """Whether the array itself has a stride for each loop and the working dtype."""
+        return not self.reading.knots and self.source.dtype == self.dtype
 
-    def footprint(self, extents: Vector) -> int:
-        """The bytes of scratch that a tile of this shape takes."""
-        band = self._band(extents)
-        return (prod(extents) if band is None else band.size) * self._dtype.itemsize
+    def place(self, tile: Box) -> Place:
+        """The tile's first cell, for a reader that is `in_place`."""
+        return Place(self.source, self.reading.constant + dot(tile.origin, self.reading.steps))
 
-    def _find_band(self, extents: Vector) -> Band | None:
-        band = self._affine and find_band(self._affine, extents)
-        return band if band and band.size <= _SPARSEST_BAND * prod(extents) else None
+    def stage(self, tile: Box, target: Place, strides: Vector) -> list[Call]:
+        """The calls that copy the tile, with its first cell at `target`."""
+        # Moving along a free loop only shifts the source, so such tiles share their copies.
+        tied = tuple([index if loop in self.reading.tied else 0 for loop, index in enumerate(tile.origin)])
+        source = Place(self.source, dot(tile.origin, self.reading.steps))
+        return [
+            Call(step, (self._fill if fills else source.moved(read), target.moved(written)))
+            for step, fills, read, written in self._copies(Box(tied, tile.extents), strides)
+        ]
 
-    def _find_recipe(self, origin: Vector, extents: Vector) -> Recipe:
-        band = self._band(extents)
-        if band is None or self._affine is None:
-            return partial(self._gather, origin, extents)
-        real = band.transfer(origin)
-        padded = real is None or real.shape != band.shape
-        if not padded and not self._staged:
-            steps = [step[0] for step in self._affine.steps]
-            offset = (self._affine.constant[0] + dot(origin, steps)) * self._unit
-            return partial(Region, offset=offset, layout=self._in_source(extents, steps))
-        itemsize = self._dtype.itemsize
-        whole, tile = self._in_scratch((band.size,), (1,)), self._in_scratch(extents, band.tile_strides)
-        if real is not None:
-            source, target = (
-                self._in_source(real.shape, band.source_strides),
-                self._in_scratch(real.shape, band.strides),
-            )
-            # The cells that a step skips are no part of the view, so nothing promises that the array has them.
-            (low, high), (start, stop) = reach(source), reach(self._source)
-            if not -low <= real.source * self._unit <= stop - start - high:
-                return partial(self._gather, origin, extents)
-
-        def stage(memory: Memory) -> Region:
-            space = scratch(self._slot, band.size * itemsize)
-            if padded:
-                Region(space, 0, whole).array()[...] = self._fill
-            if real is not None:
-                copy(Region(space, real.target * itemsize, target), Region(memory, real.source * self._unit, source))
-            return Region(space, band.tile_offset * itemsize, tile)
-
-        return stage
-
-    def _gather(self, origin: Vector, extents: Vector, memory: Memory) -> Region:
-        size = prod(extents)
-        space = scratch(self._slot, size * self._dtype.itemsize)
-        tile = Region(space, 0, self._in_scratch((size,), (1,))).array()
-        count = (memory.size - self._source.dtype.itemsize) // self._unit + 1
-        cells = Region(memory, 0, self._in_source((count,), (1,))).array()
-        for run, offsets in self._evaluator.pieces(origin, extents):
-            real = offsets >= 0
-            if real.all():
-                tile[run] = cells[offsets]
-            else:
-                tile[run] = self._fill
-                tile[run][real] = cells[offsets[real]]
-        return Region(space, 0, self._in_scratch(extents, row_major_strides(extents, 1)))
-
-    def _in_source(self, shape: Vector, steps: Sequence[int]) -> Layout:
-        strides = (step * self._unit if size > 1 else 0 for size, step in zip(shape, steps, strict=True))
-        return Layout(self._source.dtype, shape, tuple(strides))
-
-    def _in_scratch(self, shape: Vector, steps: Sequence[int]) -> Layout:
-        return Layout(self._dtype, shape, tuple(step * self._dtype.itemsize for step in steps))
+    def _find_copies(self, tile: Box, strides: Vector) -> _Copies:
+        kinds = zip(self._movers, (False, True), find_transfer(self.reading, tile, strides), strict=True)
+        return [
+            (mover.step(piece.axes, piece.listed), fills, piece.source, piece.target)
+            for mover, fills, pieces in kinds
+            for piece in pieces
+        ]
 
 
-class Result:
-    """Gives a tile of the result array as a region, with one axis per loop."""
-
-    def __init__(self, layout: Layout, strides: Vector) -> None:
-        self._dtype, self._first, self._strides = layout.dtype, -layout.reach()[0], strides
-
-    def tile(self, memory: Memory, origin: Vector, extents: Vector) -> Region:
-        return Region(memory, self._first + dot(origin, self._strides), Layout(self._dtype, extents, self._strides))
+def move(mover: Mover, extents: Vector, source: Place, reads: Vector, target: Place, writes: Vector) -> Call:
+    """The call for a box that is strided on both sides."""
+    return Call(mover.step(tuple(map(Stride, extents, reads, writes))), (source, target))

@@ -2,13 +2,35 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from viewstack.errors import ShapeError
-from viewstack.jobs.job import Array, Constant, Input, Job, array_of
+from viewstack.jobs.job import Array, Constant, Input, Job, array_of, working_dtype
 from viewstack.kernels.cpu.contraction import Contraction
-from viewstack.kernels.cpu.movement import Movement
+from viewstack.kernels.cpu.movement import Gather, Offsets
+from viewstack.kernels.cpu.scatter import Scatter, sums_layout
 from viewstack.kernels.cpu.threads import usable_cores
+from viewstack.kernels.cpu.winograd import plan_winograd
 from viewstack.kernels.layout import Layout
+from viewstack.kernels.nest import Nest
+
+_OPERANDS = {"contract": (2, 3), "winograd": (2, 3), "sum": (1, 2)}
+
+
+class Plan(Protocol):
+    def run(self, inputs: Sequence[Input], out: Array) -> None: ...
+
+
+class _Filled(NamedTuple):
+    """The plan for a sum over nothing, and for an empty result."""
+
+    value: float = 0
+
+    def run(self, inputs: Sequence[Input], out: Array) -> None:
+        if out.nbytes:
+            out[...] = self.value
 
 
 def run_job(job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
@@ -16,20 +38,57 @@ def run_job(job: Job, inputs: Sequence[Input], out: Array, threads: int | None) 
     # Generated code would write through a read-only mapping, which NumPy cannot stop.
     if not out.flags.writeable:
         raise ShapeError("the array for the result is read-only")
-    layouts = tuple([Layout.of(array_of(value)) for value in inputs])
+    layouts = tuple([(array.dtype, array.shape, array.strides) for array in (*map(array_of, inputs), out)])
     constant = tuple([isinstance(value, Constant) for value in inputs])
-    _plan(job, layouts, constant, Layout.of(out), threads or usable_cores()).run(inputs, out)
+    _plan(job, layouts, constant, threads or usable_cores()).run(inputs, out)
 
 
-@lru_cache(maxsize=128)
-def _plan(
-    job: Job, layouts: tuple[Layout, ...], constant: tuple[bool, ...], result: Layout, threads: int
-) -> Contraction | Movement:
+@lru_cache(maxsize=256)
+def _plan(job: Job, arrays: tuple[Layout, ...], constant: tuple[bool, ...], threads: int) -> Plan:
+    *layouts, result = map(Layout._make, arrays)
+    _check(job, layouts, result)
+    if job.op == "scatter":
+        return _plan_scatter(job, layouts[0], result, threads)
+    nest = Nest(job.operands, layouts or [None])
+    nest.check_result(job)
+    if 0 in job.shape or not job.dtype.itemsize:
+        return _Filled()
+    if job.op == "offsets":
+        return Offsets(job, nest, result, threads)
+    if job.op == "gather":
+        return Gather(job, nest, layouts[0], result, threads)
+    if 0 in nest.sizes.values():
+        if job.op in ("max", "min") or len(layouts) == 3:
+            raise ShapeError(f"this {job.op} job must reduce at least one cell")
+        return _Filled(np.nan if job.op == "sum" and len(layouts) == 2 else 0)
+    tuned = plan_winograd(job, layouts, result, threads) if job.op == "winograd" else None
+    return tuned or Contraction(job, nest, layouts, constant, result, threads)
+
+
+def _plan_scatter(job: Job, values: Layout, result: Layout, threads: int) -> Plan:
+    sums = sums_layout(job, result)
+    nest, labels = Nest(job.operands, [sums]), job.operands[0].labels
+    if len(set(labels)) < len(labels) or tuple(map(nest.sizes.get, labels)) != values.shape:
+        raise ShapeError(f"an array of shape {values.shape} does not fit the view that scatters it")
+    return _Filled() if 0 in (*job.shape, *values.shape) else Scatter(job, nest, values, sums, threads)
+
+
+def _check(job: Job, layouts: Sequence[Layout], result: Layout) -> None:
     if (result.shape, result.dtype) != (job.shape, job.dtype):
         raise ShapeError(f"the result is {job.dtype} {job.shape}, and its array is {result.dtype} {result.shape}")
-    needed = 0 if job.op == "offsets" else len(job.operands)
-    if len(layouts) != needed:
-        raise ShapeError(f"this {job.op} job takes {needed} arrays, not {len(layouts)}")
-    if job.op == "contract":
-        return Contraction(job, layouts, constant, result, threads)
-    return Movement(job, layouts[0] if layouts else None, result, threads)
+    counts = _OPERANDS.get(job.op, (1,))
+    if len(job.operands) not in counts or len(layouts) != len(job.operands) - (job.op == "offsets"):
+        raise ShapeError(f"a {job.op} job cannot have {len(job.operands)} operands and {len(layouts)} arrays")
+    if job.op in ("offsets", "gather"):
+        if job.operands[0].labels != job.labels:
+            raise ShapeError(f"{job.op} takes one operand, with the result's labels")
+        if job.op == "offsets" and job.dtype.kind not in "if":
+            raise ShapeError(f"offsets are -1 for padding, which {job.dtype} cannot hold")
+        return
+    working_dtype(job)
+    for layout in layouts:
+        if layout.dtype.kind not in "biuf":
+            raise ShapeError(f"arithmetic takes real numbers, not {layout.dtype}")
+    for last in job.operands[counts[0] :]:
+        if not set(last.labels) <= set(job.labels):
+            raise ShapeError("the labels of a bias or a divisor must be in the result")

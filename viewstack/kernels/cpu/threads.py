@@ -54,20 +54,20 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_tasks(task: Callable[[int], None], total: int, threads: int) -> None:
-    """Call `task` with each number below `total`. No task is still running when this returns or raises."""
-    if min(threads, total) <= 1:
-        for number in range(total):
-            task(number)
-        return
+def run_tasks(start: Callable[[], Callable[[int], None]], total: int, threads: int) -> None:
+    """Each thread gets a function from `start`, and each number below `total` is given to one of those.
+
+    No task is still running when this returns or raises.
+    """
     numbers = count()
     stopped = False
 
     def work() -> None:
+        task = start()
         while not stopped and (number := next(numbers)) < total:
             task(number)
 
-    helpers = _pool().offer(work, min(threads, total) - 1)
+    helpers = _pool().offer(work, threads - 1)
     try:
         work()
     finally:

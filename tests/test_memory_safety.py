@@ -1,0 +1,83 @@
+"""Kernels on memory that faults one byte too far. A failure here kills the test run."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+import viewstack as vs
+from tests import drawn
+from tests.test_conv import check_conv
+from tests.test_conv_transpose import check_transpose
+from tests.test_einsum import check_views
+from tests.test_gather import check_gather
+from tests.test_pool import check_avg_pool, check_max_pool
+from tests.test_reductions import check_reduction
+from tests.test_scatter import check_scatter
+from tests.test_winograd import check_winograd
+from viewstack.kernels.cpu import memory, movement, program
+from viewstack.kernels.cpu.calls import Call, Step
+from viewstack.kernels.layout import Layout
+
+CHECKS = [
+    *(check_conv, check_transpose, check_winograd, check_max_pool, check_avg_pool),
+    *(check_views, check_gather, check_reduction, check_scatter),
+]
+
+_libc = ctypes.CDLL(None)
+
+
+def guarded_bytes(size, at_end=True):
+    """Bytes that end, or else start, at a page which cannot be read or written."""
+    room = size + -size % mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    for start in (0, mmap.PAGESIZE + room):
+        assert _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + start), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    return pages[mmap.PAGESIZE + (room - size) * at_end :][:size]
+
+
+def guarded(rnd, x):
+    y = guarded_bytes(x.nbytes, rnd.random() < 0.7).view(x.dtype).reshape(x.shape)
+    y = np.flip(y, rnd.randrange(y.ndim)) if y.ndim and rnd.random() < 0.2 else y
+    y[...] = x
+    return y
+
+
+@pytest.fixture(params=["table", "driven"])
+def guarded_scratch(request, monkeypatch, fresh_plans):
+    """Scratch and packed weights end at a guard page too, and even a small gather runs machine code."""
+    monkeypatch.setattr(memory.Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
+    monkeypatch.setattr(program, "take_scratch", memory.Memory.empty)
+    monkeypatch.setattr(movement, "_SMALLEST_GENERATED", 0)
+    if request.param == "driven":
+        monkeypatch.setattr(program, "_TABLE_BYTES", 0)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@settings(max_examples=30, suppress_health_check=list(HealthCheck))
+@given(rnd=drawn.randoms)
+def test_kernels_stay_inside_their_buffers(guarded_scratch, check, rnd):
+    check(rnd, relay=guarded)
+
+
+def test_offsets_past_32_bits():
+    """The pages that are not touched take no memory."""
+    x = np.frombuffer(mmap.mmap(-1, 2**32 + 2**21, mmap.MAP_PRIVATE), np.uint8)
+    rows = np.arange(3)[:, None] * (2**31 + 2**19) + np.arange(2**14)
+    x[rows] = values = np.random.default_rng(0).integers(1, 255, rows.shape, np.uint8)
+    view = vs.View.strided(rows.shape, (2**31 + 2**19, 1))
+    assert vs.offsets(view).max() == rows.max() > 2**32
+    np.testing.assert_array_equal(vs.gather(x, view.T), values.T)
+    np.testing.assert_array_equal(vs.lazy(x, view).max(0), values.max(0))
+
+
+@pytest.mark.parametrize("table_bytes", [0, 2**20])
+@pytest.mark.parametrize(("offset", "reach"), [(4, (0, 64)), (0, (0, 68)), (44, (-48, 16)), (-4, (0, 64))])
+def test_no_call_gets_an_address_outside_its_buffer(monkeypatch, table_bytes, offset, reach):
+    monkeypatch.setattr(program, "_TABLE_BYTES", table_bytes)
+    x = np.zeros(16, np.float32)
+    call = Call(Step(0, [reach]), (memory.Place(memory.Argument(0, Layout.of(x)), offset),))
+    with pytest.raises(vs.ShapeError, match="would touch bytes"):
+        program.Program(lambda _: [call], 1, 1).run([x])

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests import chains, drawn, oracle, reference
+from tests.chains import assert_same
+
+
+def added(y, offsets, shape):
+    sums = np.bincount(offsets.reshape(-1) + 1, y.reshape(-1), np.prod(shape, dtype=int) + 1)
+    return sums[1:].reshape(shape)
+
+
+def check_scatter(rnd, executor=None, relay=reference.relaid):
+    rng, chain = np.random.default_rng(rnd.getrandbits(32)), drawn.legal_chain(rnd)
+    offsets = np.asarray(oracle.offsets(chain))
+    y = reference.whole_numbers(rng, offsets.shape, rnd.choice(["f4", "f8", "i2", "f2"]))
+    expected = added(y, offsets, chain["shape"]).astype(np.result_type(y, np.float32))
+    out = relay(rnd, np.ones_like(expected))
+    vs.scatter_add(relay(rnd, y), chains.build(chain), out=out, dtype=out.dtype, executor=executor)
+    assert_same(out.astype(expected.dtype), expected, chain)
+
+
+@settings(max_examples=300)
+@given(drawn.randoms)
+def test_any_view_scatters(rnd):
+    check_scatter(rnd)
+
+
+@settings(max_examples=20)
+@given(rnd=drawn.randoms)
+def test_in_the_executor(worker, rnd):
+    check_scatter(rnd, worker)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_large_fold_is_the_same_on_any_number_of_threads(rng, stride):
+    view = vs.im2col((3, 20, 70, 90), 3, stride, 1)
+    y = rng.standard_normal(view.shape, np.float32)
+    folded = vs.scatter_add(y, view, threads=1)
+    np.testing.assert_allclose(folded, added(y, vs.offsets(view), view.source_shape), atol=1e-5)
+    assert_same(vs.scatter_add(y, view, threads=4), folded)
+
+
+def test_a_nan_at_padding_is_dropped():
+    assert vs.scatter_add([np.nan, 1, 2], vs.View.contiguous(2).pad([(1, 0)])).tolist() == [1, 2]
+
+
+def test_symbols_come_from_y_from_out_and_from_bindings():
+    view = vs.View.contiguous((vs.dim("N"), vs.dim("L"))).window(2, axis=1)
+    y = np.ones((1, 2, 2))
+    assert vs.scatter_add(y, view, bindings={"L": 3}).tolist() == [[1, 2, 1]]
+    assert vs.scatter_add(y, view, out=np.ones((1, 3))).tolist() == [[1, 2, 1]]
+    with pytest.raises(vs.BindError, match="no value for L"):
+        vs.scatter_add(y, view)
+    with pytest.raises(vs.ShapeError, match=r"the view has shape \(1, 3, 2\), and y has shape \(1, 2, 2\)"):
+        vs.scatter_add(y, view, bindings={"L": 4})

@@ -1,0 +1,76 @@
+"""The generator of the register-tiled kernel, which every contraction and reduction runs on."""
+
+from llvmlite import ir
+
+from viewstack.jobs.job import neutral
+from viewstack.kernels.band import CACHE_LINE
+from viewstack.kernels.cpu.builder import Builder, Value, Word, vector_type
+from viewstack.kernels.cpu.multiplying import Variant, register_tiles
+from viewstack.kernels.cpu.target import Target
+
+
+def multiply_kernel(target: Target, variant: Variant) -> str:
+    """`c[n, m, :] = start[n, m, :] + Σk a[n, m, k] * b[n, k, :]`, or another reduction over `b` alone.
+
+    The last axis is a number of whole vectors. n, m and k each index a table of offsets. `start` may be `c`.
+    """
+    op, dtype, left, step, _ = variant
+    size = target.vector_bytes
+    lanes = size // dtype.itemsize
+    heights, widths = register_tiles(target, variant.tall)
+    k = Builder()
+    outers, rows, depth, vectors, start_step, ahead, *tables = k.row(k.words, 9)
+    outer_table, row_table, depth_table = (k.words + table for table in tables)
+    first = neutral(op, dtype)
+    nothing = ir.Constant(vector_type(dtype, lanes), [float(first) if dtype.kind == "f" else int(first)] * lanes)
+
+    def read_b(address: Word) -> Value:
+        if step == 1:
+            return k.load(address, dtype, lanes)
+        wide = k.load(address, dtype, lanes * step)
+        return k.shuffle(wide, wide, range(0, lanes * step, step))
+
+    def reduced(total: Value, value: Value) -> Value:
+        if op == "sum":
+            return k.code.fadd(total, value)
+        relation = ">" if op == "max" else "<"
+        if dtype.kind == "f":
+            wins = k.code.or_(k.code.fcmp_ordered(relation, value, total), k.code.fcmp_unordered("uno", value, value))
+        else:
+            wins = (k.code.icmp_signed if dtype.kind == "i" else k.code.icmp_unsigned)(relation, value, total)
+        return k.code.select(wins, value, total)
+
+    def register_tile(a: Word, b: Word, start: Word, c: Word, top: Word, height: int, width: int, warm: Word) -> None:
+        a_rows = [a + k.row(row_table, 3, top + i)[0] for i in range(height)]
+        sums = [[k.variable(nothing) for _ in range(width)] for _ in a_rows]
+        with k.loop(depth) as level:
+            a_level, b_level = k.row(depth_table, 2, level)
+            if height > 1 and width == widths[0]:
+                k.prefetch(warm + level * CACHE_LINE)
+            columns = [read_b(b + b_level + j * size * step) for j in range(width)]
+            for a_row, totals in zip(a_rows, sums, strict=True):
+                cell = k.broadcast(a_row + a_level, dtype, lanes) if left == "cell" else None
+                for j, (column, total) in enumerate(zip(columns, totals, strict=True)):
+                    cell = k.load(a_row + a_level + j * size, dtype, lanes) if left == "vector" else cell
+                    total.set(k.multiply_add(cell, column, total.get()) if left else reduced(total.get(), column))
+        for i, totals in enumerate(sums):
+            _, start_row, c_row = k.row(row_table, 3, top + i)
+            for j, total in enumerate(totals):
+                before = k.load(start + start_row + start_step * j, dtype, lanes)
+                k.store(reduced(before, total.get()), c + c_row + j * size)
+
+    with k.loop(outers) as n:
+        a, b, start, c = map(Word.__add__, k.pointers, k.row(outer_table, 4, n))
+        vectors_done = k.variable(0)
+        # While one panel of `b` is used row after row, the one that is `ahead` of it comes into the cache.
+        fetched = k.variable(0)
+        for width in widths:
+            with k.loop(vectors - (width - 1), width, vectors_done) as j:
+                at = a + j * size * (left == "vector"), b + j * size * step, start + j * start_step, c + j * size
+                rows_done = k.variable(0)
+                for height in heights:
+                    with k.loop(rows - (height - 1), height, rows_done) as top:
+                        warm = k.choose(fetched.get() < ahead, b + ahead + fetched.get(), b)
+                        register_tile(*at, top, height, width, warm)
+                        fetched.set(fetched.get() + depth * CACHE_LINE)
+    return k.finish()

@@ -1,0 +1,135 @@
+"""Running a plan's tasks: from a table that machine code walks, or else call by call from Python."""
+
+import ctypes
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from viewstack.jobs.job import Array
+from viewstack.kernels.band import CACHE_LINE
+from viewstack.kernels.cpu.calls import Call, Step, Tasks
+from viewstack.kernels.cpu.crew import crew
+from viewstack.kernels.cpu.memory import Argument, Buffer, Literal, Memory, Scratch, take_scratch
+from viewstack.kernels.cpu.threads import run_tasks
+from viewstack.kernels.tiling import round_up
+
+# A plan past this size is not kept, so memory does not grow with the job. Its tasks are long, and Python drives them.
+_TABLE_BYTES = 2**21
+_CALL_BYTES = 80
+# Machine code does not notice Ctrl-C, so it is given only this many tasks for each thread at a time.
+_TASKS_AT_ONCE = 64
+
+_SCRATCH, _ABSOLUTE, _FIRST_ARGUMENT = range(3)
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
+
+
+class Program:
+    """Tasks that are checked once and then run many times, on arrays of the layouts that they were planned for."""
+
+    def __init__(self, tasks: Tasks, count: int, threads: int) -> None:
+        self._tasks, self._count, self._threads = tasks, count, min(threads, count)
+        calls = _listed(tasks, count)
+        self._table = _Table(calls) if calls else None
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        if (table := self._table) is None:
+            memories = [Memory.spanning(array) for array in arrays]
+            run_tasks(lambda: _Driver(self._tasks, memories), self._count, self._threads)
+            return
+        scratch = take_scratch(table.scratch_bytes * self._threads)
+        bases = [scratch.address, 0]
+        bases += [arrays[k].ctypes.data - first for k, first in table.arguments]
+        hands = crew()
+        for first in range(0, self._count, step := _TASKS_AT_ONCE * self._threads):
+            stop = min(first + step, self._count)
+            hands.run(self._threads, first, stop, table.starts.address, table.rows.address, table.scratch_bytes, bases)
+
+
+def _listed(tasks: Tasks, count: int) -> list[list[Call]] | None:
+    """Every call of every task, unless they are too many or some are not machine code."""
+    if count * _CALL_BYTES > _TABLE_BYTES:
+        return None
+    listed: list[list[Call]] = []
+    steps: set[Step] = set()
+    size = 0
+    for number in range(count):
+        listed.append([])
+        for call in tasks(number):
+            size += _CALL_BYTES + call.step.words.bytes.nbytes * (call.step not in steps)
+            if size > _TABLE_BYTES or not isinstance(call.step.code, int):
+                return None
+            steps.add(call.step)
+            listed[-1].append(call)
+        if len(listed[-1]) * _CALL_BYTES * (count - number) > 2 * _TABLE_BYTES:
+            return None
+    return listed
+
+
+class _Table:
+    """A row for each call: its code, its parameters, and a base and an offset for each of four places."""
+
+    def __init__(self, tasks: list[list[Call]]) -> None:
+        calls = [call for task in tasks for call in task]
+        ends: dict[Buffer, int] = defaultdict(int)
+        for call in calls:
+            call.check()
+            for (buffer, offset), (_, stop) in zip(call.places, call.step.reaches, strict=True):
+                ends[buffer] = max(ends[buffer], offset + stop)
+        self.scratch_bytes = 0
+        self.arguments: list[tuple[int, int]] = []
+        homes: dict[Buffer, tuple[int, int]] = {}
+        for buffer, end in ends.items():
+            if isinstance(buffer, Argument):
+                homes[buffer] = _FIRST_ARGUMENT + len(self.arguments), 0
+                self.arguments.append((buffer.position, buffer.first.offset))
+            elif isinstance(buffer, Literal):
+                homes[buffer] = _ABSOLUTE, buffer.memory.address
+            else:
+                homes[buffer] = _SCRATCH, self.scratch_bytes
+                self.scratch_bytes += round_up(end, CACHE_LINE)
+        rows = array("q")
+        for step, places in calls:
+            assert isinstance(step.code, int)
+            rows.extend((step.code, step.words.address))
+            for buffer, offset in places:
+                rows.extend((homes[buffer][0], homes[buffer][1] + offset))
+            rows.extend([_ABSOLUTE, 0] * (4 - len(places)))
+        self.rows = Memory(np.frombuffer(rows, np.int64))
+        self.starts = Memory(np.cumsum([0, *map(len, tasks)], dtype=np.int64))
+        self._owners = {call.step for call in calls}, list(ends)
+
+
+class _Driver:
+    """Makes the calls of one thread as they are planned."""
+
+    def __init__(self, tasks: Tasks, arguments: Sequence[Memory]) -> None:
+        self._tasks, self._arguments = tasks, arguments
+        self._scratch: dict[Buffer, Memory] = {}
+
+    def __call__(self, number: int) -> None:
+        for call in self._tasks(number):
+            call.check()
+            step, places = call
+            for (buffer, offset), (_, stop) in zip(places, step.reaches, strict=True):
+                if isinstance(buffer, Scratch):
+                    self._reserve(buffer, offset + stop)
+            found = [(self._memory(buffer), offset) for buffer, offset in places]
+            if isinstance(step.code, int):
+                addresses = [memory.address + offset for memory, offset in found]
+                _KERNEL(step.code)(step.words.address, *addresses, *[0] * (4 - len(places)))
+            else:
+                step.code(*((memory.bytes, offset) for memory, offset in found))
+
+    def _memory(self, buffer: Buffer) -> Memory:
+        if isinstance(buffer, Argument):
+            return self._arguments[buffer.position]
+        return buffer.memory if isinstance(buffer, Literal) else self._scratch[buffer]
+
+    def _reserve(self, buffer: Scratch, size: int) -> None:
+        old = self._scratch.get(buffer)
+        if old is None or old.bytes.size < size:
+            self._scratch[buffer] = Memory.zeros(size + size // 4)
+            if old is not None:
+                self._scratch[buffer].bytes[: old.bytes.size] = old.bytes

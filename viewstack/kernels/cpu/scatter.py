@@ -1,0 +1,82 @@
+"""The plan for `scatter`: a gather's copies, run backwards as additions."""
+
+from collections.abc import Iterator, Sequence
+
+from viewstack.jobs.arrays import new_array
+from viewstack.jobs.job import Array, Input, Job, arithmetic_dtype, array_of
+from viewstack.kernels.band import find_band
+from viewstack.kernels.cpu.calls import Call
+from viewstack.kernels.cpu.copying import Mover
+from viewstack.kernels.cpu.memory import Argument, Literal, Place, Scratch
+from viewstack.kernels.cpu.movement import copying_tiles
+from viewstack.kernels.cpu.program import Program
+from viewstack.kernels.cpu.reader import move
+from viewstack.kernels.layout import Layout, Vector, dot, row_major_strides
+from viewstack.kernels.nest import Nest
+from viewstack.kernels.reading import Reading
+from viewstack.kernels.tiling import Box, Tiling
+from viewstack.kernels.transfer import Stride, find_transfer
+
+
+def sums_layout(job: Job, result: Layout) -> Layout:
+    """The array that is added into: the result itself if it has the working dtype, and else a new one."""
+    dtype = arithmetic_dtype(job.dtype)
+    return result if result.dtype == dtype else Layout(dtype, job.shape, row_major_strides(job.shape, dtype.itemsize))
+
+
+class Scatter:
+    """Each tile is summed into its band, where overlapping windows meet, and the band is added to the result."""
+
+    def __init__(self, job: Job, nest: Nest, values: Layout, sums: Layout, threads: int) -> None:
+        self._reading, self._dtype = nest.readings[0], sums.dtype
+        self._values, self._reads = Argument(0, values), nest.strides(job.operands[0].labels, values.strides)
+        self._sums = Argument(1, sums)
+        self._band_room, self._converted = Scratch(), Scratch()
+        self._zero = Place(Literal(bytes(sums.dtype.itemsize)))
+        tiles = copying_tiles(nest.extents, self._reading, self._reads, sums.dtype.itemsize, grow=False)
+        lengths = dict(zip(tiles.loops, tiles.lengths, strict=True))
+        apart = _apart(self._reading, nest.extents, sums)
+        rest = [loop for loop in tiles.loops if loop not in apart]
+        self._tasks, self._tiles = (Tiling(nest.extents, ks, [lengths[k] for k in ks]) for ks in (apart, rest))
+        self._program = Program(self._task, self._tasks.count, threads)
+
+    def run(self, inputs: Sequence[Input], out: Array) -> None:
+        sums = out if out.dtype == self._dtype else new_array(out.shape, self._dtype)
+        sums[...] = 0
+        self._program.run([array_of(inputs[0]), sums])
+        if sums is not out:
+            out[...] = sums
+
+    def _task(self, number: int) -> Iterator[Call]:
+        for tile in self._tiles:
+            yield from self._add(self._tasks[number] & tile)
+
+    def _add(self, tile: Box) -> Iterator[Call]:
+        dtype, adder = self._dtype, Mover(self._dtype, self._dtype, "add")
+        values, reads = self._values.first.moved(dot(tile.origin, self._reads)), self._reads
+        if self._values.dtype != dtype:
+            dense = row_major_strides(tile.extents, dtype.itemsize)
+            yield move(Mover(self._values.dtype, dtype), tile.extents, values, reads, Place(self._converted), dense)
+            values, reads = Place(self._converted), dense
+        band = find_band(self._reading, tile.extents, dtype.itemsize)
+        room, first = Place(self._band_room), Place(self._band_room, band.start)
+        yield move(Mover(dtype, dtype), (band.size // dtype.itemsize,), self._zero, (0,), room, (dtype.itemsize,))
+        yield move(adder, tile.extents, values, reads, first, band.strides)
+        for piece in find_transfer(self._reading, tile, band.strides).real:
+            axes = tuple(Stride(extent, target, source) for extent, source, target in piece.axes)
+            step = adder.step(axes, None if piece.listed is None else piece.listed[:, ::-1])
+            yield Call(step, (first.moved(piece.target), Place(self._sums, piece.source)))
+
+
+def _apart(reading: Reading, extents: Vector, sums: Layout) -> list[int]:
+    """Loops whose steps never add to the same cell, so that threads can share them out."""
+    if any(knot.divides for knot in reading.knots):
+        return []
+    spans = [pace * (extent - 1) for pace, extent in zip(reading.paces, extents, strict=True)]
+    apart: list[int] = []
+    for loop in sorted(range(len(extents)), key=lambda k: -reading.paces[k]):
+        others = sum(span for k, span in enumerate(spans) if k != loop and k not in apart)
+        if reading.paces[loop] < others + sums.dtype.itemsize:
+            break
+        apart.append(loop)
+    return apart
