@@ -7,13 +7,12 @@ from typing import Any
 from llvmlite import ir
 
 from viewstack.jobs.job import DType
+from viewstack.kernels.cpu.calls import POINTERS
 
 Value = Any
 
-POINTERS = 4
-
 _I32, _I64, _POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
-_SIGNATURE = ir.FunctionType(ir.VoidType(), [_I64] * (1 + POINTERS))
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [_I64] * (POINTERS + 3))
 
 
 def _arithmetic(name: str) -> Callable[["Word", "Word | int"], "Word"]:
@@ -47,13 +46,18 @@ class Variable:
 
 
 class Builder:
-    """Builds `void kernel(words, p0, p1, p2, p3)`. `words` points at 64-bit parameters, and offsets count bytes."""
+    """Builds `void kernel(words, p0, p1, p2, p3, to_warm, bases)`.
+
+    `words` points at 64-bit parameters, and offsets count bytes. `table` describes the last two arguments.
+    """
 
     def __init__(self) -> None:
         self.module = ir.Module()
         self._function = ir.Function(self.module, _SIGNATURE, "kernel")
         self.code = ir.IRBuilder(self._function.append_basic_block())
-        self.words, *self.pointers = (Word(self.code, argument) for argument in self._function.args)
+        self.words, *self.pointers, self.to_warm, self.bases = (
+            Word(self.code, argument) for argument in self._function.args
+        )
 
     def finish(self) -> str:
         self.code.ret_void()

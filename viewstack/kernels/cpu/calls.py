@@ -9,6 +9,8 @@ from viewstack.errors import ShapeError
 from viewstack.jobs.job import Array
 from viewstack.kernels.cpu.memory import Memory, Place
 
+POINTERS = 4
+
 Reach: TypeAlias = tuple[int, int]
 
 
@@ -19,12 +21,19 @@ class Step:
     parameters are `words`, the position of each of the `tables`, and the tables.
     """
 
+    # How many cache lines of later calls the kernel asks for at a time, if it does that.
+    warms = 0
+
     def __init__(
         self, code: int | Callable[..., None], reaches: Sequence[Reach], words: Sequence[int] = (), *tables: Array
     ) -> None:
         self.code, self.reaches = code, reaches
         starts = 8 * np.cumsum([len(words) + len(tables), *(table.size for table in tables)])[:-1]
         self.words = Memory(np.concatenate([np.array(words, np.int64), starts, *(table.ravel() for table in tables)]))
+
+    def lines(self, side: int) -> Array:
+        """An offset in each cache line that is touched from one place, as far as that is known."""
+        return np.empty(0, np.int64)
 
 
 class Call(NamedTuple):

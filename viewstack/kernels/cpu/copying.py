@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from math import gcd
+from math import gcd, prod
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from viewstack.jobs.job import Array, DType
+from viewstack.kernels.band import CACHE_LINE
 from viewstack.kernels.cpu import target as targets
 from viewstack.kernels.cpu.calls import Reach, Step
 from viewstack.kernels.cpu.jit import kernel_address
@@ -17,6 +18,8 @@ from viewstack.kernels.transfer import Stride
 
 Combine: TypeAlias = Literal["copy", "add", "divide"]
 
+# More than this would push each other out of a level-2 cache.
+_MOST_LINES = 8192
 _NO_AXIS = Stride(1, 0, 0)
 _ONCE = np.zeros((1, 2), np.int64)
 
@@ -79,7 +82,28 @@ def _step(mover: Mover, axes: Sequence[Stride], listed: Array) -> Step:
     *outer, plane, row, cell = [_NO_AXIS] * 2 + _long_last(outer) + [axes[k] for k in inner]
     table = crossed(listed, offset_table([a.extent for a in outer], [[a[side] for a in outer] for side in (1, 2)]))
     code = kernel_address(copy_kernel, source, target, combine)
-    return Step(code, reaches, (number, len(table), *plane, *row, *cell), table)
+    step = _Copy(code, reaches, (number, len(table), *plane, *row, *cell), table)
+    step.axes = axes if len(listed) == 1 else []
+    return step
+
+
+class _Copy(Step):
+    axes: Sequence[Stride]
+
+    def lines(self, side: int) -> Array:
+        extents: list[int] = []
+        strides: list[int] = []
+        start, span = self.reaches[side][0], 1
+        for stride, extent in sorted((abs(axis[1 + side]), axis.extent) for axis in self.axes):
+            if stride <= span + CACHE_LINE and not extents:
+                span += stride * (extent - 1)
+            else:
+                extents.insert(0, extent)
+                strides.insert(0, stride)
+        extents.append(span // CACHE_LINE + 2)
+        if prod(extents) > _MOST_LINES:
+            return super().lines(side)
+        return start + offset_table(extents, [[*strides, CACHE_LINE]]).reshape(-1)
 
 
 def _is_plain(dtype: DType) -> bool:

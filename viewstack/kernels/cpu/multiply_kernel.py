@@ -5,7 +5,7 @@ from llvmlite import ir
 from viewstack.jobs.job import neutral
 from viewstack.kernels.band import CACHE_LINE
 from viewstack.kernels.cpu.builder import Builder, Value, Word, vector_type
-from viewstack.kernels.cpu.multiplying import Variant, register_tiles
+from viewstack.kernels.cpu.multiplying import Variant, lines_per_level, register_tiles
 from viewstack.kernels.cpu.target import Target
 
 
@@ -19,8 +19,8 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
     lanes = size // dtype.itemsize
     heights, widths = register_tiles(target, variant.tall)
     k = Builder()
-    outers, rows, depth, vectors, start_step, ahead, *tables = k.row(k.words, 9)
-    outer_table, row_table, depth_table = (k.words + table for table in tables)
+    outers, rows, depth, vectors, start_step, ahead, *tables = k.row(k.words, 10)
+    outer_table, row_table, depth_table, in_a_row = (k.words + table for table in tables)
     first = neutral(op, dtype)
     nothing = ir.Constant(vector_type(dtype, lanes), [float(first) if dtype.kind == "f" else int(first)] * lanes)
 
@@ -40,13 +40,34 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
             wins = (k.code.icmp_signed if dtype.kind == "i" else k.code.icmp_unsigned)(relation, value, total)
         return k.code.select(wins, value, total)
 
-    def register_tile(a: Word, b: Word, start: Word, c: Word, top: Word, height: int, width: int, warm: Word) -> None:
+    per_level = lines_per_level(variant)
+    at_once = depth * per_level
+    fetched, entry, warmed = k.variable(0), k.variable(k.to_warm), k.variable(0)
+
+    def next_to_warm(b: Word) -> tuple[Word, Word]:
+        """An address and a table of lines from it: first the panel `ahead` of `b`, then the list, then `b` itself."""
+        base, offset, lines, count = k.row(entry.get(), 4)
+        address, table = k.variable(b), k.variable(in_a_row)
+        with k.code.if_else(fetched.get() < ahead) as (then, otherwise):
+            with then:
+                address.set(b + ahead + fetched.get())
+                fetched.set(fetched.get() + at_once * CACHE_LINE)
+            with otherwise, k.when(count.differs(0)):
+                address.set(k.row(k.bases, 1, base)[0] + offset)
+                table.set(lines + k.minimum(warmed.get(), count - at_once) * 8)
+                more = warmed.get() + at_once < count
+                warmed.set(k.choose(more, warmed.get() + at_once, 0))
+                entry.set(entry.get() + k.choose(more, 0, 32))
+        return address.get(), table.get()
+
+    def register_tile(a: Word, b: Word, start: Word, c: Word, top: Word, height: int, width: int) -> None:
+        warm, lines = next_to_warm(b)
         a_rows = [a + k.row(row_table, 3, top + i)[0] for i in range(height)]
         sums = [[k.variable(nothing) for _ in range(width)] for _ in a_rows]
         with k.loop(depth) as level:
             a_level, b_level = k.row(depth_table, 2, level)
-            if height > 1 and width == widths[0]:
-                k.prefetch(warm + level * CACHE_LINE)
+            for line in k.row(lines, per_level, level):
+                k.prefetch(warm + line)
             columns = [read_b(b + b_level + j * size * step) for j in range(width)]
             for a_row, totals in zip(a_rows, sums, strict=True):
                 cell = k.broadcast(a_row + a_level, dtype, lanes) if left == "cell" else None
@@ -62,15 +83,12 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
     with k.loop(outers) as n:
         a, b, start, c = map(Word.__add__, k.pointers, k.row(outer_table, 4, n))
         vectors_done = k.variable(0)
-        # While one panel of `b` is used row after row, the one that is `ahead` of it comes into the cache.
-        fetched = k.variable(0)
+        fetched.set(0)
         for width in widths:
             with k.loop(vectors - (width - 1), width, vectors_done) as j:
                 at = a + j * size * (left == "vector"), b + j * size * step, start + j * start_step, c + j * size
                 rows_done = k.variable(0)
                 for height in heights:
                     with k.loop(rows - (height - 1), height, rows_done) as top:
-                        warm = k.choose(fetched.get() < ahead, b + ahead + fetched.get(), b)
-                        register_tile(*at, top, height, width, warm)
-                        fetched.set(fetched.get() + depth * CACHE_LINE)
+                        register_tile(*at, top, height, width)
     return k.finish()

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from viewstack.jobs.job import DType
+from viewstack.kernels.band import CACHE_LINE
 from viewstack.kernels.cpu import target as targets
 from viewstack.kernels.cpu.calls import Step
 from viewstack.kernels.cpu.jit import kernel_address
@@ -51,6 +54,11 @@ def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:
     return (6, 4, 2, 1), (4, 2, 1) if target.registers >= 32 else (2, 1)
 
 
+def lines_per_level(variant: Variant) -> int:
+    """The cache lines that a kernel asks for at each step of the depth. A short tile does less work for each byte."""
+    return 1 if variant.tall else 2
+
+
 def multiply_step(
     variant: Variant, loops: Loops, extents: Vector, strides: Strides, vectors: int, splat: bool, ahead: int = 0
 ) -> Step:
@@ -87,4 +95,7 @@ def _step(
     )
     reaches = [reach(picked(extents, *groups), picked(steps, *groups), width) for steps, groups, width in touched]
     words = *map(len, tables), vectors, 0 if splat else size, ahead
-    return Step(kernel_address(multiply_kernel, variant), reaches, words, *tables)
+    warms = len(tables[2]) * lines_per_level(variant)
+    step = Step(kernel_address(multiply_kernel, variant), reaches, words, *tables, np.arange(warms) * CACHE_LINE)
+    step.warms = warms
+    return step

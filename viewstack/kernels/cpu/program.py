@@ -1,28 +1,22 @@
 """Running a plan's tasks: from a table that machine code walks, or else call by call from Python."""
 
 import ctypes
-from array import array
-from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from viewstack.jobs.job import Array
-from viewstack.kernels.band import CACHE_LINE
-from viewstack.kernels.cpu.calls import Call, Step, Tasks
+from viewstack.kernels.cpu.calls import POINTERS, Call, Step, Tasks
 from viewstack.kernels.cpu.crew import crew
 from viewstack.kernels.cpu.memory import Argument, Buffer, Literal, Memory, Scratch, take_scratch
+from viewstack.kernels.cpu.table import ROW_BYTES, Table
 from viewstack.kernels.cpu.threads import run_tasks
-from viewstack.kernels.tiling import round_up
 
 # A plan past this size is not kept, so memory does not grow with the job. Its tasks are long, and Python drives them.
 _TABLE_BYTES = 2**21
-_CALL_BYTES = 80
 # Machine code does not notice Ctrl-C, so it is given only this many tasks for each thread at a time.
 _TASKS_AT_ONCE = 64
 
-_SCRATCH, _ABSOLUTE, _FIRST_ARGUMENT = range(3)
-_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (POINTERS + 3))
+_NOTHING_TO_WARM = Memory.zeros(32)
 
 
 class Program:
@@ -31,7 +25,7 @@ class Program:
     def __init__(self, tasks: Tasks, count: int, threads: int) -> None:
         self._tasks, self._count, self._threads = tasks, count, min(threads, count)
         calls = _listed(tasks, count)
-        self._table = _Table(calls) if calls else None
+        self._table = Table(calls, self._threads) if calls else None
 
     def run(self, arrays: Sequence[Array]) -> None:
         if (table := self._table) is None:
@@ -49,7 +43,7 @@ class Program:
 
 def _listed(tasks: Tasks, count: int) -> list[list[Call]] | None:
     """Every call of every task, unless they are too many or some are not machine code."""
-    if count * _CALL_BYTES > _TABLE_BYTES:
+    if count * ROW_BYTES > _TABLE_BYTES:
         return None
     listed: list[list[Call]] = []
     steps: set[Step] = set()
@@ -57,48 +51,14 @@ def _listed(tasks: Tasks, count: int) -> list[list[Call]] | None:
     for number in range(count):
         listed.append([])
         for call in tasks(number):
-            size += _CALL_BYTES + call.step.words.bytes.nbytes * (call.step not in steps)
+            size += ROW_BYTES + call.step.words.bytes.nbytes * (call.step not in steps)
             if size > _TABLE_BYTES or not isinstance(call.step.code, int):
                 return None
             steps.add(call.step)
             listed[-1].append(call)
-        if len(listed[-1]) * _CALL_BYTES * (count - number) > 2 * _TABLE_BYTES:
+        if len(listed[-1]) * ROW_BYTES * (count - number) > 2 * _TABLE_BYTES:
             return None
     return listed
-
-
-class _Table:
-    """A row for each call: its code, its parameters, and a base and an offset for each of four places."""
-
-    def __init__(self, tasks: list[list[Call]]) -> None:
-        calls = [call for task in tasks for call in task]
-        ends: dict[Buffer, int] = defaultdict(int)
-        for call in calls:
-            call.check()
-            for (buffer, offset), (_, stop) in zip(call.places, call.step.reaches, strict=True):
-                ends[buffer] = max(ends[buffer], offset + stop)
-        self.scratch_bytes = 0
-        self.arguments: list[tuple[int, int]] = []
-        homes: dict[Buffer, tuple[int, int]] = {}
-        for buffer, end in ends.items():
-            if isinstance(buffer, Argument):
-                homes[buffer] = _FIRST_ARGUMENT + len(self.arguments), 0
-                self.arguments.append((buffer.position, buffer.first.offset))
-            elif isinstance(buffer, Literal):
-                homes[buffer] = _ABSOLUTE, buffer.memory.address
-            else:
-                homes[buffer] = _SCRATCH, self.scratch_bytes
-                self.scratch_bytes += round_up(end, CACHE_LINE)
-        rows = array("q")
-        for step, places in calls:
-            assert isinstance(step.code, int)
-            rows.extend((step.code, step.words.address))
-            for buffer, offset in places:
-                rows.extend((homes[buffer][0], homes[buffer][1] + offset))
-            rows.extend([_ABSOLUTE, 0] * (4 - len(places)))
-        self.rows = Memory(np.frombuffer(rows, np.int64))
-        self.starts = Memory(np.cumsum([0, *map(len, tasks)], dtype=np.int64))
-        self._owners = {call.step for call in calls}, list(ends)
 
 
 class _Driver:
@@ -118,7 +78,8 @@ class _Driver:
             found = [(self._memory(buffer), offset) for buffer, offset in places]
             if isinstance(step.code, int):
                 addresses = [memory.address + offset for memory, offset in found]
-                _KERNEL(step.code)(step.words.address, *addresses, *[0] * (4 - len(places)))
+                nothing = _NOTHING_TO_WARM.address
+                _KERNEL(step.code)(step.words.address, *addresses, *[0] * (POINTERS - len(places)), nothing, nothing)
             else:
                 step.code(*((memory.bytes, offset) for memory, offset in found))
 

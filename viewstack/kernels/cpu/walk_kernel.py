@@ -1,7 +1,8 @@
 """The generator of the code that walks a table of calls. `crew` describes the mailboxes."""
 
 from viewstack.kernels.band import CACHE_LINE
-from viewstack.kernels.cpu.builder import POINTERS, Builder, Word
+from viewstack.kernels.cpu.builder import Builder, Word
+from viewstack.kernels.cpu.calls import POINTERS
 from viewstack.kernels.cpu.target import Target
 
 # A helper gives up after looking this often at an empty mailbox, which takes a few tenths of a millisecond.
@@ -45,10 +46,10 @@ def _work(k: Builder, job: Word, hand: Word) -> None:
     with k.repeat(lambda: task.get() < stop):
         first, last = k.row(starts + task.get() * 8, 2)
         with k.loop(last, counter=k.variable(first)) as call:
-            code, words, *places = k.row(rows, 2 + 2 * POINTERS, call)
+            code, words, to_warm, *places = k.row(rows, 3 + 2 * POINTERS, call)
             addresses = [
                 k.row(rest + 32, 1, base)[0] + offset + k.choose(base.equals(0), hand * scratch_bytes, 0)
                 for base, offset in zip(places[::2], places[1::2], strict=True)
             ]
-            k.call(code, words, *addresses)
+            k.call(code, words, *addresses, to_warm, rest + 32)
         task.set(k.atomic_add(job, 1))
