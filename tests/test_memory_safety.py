@@ -62,6 +62,11 @@ def test_kernels_stay_inside_their_buffers(guarded_scratch, check, rnd):
     check(rnd, relay=guarded)
 
 
+def test_an_arrays_address_is_numpys():
+    for x in (np.ones(5), np.ones((4, 4))[::-1, 1:], np.broadcast_to(np.float32(1), (2, 2))):
+        assert memory.address_of(x) == x.ctypes.data
+
+
 def test_offsets_past_32_bits():
     """The pages that are not touched take no memory."""
     x = np.frombuffer(mmap.mmap(-1, 2**32 + 2**21, mmap.MAP_PRIVATE), np.uint8)

@@ -40,6 +40,15 @@ def test_large_arrays(rng, axis):
     assert_same(vs.lazy(x).min(axis), np.asarray(x.min(axis)))
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize(("shape", "pad"), [((100_003,), 0), ((100_003,), 2), ((2, 40_960), 0), ((2, 9000, 7), 1)])
+def test_few_results_from_many_cells(rng, name, shape, pad):
+    x, axes = rng.integers(-90, -10, shape, np.int8), tuple(range(len(shape) > 1, len(shape)))
+    widths = [(0, pad * (axis in axes)) for axis in range(x.ndim)]
+    y = getattr(vs.lazy(x, fill=5).pad(widths), name)(axes)
+    assert_same(y, np.asarray(getattr(np.pad(x, widths, constant_values=5), name)(axes)).astype(y.dtype))
+
+
 def test_a_long_sum_does_not_drift():
     assert vs.lazy(np.float32(0.1)).expand((3_000_000,)).mean() == np.float32(0.1)
 

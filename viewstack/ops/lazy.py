@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +13,7 @@ from viewstack.jobs.arrays import as_array, fill_bytes
 from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype, comparison_dtype
 from viewstack.ops import subscripts
 from viewstack.ops.gather import gather_job, gathered_dtype
+from viewstack.ops.reduction import Reduction, reduce_view
 from viewstack.ops.submit import Bindings, Options, arithmetic_result, check_placement, comparison_result, submit
 from viewstack.ops.viewed import BoundView, Values, bind_view, whole
 from viewstack.views.arguments import distinct_axes
@@ -76,7 +76,7 @@ class LazyArray(Movable):
 
     def _reduce(
         self,
-        name: Literal["sum", "mean", "max", "min"],
+        name: Reduction,
         axis: Axes | None,
         keepdims: bool,
         executor: Executor | None = None,
@@ -87,23 +87,14 @@ class LazyArray(Movable):
     ) -> Array:
         (view,) = _bind_sides([self], bindings)
         axes = range(self.ndim) if axis is None else distinct_axes(axis, self.ndim)
-        count, compares = prod(view.shape[k] for k in axes), name in ("max", "min")
-        if compares and not count:
-            raise ShapeError(
-                f"the {name} of no elements is undefined, and axes {tuple(axes)} of {view.shape} have none"
-            )
+        compares = name in ("max", "min")
+        if compares and any(view.shape[k] == 0 for k in axes):
+            raise ShapeError(f"the {name} of no elements is undefined: axes {tuple(axes)} of {view.shape} have none")
         kind = (comparison_result if compares else arithmetic_result)(dtype, self.dtype)
-        working = (comparison_dtype if compares else arithmetic_dtype)(kind)
-        inputs, operands = [_rounded(self, working)], [view.operand(fill=_working_fill(self, working))]
-        if name == "mean":
-            inputs.append(np.array(count))
-            operands.append(whole(inputs[-1]).operand())
-        labels = tuple(k for k in range(self.ndim) if k not in axes)
-        job = Job(
-            "sum" if name == "mean" else name, tuple(operands), labels, tuple(view.shape[k] for k in labels), kind
+        array, threads = _rounded(self, comparison_dtype(kind)), self._threads if threads is None else threads
+        return reduce_view(
+            name, array, view, _fill_of(self), axes, keepdims, kind, executor or self.executor, threads, out
         )
-        shape = tuple(1 if k in axes else size for k, size in enumerate(view.shape)) if keepdims else None
-        return submit(job, inputs, executor or self.executor, self._threads if threads is None else threads, out, shape)
 
     def __repr__(self) -> str:
         return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
@@ -170,7 +161,7 @@ def einsum(
     sizes = _label_sizes(spec, labels, views)
     kind = arithmetic_result(dtype, sides[0].dtype, sides[1].dtype)
     operands = tuple(
-        _operand(view, names, sizes, _working_fill(side, arithmetic_dtype(kind)))
+        _operand(view, names, sizes, _fill_of(side).astype(arithmetic_dtype(kind)).tobytes())
         for view, names, side in zip(views, labels, sides, strict=True)
     )
     job = Job("contract", operands, result, tuple(sizes[label] for label in result), kind)
@@ -225,5 +216,5 @@ def _rounded(side: LazyArray, dtype: DType) -> Array:
     return side._array if exact else side._array.astype(side.dtype)
 
 
-def _working_fill(side: LazyArray, dtype: DType) -> bytes:
-    return np.frombuffer(fill_bytes(side._fill, side.dtype), side.dtype).astype(dtype).tobytes()
+def _fill_of(side: LazyArray) -> Array:
+    return np.frombuffer(fill_bytes(side._fill, side.dtype), side.dtype)

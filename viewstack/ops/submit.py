@@ -31,7 +31,7 @@ class Options(TypedDict, total=False):
 def check_placement(executor: object, threads: object) -> None:
     if executor is not None and not isinstance(executor, Executor):
         raise ShapeError(f"executor must be a ProcessExecutor or None, not {executor!r:.80}")
-    if threads is not None:
+    if threads is not None and not (type(threads) is int and 1 <= threads <= limits.THREADS):
         if (count := as_int(threads, "threads")) < 1:
             raise ShapeError(f"threads must be at least 1, not {count}")
         limits.check(count, limits.THREADS, "the number of threads")
@@ -70,11 +70,15 @@ def submit(
 ) -> Array:
     """Run the job. `shape` is the result's, if that has axes which the job splits."""
     check_placement(executor, threads)
-    shape = job.shape if shape is None else shape
+    run, threads, shape = (executor or _HERE)._run, threads and int(threads), job.shape if shape is None else shape
+    if out is None:
+        result = new_array(shape, job.dtype)
+        run(job, inputs, result.reshape(job.shape), threads)
+        return result
     target = result_array(out, shape, job.dtype)
-    overlaps = out is not None and any(np.may_share_memory(target, array_of(value)) for value in inputs)
+    overlaps = any(np.may_share_memory(target, array_of(value)) for value in inputs)
     result = new_array(shape, job.dtype) if overlaps else target
-    (executor or _HERE)._run(job, inputs, result.reshape(job.shape, copy=False), threads and int(threads))
+    run(job, inputs, result.reshape(job.shape, copy=False), threads)
     if overlaps:
         target[...] = result
     return out if isinstance(out, np.ndarray) else target

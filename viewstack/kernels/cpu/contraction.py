@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from viewstack.errors import ShapeError
-from viewstack.jobs.job import Array, DType, Input, Job, array_of, neutral, working_dtype
+from viewstack.jobs.job import Array, DType, Input, Job, neutral, working_dtype
 from viewstack.kernels.band import Band, find_band, stack_up
 from viewstack.kernels.cpu import target as targets
 from viewstack.kernels.cpu.calls import Call
@@ -64,8 +64,7 @@ class Contraction:
         self._packed = self._pack(len(layouts) + 1) if is_packed(problem, roles) else None
         self._program = Program(self._task, plan.tasks, plan.threads)
 
-    def run(self, inputs: Sequence[Input], out: Array) -> None:
-        arrays = [*map(array_of, inputs), out]
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
         if self._packed is not None:
             arrays.append(self._packed.of(inputs[self._plan.roles.b]))
         self._program.run(arrays)

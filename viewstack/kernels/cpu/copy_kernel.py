@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from viewstack.jobs.job import DType
+from viewstack.kernels.band import CACHE_LINE
 from viewstack.kernels.cpu.builder import Builder, Value, Word, vector_type
 from viewstack.kernels.cpu.copying import Combine, Way, ways
 from viewstack.kernels.cpu.target import Target
@@ -54,9 +55,17 @@ def copy_kernel(target: Target, source_type: DType, target_type: DType, combine:
         """Rows are adjacent in the source, and cells in the target. A last, partial square is moved back."""
         with k.loop(rows, lanes) as top, k.loop(cells, lanes) as left:
             i, j = k.minimum(top, rows - lanes), k.minimum(left, cells - lanes)
-            square = [read(source + (j + n) * cell_from + i * source_type.itemsize, lanes) for n in range(lanes)]
-            for n, vector in enumerate(_transposed(k, square)):
-                write(vector, result + (i + n) * row_to + j * target_type.itemsize)
+            reads = [source + (j + n) * cell_from + i * source_type.itemsize for n in range(lanes)]
+            writes = [result + (i + n) * row_to + j * target_type.itemsize for n in range(lanes)]
+            # These are more streams than the processor follows by itself.
+            below = k.minimum(rows - lanes - i, lanes) * row_to
+            for address, written in zip(reads, writes, strict=True):
+                k.prefetch(address + 3 * CACHE_LINE)
+                k.prefetch(written + below)
+            for vector, written in zip(
+                _transposed(k, [read(address, lanes) for address in reads]), writes, strict=True
+            ):
+                write(vector, written)
 
     for number, chosen in enumerate(ways(target, source_type, target_type, combine)):
         with k.when(way.equals(number)), k.loop(count) as entry, k.loop(planes) as p:

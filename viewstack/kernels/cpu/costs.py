@@ -48,7 +48,7 @@ def multiplying(target: Target, variant: Variant, rows: int, vectors: int, depth
         for height, count in _greedy(rows, heights):
             left = {None: 0, "cell": height / 2, "vector": height * width}[variant.left]
             loads = width * variant.step * (1.7 if overlapping else 1) + left
-            each = max(height * width * (1 + 0.02 * overlapping), 4, loads + 0.5, 2.2 * width * far)
+            each = max(height * width * (1 + 0.13 * overlapping * variant.step), 4, loads + 0.5, 2.2 * width * far)
             total += panels * count * (depth * each + 3 * height * width + 20)
     return total
 

@@ -9,7 +9,7 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -51,14 +51,11 @@ class Crew:
         self._helpers: list[_Helper] = []
         self._hiring = threading.Lock()
 
-    def run(
-        self, threads: int, first: int, stop: int, starts: int, rows: int, scratch_bytes: int, bases: Sequence[int]
-    ) -> None:
-        """Run tasks `first` to `stop`. The caller works too, so the job ends even if no helper takes it up."""
+    def run(self, threads: int, *job: int) -> None:
+        """Run a job, given as `walk_kernel` says. The caller works too, so it ends even if no helper takes it up."""
         if threads > 1:
             self._wake(threads - 1)
-        words = 0, self.give_way, self.mailboxes.address, threads - 1, first, stop, starts, rows, scratch_bytes, *bases
-        self.walk(struct.pack(f"{len(words)}q", *words))
+        self.walk(_packer(len(job))(0, self.give_way, self.mailboxes.address, threads - 1, *job))
 
     def _wake(self, count: int) -> None:
         if len(self._helpers) < count:
@@ -69,6 +66,11 @@ class Crew:
             if not helper.awake:
                 helper.awake = True
                 helper.bell.release()
+
+
+@cache
+def _packer(words: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{4 + words}q").pack
 
 
 crew = cache(Crew)

@@ -1,5 +1,6 @@
 """Blocks of memory, and the buffers by which a plan names them before they exist."""
 
+import ctypes
 import threading
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ from viewstack.kernels.layout import Layout
 _BYTE = np.dtype(np.uint8)
 
 
+def address_of(array: Array) -> int:
+    """The `data` field of NumPy's C struct, which follows the object's head. `array.ctypes` takes ten times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 class Memory:
     """A run of bytes and its address. It keeps them alive."""
 
@@ -21,7 +27,7 @@ class Memory:
 
     def __init__(self, data: Array) -> None:
         self.bytes = data
-        self.address: int = data.ctypes.data
+        self.address = address_of(data)
 
     @classmethod
     def spanning(cls, array: Array) -> "Memory":

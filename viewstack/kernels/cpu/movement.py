@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from viewstack.jobs.job import Array, Input, Job, array_of
+from viewstack.jobs.job import Array, Input, Job
 from viewstack.kernels.cpu.calls import Call
 from viewstack.kernels.cpu.memory import Argument, Memory
 from viewstack.kernels.cpu.program import Program
@@ -32,8 +32,8 @@ class Gather:
         self._tiles = copying_tiles(nest.extents, nest.readings[0], self._writes, job.dtype.itemsize)
         self._program = Program(self._task, self._tiles.count, threads)
 
-    def run(self, inputs: Sequence[Input], out: Array) -> None:
-        self._program.run([array_of(inputs[0]), out])
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+        self._program.run(arrays)
 
     def _task(self, number: int) -> list[Call]:
         tile = self._tiles[number]
@@ -46,7 +46,8 @@ class Offsets:
         self._result, self._writes = Argument(0, result), nest.strides(job.labels, result.strides)
         self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), _TILE_BYTES // 8)
 
-    def run(self, inputs: Sequence[Input], out: Array) -> None:
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+        (out,) = arrays
         memory = Memory.spanning(out).bytes
 
         def task(number: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from viewstack.jobs.job import Array
 from viewstack.kernels.cpu.calls import POINTERS, Call, Step, Tasks
 from viewstack.kernels.cpu.crew import crew
-from viewstack.kernels.cpu.memory import Argument, Buffer, Literal, Memory, Scratch, take_scratch
+from viewstack.kernels.cpu.memory import Argument, Buffer, Literal, Memory, Scratch, address_of, take_scratch
 from viewstack.kernels.cpu.table import ROW_BYTES, Table
 from viewstack.kernels.cpu.threads import run_tasks
 
@@ -26,6 +26,8 @@ class Program:
         self._tasks, self._count, self._threads = tasks, count, min(threads, count)
         calls = _listed(tasks, count)
         self._table = Table(calls, self._threads) if calls else None
+        at_once = _TASKS_AT_ONCE * self._threads
+        self._batches = [(first, min(first + at_once, count)) for first in range(0, count if calls else 0, at_once)]
 
     def run(self, arrays: Sequence[Array]) -> None:
         if (table := self._table) is None:
@@ -33,12 +35,10 @@ class Program:
             run_tasks(lambda: _Driver(self._tasks, memories), self._count, self._threads)
             return
         scratch = take_scratch(table.scratch_bytes * self._threads)
-        bases = [scratch.address, 0]
-        bases += [arrays[k].ctypes.data - first for k, first in table.arguments]
-        hands = crew()
-        for first in range(0, self._count, step := _TASKS_AT_ONCE * self._threads):
-            stop = min(first + step, self._count)
-            hands.run(self._threads, first, stop, table.starts.address, table.rows.address, table.scratch_bytes, bases)
+        bases = [address_of(arrays[k]) - first for k, first in table.arguments]
+        shared = table.starts.address, table.rows.address, table.scratch_bytes, scratch.address, 0, *bases
+        for first, stop in self._batches:
+            crew().run(self._threads, first, stop, *shared)
 
 
 def _listed(tasks: Tasks, count: int) -> list[list[Call]] | None:

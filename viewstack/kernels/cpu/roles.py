@@ -13,6 +13,8 @@ from viewstack.kernels.tiling import ceil_div
 
 # Lanes further apart than this are brought together when they are staged, not when they are loaded.
 _LONGEST_STEP = 4
+# A batch loop of this extent may be worth transposing into lanes.
+_MANY_LANES = 16
 
 
 class Roles(NamedTuple):
@@ -43,7 +45,9 @@ class Lanes(NamedTuple):
         return Loops(tuple(loop for loop in roles.batch + roles.columns if loop not in self.loops), roles.rows, depth)
 
 
-def possible_roles(readings: Sequence[Reading], kept: Sequence[int], result: Vector) -> Iterator[Roles]:
+def possible_roles(
+    readings: Sequence[Reading], kept: Sequence[int], extents: Vector, result: Vector
+) -> Iterator[Roles]:
     """For one operand or two, with the loops that the result keeps and its strides."""
     by_result = sorted(kept, key=lambda loop: -abs(result[loop]))
     for a, b in [(0, 1), (1, 0)] if len(readings) == 2 else [(None, 0)]:
@@ -54,7 +58,7 @@ def possible_roles(readings: Sequence[Reading], kept: Sequence[int], result: Vec
         by_source = tuple(sorted(columns, key=lambda loop: -readings[b].paces[loop]))
         for order in dict.fromkeys([columns, by_source]):
             yield Roles(a, b, None if a is None else "cell", batch, rows, order)
-        if batch and batch[-1] in in_a and batch[-1] in by_result[-2:]:
+        if batch and batch[-1] in in_a and (batch[-1] in by_result[-2:] or extents[batch[-1]] >= _MANY_LANES):
             yield Roles(a, b, "vector", batch, rows, columns)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from viewstack.errors import ShapeError
-from viewstack.jobs.job import Array, Constant, Input, Job, array_of, working_dtype
+from viewstack.jobs.job import Array, Constant, Input, Job, working_dtype
 from viewstack.kernels.cpu.contraction import Contraction
 from viewstack.kernels.cpu.movement import Gather, Offsets
 from viewstack.kernels.cpu.scatter import Scatter, sums_layout
@@ -20,7 +20,8 @@ _OPERANDS = {"contract": (2, 3), "winograd": (2, 3), "sum": (1, 2)}
 
 
 class Plan(Protocol):
-    def run(self, inputs: Sequence[Input], out: Array) -> None: ...
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+        """`arrays` are those of the inputs, and then the result."""
 
 
 class _Filled(NamedTuple):
@@ -28,9 +29,9 @@ class _Filled(NamedTuple):
 
     value: float = 0
 
-    def run(self, inputs: Sequence[Input], out: Array) -> None:
-        if out.nbytes:
-            out[...] = self.value
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+        if arrays[-1].nbytes:
+            arrays[-1][...] = self.value
 
 
 def run_job(job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
@@ -38,13 +39,13 @@ def run_job(job: Job, inputs: Sequence[Input], out: Array, threads: int | None) 
     # Generated code would write through a read-only mapping, which NumPy cannot stop.
     if not out.flags.writeable:
         raise ShapeError("the array for the result is read-only")
-    layouts = tuple([(array.dtype, array.shape, array.strides) for array in (*map(array_of, inputs), out)])
-    constant = tuple([isinstance(value, Constant) for value in inputs])
-    _plan(job, layouts, constant, threads or usable_cores()).run(inputs, out)
+    arrays = [value.array if isinstance(value, Constant) else value for value in inputs]
+    layouts = [(array.dtype, array.shape, array.strides) for array in (*arrays, out)]
+    _plan(job, tuple(layouts), tuple(map(type, inputs)), threads or usable_cores()).run(inputs, [*arrays, out])
 
 
 @lru_cache(maxsize=256)
-def _plan(job: Job, arrays: tuple[Layout, ...], constant: tuple[bool, ...], threads: int) -> Plan:
+def _plan(job: Job, arrays: tuple[Layout, ...], kinds: tuple[type, ...], threads: int) -> Plan:
     *layouts, result = map(Layout._make, arrays)
     _check(job, layouts, result)
     if job.op == "scatter":
@@ -62,7 +63,7 @@ def _plan(job: Job, arrays: tuple[Layout, ...], constant: tuple[bool, ...], thre
             raise ShapeError(f"this {job.op} job must reduce at least one cell")
         return _Filled(np.nan if job.op == "sum" and len(layouts) == 2 else 0)
     tuned = plan_winograd(job, layouts, result, threads) if job.op == "winograd" else None
-    return tuned or Contraction(job, nest, layouts, constant, result, threads)
+    return tuned or Contraction(job, nest, layouts, [kind is Constant for kind in kinds], result, threads)
 
 
 def _plan_scatter(job: Job, values: Layout, result: Layout, threads: int) -> Plan:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from viewstack.jobs.arrays import new_array
-from viewstack.jobs.job import Array, Input, Job, arithmetic_dtype, array_of
+from viewstack.jobs.job import Array, Input, Job, arithmetic_dtype
 from viewstack.kernels.band import find_band
 from viewstack.kernels.cpu.calls import Call
 from viewstack.kernels.cpu.copying import Mover
@@ -40,10 +40,11 @@ class Scatter:
         self._tasks, self._tiles = (Tiling(nest.extents, ks, [lengths[k] for k in ks]) for ks in (apart, rest))
         self._program = Program(self._task, self._tasks.count, threads)
 
-    def run(self, inputs: Sequence[Input], out: Array) -> None:
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+        values, out = arrays
         sums = out if out.dtype == self._dtype else new_array(out.shape, self._dtype)
         sums[...] = 0
-        self._program.run([array_of(inputs[0]), sums])
+        self._program.run([values, sums])
         if sums is not out:
             out[...] = sums
 

@@ -54,7 +54,9 @@ class Schedule(NamedTuple):
 def choose_schedule(problem: Problem, threads: int) -> Schedule:
     """The schedule that the costs find quickest. Every schedule adds the same products in the same order."""
     kept = [loop for loop in range(len(problem.extents)) if loop not in problem.depth.loops]
-    roles = possible_roles([reader.reading for reader in problem.readers], kept, problem.result.strides)
+    roles = possible_roles(
+        [reader.reading for reader in problem.readers], kept, problem.extents, problem.result.strides
+    )
     options = (option for choice in roles for option in _options(problem, choice, threads))
     return min(options, key=lambda option: option[0])[1]
 

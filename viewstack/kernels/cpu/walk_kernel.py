@@ -12,7 +12,8 @@ _PATIENCE = 1000
 def walk_kernel(_: Target) -> str:
     """Its words are `hand, give_way, mailbox`. Hand 0 offers a job, and has more words. The others help.
 
-    Those words are `helpers, first, stop, starts, rows, scratch_bytes` and the bases. Base 0 is hand 0's scratch.
+    Those words are `helpers` and the job: `first, stop, starts, rows, scratch_bytes` and the bases.
+    Base 0 is the scratch of hand 0, which those of the others follow.
     """
     k = Builder()
     hand, give_way, mailbox = k.row(k.words, 3)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import cast
 
-from viewstack.jobs.job import Array, Input, Job, arithmetic_dtype, array_of
+from viewstack.jobs.job import Array, Input, Job, arithmetic_dtype
 from viewstack.kernels.band import spread_out
 from viewstack.kernels.cpu import target as targets
 from viewstack.kernels.cpu.calls import Call
@@ -103,8 +103,8 @@ class Winograd:
         self._run = ceil_div(self._panels, 1 if shared else threads)
         self._program = Program(self._task, self._tiles.count * ceil_div(self._panels, self._run), threads)
 
-    def run(self, inputs: Sequence[Input], out: Array) -> None:
-        self._program.run([*map(array_of, inputs), out, self._weights.of(inputs[1])])
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+        self._program.run([*arrays, self._weights.of(inputs[1])])
 
     def _task(self, number: int) -> Iterator[Call]:
         number, part = divmod(number, ceil_div(self._panels, self._run))

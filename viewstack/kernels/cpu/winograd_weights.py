@@ -45,5 +45,5 @@ class Weights:
 
     def _transform(self, array: Array) -> Array:
         out = Memory.empty(self.layout.reach()[1]).bytes.view(self.layout.dtype).reshape(self.layout.shape)
-        self._plan.run([self._both, array], out)
+        self._plan.run([self._both, array], [self._both, array, out])
         return out
