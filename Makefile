@@ -15,6 +15,8 @@ test-peers: .venv-peers/installed
 
 bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/conv.py
+	.venv-peers/bin/python benchmarks/gather.py
+	.venv-peers/bin/python benchmarks/costs.py
 	.venv-peers/bin/python benchmarks/tracker.py
 
 lint: .venv/installed-lint

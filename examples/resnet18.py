@@ -51,12 +51,6 @@ class ResNet18:
     def __init__(self, weights, executor):
         self._weights, self._executor = weights, executor
         self._stem = self._layer("conv1", "bn1", stride=2)
-        self._pool = (
-            vs.View.contiguous((vs.dim("N"), 64, vs.dim("H"), vs.dim("W")))
-            .pad([(0, 0), (0, 0), (1, 1), (1, 1)])
-            .window(3, axis=(2, 3), step=2)
-            .permute((4, 5, 0, 1, 2, 3))
-        )
         self._blocks = [
             self._block(f"layer{stage}.{block}", stride=2 if stage > 1 and block == 0 else 1)
             for stage in (1, 2, 3, 4)
@@ -66,7 +60,7 @@ class ResNet18:
     def __call__(self, images):
         """The logits for `(N, 3, H, W)` images."""
         x = np.maximum(self._stem(images), 0)
-        x = vs.gather(x, self._pool, -np.inf, executor=self._executor).max(axis=(0, 1))
+        x = vs.max_pool(x, 3, stride=2, padding=1, executor=self._executor)
         for first, second, shortcut in self._blocks:
             x = np.maximum(second(np.maximum(first(x), 0)) + (shortcut(x) if shortcut else x), 0)
         features = x.mean(axis=(2, 3))

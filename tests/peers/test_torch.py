@@ -4,9 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
 
 import viewstack as vs
+from tests import drawn
 from tests.chains import assert_same
+from tests.test_conv_transpose import draw_layer
+from tests.test_pool import draw_pool
 
 LAYERS = json.loads((Path(__file__).parents[2] / "benchmarks" / "layers.json").read_text())
 
@@ -30,6 +34,31 @@ def test_padding_matches(mode, padding):
     layer, x = torch.nn.Conv2d(4, 6, (4, 3), **options).double(), torch.randn(2, 4, 9, 8).double()
     actual = vs.conv(x, layer.weight.detach(), layer.bias.detach(), **options)
     np.testing.assert_allclose(actual, layer(x).detach().numpy(), atol=1e-12, strict=True)
+
+
+@settings(max_examples=100)
+@given(drawn.randoms)
+def test_conv_transpose_matches(rnd):
+    x, w, bias, options = draw_layer(rnd)
+    tensors = [None if array is None else torch.from_numpy(array).double() for array in (x, w, bias)]
+    expected = getattr(torch.nn.functional, f"conv_transpose{x.ndim - 2}d")(*tensors, **options).numpy()
+    assert_same(vs.conv_transpose(x, w, bias, dtype=float, **options), expected, options)
+
+
+@settings(max_examples=200)
+@given(drawn.randoms)
+def test_pools_match(rnd):
+    x, kernel, dilation, options = draw_pool(rnd, [1, 1, 2])
+    for name, more in [("max_pool", {"dilation": dilation}), ("avg_pool", {"count_include_pad": rnd.random() < 0.5})]:
+        expected = getattr(torch.nn.functional, f"{name}{x.ndim - 2}d")(torch.from_numpy(x), kernel, **options, **more)
+        assert_same(getattr(vs, name)(x, kernel, **options, **more), expected.numpy(), (name, options, more))
+
+
+def test_scatter_add_is_fold(rng):
+    view, options = vs.im2col((1, 3, 7, 8), (3, 2), (2, 1), 1, 2), {"stride": (2, 1), "padding": 1, "dilation": 2}
+    y = rng.integers(-9, 9, view.shape).astype(float)
+    expected = torch.nn.functional.fold(torch.from_numpy(y.T.copy())[None], (7, 8), (3, 2), **options)
+    assert_same(vs.scatter_add(y, view), expected.numpy())
 
 
 def test_im2col_is_unfold():

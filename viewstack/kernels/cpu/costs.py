@@ -1,11 +1,10 @@
 """Rough costs in processor cycles, by which a schedule is chosen. A wrong one costs time, never a wrong result."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 from viewstack.kernels.cpu.multiplying import Variant, register_tiles
 from viewstack.kernels.cpu.target import Target
-from viewstack.kernels.layout import Vector
+from viewstack.kernels.layout import Layout, Vector
 
 CALL = 400
 WAKE_THREADS = 30_000
@@ -15,26 +14,23 @@ _LEVEL_1_BYTES = 24 * 1024
 _START_A_RUN = 14
 
 
-def copying(
-    cells: float, extents: Vector, array: Sequence[int], itemsize: int, scratch: Sequence[int], width: int
-) -> float:
-    """To copy between an array and scratch, given the strides and the element size of each."""
-    in_array, in_scratch = _run(extents, array, itemsize), _run(extents, scratch, width)
-    together = in_array[:1] == in_scratch[:1]
-    shorter = min(in_array[1], in_scratch[1])
-    if together:
-        each = 0.04 * width + 3 / shorter
+def copying(cells: float, array: Layout, scratch: Layout) -> float:
+    """To copy between a tile of an array and the same tile in scratch."""
+    (array_loop, array_run), (scratch_loop, scratch_run) = _run(array), _run(scratch)
+    shorter = min(array_run, scratch_run)
+    if array_loop == scratch_loop:
+        each = 0.04 * scratch.dtype.itemsize + 3 / shorter
     else:
         each = 0.45 if shorter >= 16 else 0.6 if shorter >= 8 else 0.9 if shorter >= 4 else 1.4
-    return cells * (each + _START_A_RUN / max(in_array[1], 8)) + CALL
+    return cells * (each + _START_A_RUN / max(array_run, 8)) + CALL
 
 
-def _run(extents: Vector, strides: Sequence[int], itemsize: int) -> tuple[int | None, int]:
+def _run(tile: Layout) -> tuple[int | None, int]:
     """The loop that moves one cell at a time, and how many cells in a row it starts."""
     first, length = None, 1
-    for stride, extent, loop in sorted((abs(s), -e, k) for k, (s, e) in enumerate(zip(strides, extents, strict=True))):
-        if extent < -1 and stride == length * itemsize:
-            first, length = loop if first is None else first, -length * extent
+    for loop in sorted(range(len(tile.shape)), key=lambda k: (abs(tile.strides[k]), -tile.shape[k])):
+        if tile.shape[loop] > 1 and abs(tile.strides[loop]) == length * tile.dtype.itemsize:
+            first, length = loop if first is None else first, length * tile.shape[loop]
     return first, length
 
 

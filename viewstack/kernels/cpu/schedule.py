@@ -8,9 +8,9 @@ from viewstack.kernels.band import find_band
 from viewstack.kernels.cpu import costs
 from viewstack.kernels.cpu.multiplying import Variant, register_tiles
 from viewstack.kernels.cpu.reader import Reader
-from viewstack.kernels.cpu.roles import Roles, lay_out_lanes, possible_roles
+from viewstack.kernels.cpu.roles import Lanes, Roles, lay_out_lanes, possible_roles
 from viewstack.kernels.cpu.target import Target
-from viewstack.kernels.layout import Layout, Vector
+from viewstack.kernels.layout import Layout, Vector, row_major_strides
 from viewstack.kernels.tiling import Tiling, ceil_div
 
 # All that a task keeps in scratch should stay in a level-2 cache. Batch cells are added only up to less.
@@ -21,7 +21,7 @@ _PANEL_COUNTS = (1024, 256, 64, 32, 16, 8, 4, 2, 1)
 
 
 class Problem(NamedTuple):
-    """What a schedule depends on. `result` has a stride for each loop, and an extent of 1 for those of the depth."""
+    """What a schedule depends on. `result` has an extent and a stride for each loop."""
 
     extents: Vector
     depth: Tiling
@@ -58,7 +58,7 @@ def choose_schedule(problem: Problem, threads: int) -> Schedule:
         [reader.reading for reader in problem.readers], kept, problem.extents, problem.result.strides
     )
     options = (option for choice in roles for option in _options(problem, choice, threads))
-    return min(options, key=lambda option: option[0])[1]
+    return min(options, key=lambda option: option[:2]).schedule
 
 
 def is_packed(problem: Problem, roles: Roles) -> bool:
@@ -74,83 +74,87 @@ def is_direct(problem: Problem, roles: Roles) -> bool:
     return min(paces, default=0) <= problem.dtype.itemsize
 
 
-def _options(problem: Problem, roles: Roles, threads: int) -> Iterator[tuple[tuple[float, float], Schedule]]:
-    """Schedules, each with the scratch that it takes past the limit, and its time."""
-    extents, depth, readers, _, result, dtype, target = problem
-    packed, direct = is_packed(problem, roles), is_direct(problem, roles)
-    panel = register_tiles(target, bool(roles.rows))[1][0] * target.vector_bytes // dtype.itemsize
-    along_batch = roles.left == "vector"
-    least = Tiling.runs(extents, roles.batch, min(panel, extents[roles.batch[-1]]) if along_batch else 1, even=False)
-    base = least.largest & depth.largest
-    limits = [panel] if packed else [panel * count for count in _PANEL_COUNTS] + [6, 1] * along_batch
-    a_loops = roles.batch[-1:] * along_batch
+class _Part(NamedTuple):
+    """One way to cut an operand: the tiling, and the bytes and the time that staging one tile takes."""
 
-    def staging(k: int, shape: Vector, loops: Vector, share: bool) -> tuple[int, float]:
-        reading, source = readers[k].reading, readers[k].source.dtype
-        band = find_band(reading, shape, dtype.itemsize, loops, share)
-        cells = band.size / dtype.itemsize
-        return band.size, costs.copying(cells, shape, reading.paces, source.itemsize, band.strides, dtype.itemsize)
+    tiling: Tiling
+    size: int
+    time: float
+
+
+class _Option(NamedTuple):
+    """`excess` is the scratch that the schedule takes past the limit."""
+
+    excess: int
+    time: float
+    schedule: Schedule
+
+
+def _options(problem: Problem, roles: Roles, threads: int) -> Iterator[_Option]:
+    extents, depth, readers, _, _, dtype, target = problem
+    panel = register_tiles(target, bool(roles.rows))[1][0] * target.vector_bytes // dtype.itemsize
+    in_lanes = roles.batch[-1:] if roles.left == "vector" else ()
+    # The least tile of the batch. Costs are for one such tile.
+    least = Tiling.runs(extents, roles.batch, min(panel, extents[in_lanes[0]]) if in_lanes else 1, even=False)
+    base, packed = least.largest & depth.largest, is_packed(problem, roles)
+
+    def staged(operand: int, tiling: Tiling, lanes: Vector, share: bool) -> _Part:
+        reader, shape = readers[operand], (base & tiling.largest).extents
+        band = find_band(reader.reading, shape, dtype.itemsize, lanes, share)
+        source, room = Layout(reader.source.dtype, shape, reader.reading.paces), Layout(dtype, shape, band.strides)
+        return _Part(tiling, band.size, costs.copying(band.size / dtype.itemsize, source, room))
 
     strips = [
-        (
-            rows,
-            *(
-                (0, 0.0)
-                if roles.a is None or direct
-                else staging(roles.a, (base & rows.largest).extents, a_loops, not along_batch)
-            ),
-        )
+        _Part(rows, 0, 0)
+        if roles.a is None or is_direct(problem, roles)
+        else staged(roles.a, rows, in_lanes, not in_lanes)
         for rows in _distinct(Tiling.runs(extents, roles.rows, limit) for limit in _ROW_LIMITS)
     ]
+    limits = [panel] if packed else [panel * count for count in _PANEL_COUNTS] + [6, 1] * len(in_lanes)
     for columns in _distinct(Tiling.runs(extents, roles.columns, limit, even=False) for limit in limits):
         shape = (base & columns.largest).extents
         lanes = lay_out_lanes(roles, readers[roles.b].reading, [shape], dtype.itemsize, target.vector_bytes)
-        b_bytes, b_cost = staging(roles.b, shape, lanes.loops, lanes.share)
-        overlapping = b_bytes < dtype.itemsize * (base & columns.largest).size
-        b_cost = b_bytes * costs.FETCH_A_BYTE if packed else b_cost
-        outers = lanes.sums.size // (lanes.vectors * target.vector_bytes)
-        variant = Variant("sum", dtype, roles.left, lanes.step, bool(roles.rows))
-        for rows, a_bytes, a_cost in strips:
-            height, tile = rows.largest.size, least.largest & rows.largest & columns.largest
-            sums = lanes.sums.size * height
-            product = outers * costs.multiplying(
-                target, variant, height, lanes.vectors, depth.largest.size, overlapping
-            )
-            written = costs.copying(
-                tile.size,
-                tile.extents,
-                result.strides,
-                result.dtype.itemsize,
-                _dense(roles, lanes.loops, tile.extents, dtype),
-                dtype.itemsize,
-            )
-            each_column = depth.count * (b_cost + product + costs.CALL) + written
-            # Edge tiles are smaller, so the totals go by the share of whole tiles.
-            whole = least.size * rows.size * columns.size / tile.size
-            for group in (
-                {ceil_div(columns.count, parts) for parts in (1, threads, 2 * threads, 4 * threads, 16, columns.count)}
-                if a_bytes
-                else {ceil_div(columns.count, 64), ceil_div(columns.count, 1024)}
-            ):
-                room = a_bytes + b_bytes + sums * (group if depth.count > 1 else 1)
-                most = 1 if along_batch else max(min(_BATCHED_BYTES // room, least.size // (4 * threads)), 1)
-                batch = least if most == 1 else Tiling.runs(extents, roles.batch, most)
-                plan = Schedule(roles, batch, rows, columns, group, 1)
-                total = whole * (each_column + depth.count * a_cost * plan.groups / columns.count)
-                excess = max(room - SCRATCH_BYTES, 0)
-                yield (excess, total), plan
-                if threads > 1 and plan.tasks > 1:
-                    longest = batch.largest.size / least.largest.size * (group * each_column + depth.count * a_cost)
-                    time = max(ceil_div(plan.tasks, threads) * total / plan.tasks, longest) + longest / 8
-                    yield (excess, time + costs.WAKE_THREADS), plan._replace(threads=threads)
+        b = staged(roles.b, columns, lanes.loops, lanes.share)
+        b = b._replace(time=b.size * costs.FETCH_A_BYTE) if packed else b
+        for a in strips:
+            yield from _groupings(problem, Schedule(roles, least, a.tiling, columns, 1, threads), lanes, a, b)
 
 
-def _dense(roles: Roles, lanes: Vector, extents: Vector, dtype: DType) -> list[int]:
-    strides, size = [0] * len(extents), dtype.itemsize
-    for loop in lanes[::-1]:
-        strides[loop] = size
-        size *= extents[loop]
-    return strides
+def _groupings(problem: Problem, least: Schedule, lanes: Lanes, a: _Part, b: _Part) -> Iterator[_Option]:
+    """The ways to put the tiles of a schedule together into tasks, on one thread or on all."""
+    roles, batch, rows, columns, _, threads = least
+    levels, each_column = problem.depth.count, _column_time(problem, least, lanes, b)
+    # Edge tiles are smaller, so the total goes by the share of whole tiles.
+    tiles = batch.size * rows.size * columns.size / (batch.largest & rows.largest & columns.largest).size
+    for parts in (1, threads, 2 * threads, 4 * threads, 16, columns.count) if a.size else (64, 1024):
+        group = ceil_div(columns.count, parts)
+        room = a.size + b.size + lanes.sums.size * rows.largest.size * (group if levels > 1 else 1)
+        most = 1 if roles.left == "vector" else min(_BATCHED_BYTES // room, batch.size // (4 * threads))
+        joined = Tiling.runs(problem.extents, roles.batch, most) if most > 1 else batch
+        plan, excess = Schedule(roles, joined, rows, columns, group, threads), max(room - SCRATCH_BYTES, 0)
+        total = tiles * (each_column + levels * a.time * plan.groups / columns.count)
+        yield _Option(excess, total, plan._replace(threads=1))
+        if threads > 1 and plan.tasks > 1:
+            longest = joined.largest.size / batch.largest.size * (group * each_column + levels * a.time)
+            # Cores do not keep the same pace, so shorter tasks end closer together.
+            time = max(ceil_div(plan.tasks, threads) * total / plan.tasks, longest) + longest / 8
+            yield _Option(excess, time + costs.WAKE_THREADS, plan)
+
+
+def _column_time(problem: Problem, plan: Schedule, lanes: Lanes, b: _Part) -> float:
+    """To stage one tile of columns, multiply it through the whole depth, and write it to the result."""
+    _, depth, _, _, result, dtype, target = problem
+    tile = plan.batch.largest & plan.rows.largest & plan.columns.largest
+    variant = Variant("sum", dtype, plan.roles.left, lanes.step, bool(plan.roles.rows))
+    overlapping = b.size < dtype.itemsize * (plan.batch.largest & plan.columns.largest & depth.largest).size
+    product = costs.multiplying(target, variant, plan.rows.largest.size, lanes.vectors, depth.largest.size, overlapping)
+    outers = lanes.sums.size // (lanes.vectors * target.vector_bytes)
+    dense = dict(
+        zip(lanes.loops, row_major_strides([tile.extents[k] for k in lanes.loops], dtype.itemsize), strict=True)
+    )
+    sums = Layout(dtype, tile.extents, tuple(dense.get(loop, 0) for loop in range(len(tile.extents))))
+    written = costs.copying(tile.size, result._replace(shape=tile.extents), sums)
+    return depth.count * (b.time + outers * product + costs.CALL) + written
 
 
 def _distinct(tilings: Iterable[Tiling]) -> Iterable[Tiling]:
