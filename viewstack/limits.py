@@ -13,12 +13,18 @@ NAME_LENGTH = 128
 TERMS = 4096
 DEGREE = 64
 DEPTH = 64
+# The terms and factors in all the dims of a view. A dim counts wherever it is used, and what is nested in it once.
+PARTS = 250_000
 
 # `IndexExpr.valid`, with each shared part counted wherever it is used.
 SYMPY_TREE = 100_000
 
+# The cells that are listed to compare two views whose blocks differ.
+COMPARED_CELLS = 2**30
+
 FILE_BYTES = 4 * 2**20
 THREADS = 1024
+CLIENTS = 256
 
 
 def check(count: int, limit: int, what: str) -> None:

@@ -1,5 +1,6 @@
 """The commands."""
 
+import signal
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -40,6 +41,22 @@ def show(file: Annotated[Path, typer.Argument(metavar="FILE", help="A view writt
     for part in parts:
         # Lines of text are left for the terminal to wrap, so that copied code still runs.
         console.print(part, soft_wrap=not hasattr(part, "columns"))
+
+
+@app.command(epilog="Example: viewstack serve --socket /tmp/viewstack.sock")
+def serve(socket: Annotated[Path, typer.Option(metavar="PATH", help="Where to make the Unix socket.")]) -> None:
+    """Run jobs for ProcessExecutor.connect and other clients, until interrupted."""
+    from viewstack.executors import server
+    from viewstack.kernels.cpu.run import run_job
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        server.serve(str(socket), run_job, lambda: typer.echo(f"serving on {socket}"))
+    except KeyboardInterrupt:
+        pass
+    except OSError as error:
+        _fail(f"{socket}: {error.strerror or error}")
 
 
 def _fail(message: str) -> NoReturn:

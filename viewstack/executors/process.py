@@ -1,6 +1,7 @@
 """The executor that runs jobs in a child process."""
 
 import math
+import os
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Self
@@ -11,18 +12,21 @@ from numpy.typing import DTypeLike
 from viewstack import errors, limits
 from viewstack.errors import ExecutorError, ShapeError
 from viewstack.executors.base import Executor
-from viewstack.executors.child import Child
+from viewstack.executors.link import Link
 from viewstack.executors.segments import Segment, allocate, segment_of
 from viewstack.expr.public import as_int
 from viewstack.jobs.arrays import as_array, as_dtype
 from viewstack.jobs.job import Array, Constant, Input, Job, array_of
 from viewstack.jobs.wire import pack_job
+from viewstack.kernels.cpu.memory import address_of
 from viewstack.locks import ForkSafeLock
 from viewstack.views.arguments import items
 
 # Arrays that are not shared cross through one segment. Up to this size it is kept for the next call.
 _KEPT_BYTES = 2**28
 _ALIGNMENT = 64
+
+_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type)}
 
 
 class ProcessExecutor(Executor):
@@ -33,18 +37,30 @@ class ProcessExecutor(Executor):
     """
 
     def __init__(self, timeout: float | None = None) -> None:
+        self._open(None, timeout)
+
+    @classmethod
+    def connect(cls, socket_path: str | os.PathLike[str], timeout: float | None = None) -> Self:
+        """An executor on a running `viewstack serve`. After a failure, the next call connects again."""
+        if not isinstance(socket_path, str | os.PathLike):
+            raise ShapeError(f"socket_path must be a path, not {socket_path!r:.80}")
+        executor = cls.__new__(cls)
+        executor._open(os.fspath(socket_path), timeout)
+        return executor
+
+    def _open(self, path: str | None, timeout: float | None) -> None:
         if timeout is not None and not (isinstance(timeout, Real) and 0 < timeout < 1e9):
             raise ShapeError(f"timeout must be a positive number of seconds or None, not {timeout!r:.80}")
-        self._timeout = timeout
+        self._path, self._timeout = path, timeout
         self._lock = ForkSafeLock()
         self._transit: Segment | None = None
         self._closed = False
-        self._child = Child()
+        self._link = Link(path)
 
     @property
     def pid(self) -> int:
-        """The process id of the latest child."""
-        return self._child.pid
+        """The process id of the latest child, or of the server."""
+        return self._link.pid
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> Array:
         """A new array that crosses with no copy, as do its views. It outlives `close`."""
@@ -62,10 +78,10 @@ class ProcessExecutor(Executor):
         return shared
 
     def close(self) -> None:
-        """Stop the child, once any call in progress is done."""
+        """Stop the child or leave the server, once any call in progress is done."""
         with self._lock:
             self._closed, self._transit = True, None
-            self._child.stop()
+            self._link.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -78,23 +94,23 @@ class ProcessExecutor(Executor):
         with self._lock:
             if self._closed:
                 raise ExecutorError("the executor is closed")
-            if not self._child.usable:
-                self._child, self._transit = Child(), None
+            if not self._link.usable:
+                self._link, self._transit = Link(self._path), None
             try:
                 reply = self._call(packed, inputs, out, threads)
             except BaseException:
                 # The ledgers may now list what the child never got.
-                self._child.stop()
+                self._link.stop()
                 raise
             finally:
                 if self._transit is not None and len(self._transit) > _KEPT_BYTES:
                     self._transit = None
-        if reply:
-            raise getattr(errors, reply["error"], ExecutorError)(reply["message"])
+        if "error" in reply:
+            raise _ERRORS.get(str(reply["error"]), ExecutorError)(reply.get("message"))
 
     def _call(self, job: bytes, inputs: Sequence[Input], out: Array, threads: int | None) -> Any:
-        child = self._child
-        sent = [not isinstance(value, Constant) or child.constants.add(value) for value in inputs]
+        link = self._link
+        sent = [not isinstance(value, Constant) or link.constants.add(value) for value in inputs]
         sources = [_without_repeats(array_of(value)) for value, new in zip(inputs, sent, strict=True) if new]
         *twins, result = self._twins([*sources, out])
         for twin, source in zip(twins, sources, strict=True):
@@ -105,11 +121,11 @@ class ProcessExecutor(Executor):
         def place(twin: Array, shape: tuple[int, ...]) -> dict[str, Any]:
             segment = segment_of(twin)
             assert segment is not None
-            if child.segments.add(segment):
+            if link.segments.add(segment):
                 attach.append(segment)
             return {
                 "segment": segment.id,
-                "offset": twin.ctypes.data - segment.address if twin.size else 0,
+                "offset": address_of(twin) - segment.address if twin.size else 0,
                 "dtype": twin.dtype.str,
                 "shape": shape,
                 "strides": [stride if size > 1 else 0 for size, stride in zip(twin.shape, twin.strides, strict=True)],
@@ -125,10 +141,13 @@ class ProcessExecutor(Executor):
             "out": place(result, out.shape),
             "threads": threads,
             "attach": [segment.id for segment in attach],
-            "release": {"segments": child.segments.take_gone(), "constants": child.constants.take_gone()},
+            "release": {"segments": link.segments.take_gone(), "constants": link.constants.take_gone()},
         }
-        reply = child.exchange(request, [segment.descriptor for segment in attach], self._timeout)
-        if not reply and result is not out:
+        reply = link.call(request, [segment.descriptor for segment in attach], self._timeout)
+        if "error" in reply:
+            link.segments.doubt([segment.id for segment in attach])
+            link.constants.doubt([field["constant"] for field in fields if field.keys() == {"constant", "array"}])
+        elif result is not out:
             out[...] = result
         return reply
 

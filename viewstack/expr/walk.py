@@ -122,14 +122,32 @@ class Substitution:
         return result
 
 
+class Budget:
+    """Counts the parts of dims as they are met, so that a small file cannot cost much time."""
+
+    def __init__(self, slack: int = 1) -> None:
+        self._left = slack * limits.PARTS
+
+    def spend(self, value: Dim, times: int = 1) -> None:
+        if isinstance(value, Expr):
+            self._left -= times * sum(map(len, value.terms), len(value.terms))
+            if self._left < 0:
+                raise LimitError(f"the dims of the view are past the limit of {limits.PARTS} terms and factors")
+
+
 def check_limits(values: Iterable[Dim]) -> None:
     """Refuse expressions that a file could not hold."""
-    values = list(values)
+    values, budget = list(values), Budget()
     atoms = atoms_in(values, bounds=True)
     limits.check(max((atom.depth for atom in atoms), default=0), limits.DEPTH, "the nesting depth of a dim")
     for value in (*values, *(child for atom in atoms for child in atom.children)):
-        terms = terms_of(value)
-        limits.check(len(terms), limits.TERMS, "the number of terms in a dim")
-        for monomial, coefficient in terms.items():
-            limits.check(len(monomial), limits.DEGREE, "the degree of a dim")
-            limits.check_integer(coefficient, "a number in a dim")
+        budget.spend(value)
+        check_polynomial(value)
+
+
+def check_polynomial(value: Dim) -> None:
+    terms = terms_of(value)
+    limits.check(len(terms), limits.TERMS, "the number of terms in a dim")
+    for monomial, coefficient in terms.items():
+        limits.check(len(monomial), limits.DEGREE, "the degree of a dim")
+        limits.check_integer(coefficient, "a number in a dim")

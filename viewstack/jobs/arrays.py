@@ -32,6 +32,12 @@ def as_dtype(value: Any) -> DType:
     return dtype
 
 
+def check_conversion(source: DType, result: DType) -> None:
+    numbers = source.kind in "biuf" and result.kind in "biufc"
+    if result != source and not numbers and {source.kind, result.kind} != {"c"}:
+        raise ShapeError(f"cannot convert {source} to {result}: dtype converts numbers, and keeps imaginary parts")
+
+
 def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
     try:
         return np.empty(shape, dtype)

@@ -2,14 +2,19 @@
 
 import re
 from functools import lru_cache
-from typing import Any, get_args
+from typing import get_args
 
 import msgpack
 import numpy as np
 
+from viewstack import limits
 from viewstack.errors import FormatError
 from viewstack.jobs.job import Border, DType, Job, Operand, Operation
 from viewstack.serde import binary
+from viewstack.serde.fields import array, decode_msgpack, integer, integers, mapping, record
+
+# A larger job is not kept once it has been read.
+_CACHED_BYTES = 2**14
 
 
 @lru_cache(maxsize=256)
@@ -22,50 +27,51 @@ def pack_job(job: Job) -> bytes:
     return bytes(msgpack.packb(fields))
 
 
+def unpack_job(data: object) -> Job:
+    if not isinstance(data, bytes):
+        raise FormatError("job must be bytes that hold msgpack")
+    return (_unpack_job if len(data) <= _CACHED_BYTES else _unpack_job.__wrapped__)(data)
+
+
 @lru_cache(maxsize=256)
-def unpack_job(data: bytes) -> Job:
-    match unpack_message(data):
-        case {"op": op, "operands": [*operands], "labels": labels, "shape": shape, "dtype": dtype}:
-            if op in get_args(Operation):
-                return Job(op, tuple(map(_operand, operands)), integers(labels), integers(shape), read_dtype(dtype))
-    raise FormatError("a job needs a known op, operands, labels, a shape and a dtype")
+def _unpack_job(data: bytes) -> Job:
+    fields = record(decode_msgpack(data, "the job"), "the job", "op", "operands", "labels", "shape", "dtype")
+    if fields["op"] not in get_args(Operation):
+        raise FormatError(f"op must be one of {', '.join(get_args(Operation))}")
+    operands = tuple(map(_operand, array(fields["operands"], "operands", 1, 2, 3)))
+    labels, shape = (read_axes(fields[key], f"the job's {key}") for key in ("labels", "shape"))
+    return Job(fields["op"], operands, labels, shape, read_dtype(fields["dtype"]))
 
 
-def unpack_message(data: bytes | bytearray) -> Any:
-    try:
-        return msgpack.unpackb(data)
-    except (ValueError, TypeError, msgpack.UnpackException):
-        raise FormatError("a message is not one whole msgpack value") from None
-
-
-def integers(value: object) -> tuple[int, ...]:
-    if not isinstance(value, list) or any(type(entry) is not int for entry in value):
-        raise FormatError("expected an array of integers")
-    return tuple(value)
+def read_axes(value: object, what: str) -> tuple[int, ...]:
+    limits.check(len(array(value, what)), limits.RANK, f"the length of {what}")
+    return integers(value, what)
 
 
 def read_dtype(text: object) -> DType:
     """A dtype from its `str`. Object dtypes hold addresses, so they never cross."""
-    if isinstance(text, str) and re.fullmatch(r"[<>|][biufcmMSUV]\d{1,9}(\[\w+\])?", text):
+    if isinstance(text, str) and re.fullmatch(r"[<>|][biufcmMSUV][0-9]{1,8}(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?", text):
         try:
             return np.dtype(text)
         except (TypeError, ValueError):
             pass
-    raise FormatError(f"{text!r:.40} is not a fixed-size dtype")
+    raise FormatError(f"{text if isinstance(text, str) else type(text).__name__!r:.40} is not a fixed-size dtype")
 
 
-def _operand(fields: object) -> Operand:
-    match fields:
-        case {"view": bytes(view), "labels": labels, "bindings": dict(bindings), "fill": bytes(fill), **rest}:
-            values = tuple(zip(bindings, integers(list(bindings.values())), strict=True))
-            return Operand(binary.unpack(view), integers(labels), values, fill, _border(rest.get("border")))
-    raise FormatError("an operand needs a view, labels, bindings and a fill")
+def _operand(value: object) -> Operand:
+    fields = record(value, "an operand", "view", "labels", bindings=None, fill=b"", border=None)
+    if not isinstance(fields["view"], bytes) or not isinstance(fields["fill"], bytes):
+        raise FormatError("an operand's view and fill must be bytes")
+    given = {} if fields["bindings"] is None else mapping(fields["bindings"], "bindings")
+    bindings = tuple((name, integer(number, "a binding")) for name, number in given.items())
+    labels = read_axes(fields["labels"], "an operand's labels")
+    return Operand(binary.unpack(fields["view"]), labels, bindings, fields["fill"], _border(fields["border"]))
 
 
 def _border(fields: object) -> Border | None:
     match fields:
         case None:
             return None
-        case [str(mode), [*widths]] if all(len(integers(pair)) == 2 for pair in widths):
-            return Border(mode, tuple((before, after) for before, after in map(integers, widths)))
+        case [str(mode), [*widths]]:
+            return Border(mode, tuple((a, b) for a, b in (integers(pair, "a border's widths", 2) for pair in widths)))
     raise FormatError("a border is a mode and a pair of widths for each axis")

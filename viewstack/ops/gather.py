@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
 from viewstack.expr.core import product
-from viewstack.jobs.arrays import as_array, as_dtype, fill_bytes
+from viewstack.jobs.arrays import as_array, as_dtype, check_conversion, fill_bytes
 from viewstack.jobs.job import Array, DType, Job
 from viewstack.ops.submit import Bindings, submit
 from viewstack.ops.viewed import BoundView, bind_view
@@ -60,12 +60,7 @@ def bind_user_view(view: View, bindings: Bindings | None, array_shape: tuple[int
 
 def gathered_dtype(source: DType, wanted: DTypeLike | None) -> DType:
     result = source if wanted is None else as_dtype(wanted)
-    if (
-        result != source
-        and not (source.kind in "biuf" and result.kind in "biufc")
-        and {source.kind, result.kind} != {"c"}
-    ):
-        raise ShapeError(f"cannot convert {source} to {result}: dtype converts numbers, and keeps imaginary parts")
+    check_conversion(source, result)
     return result
 
 

@@ -5,14 +5,14 @@ import zlib
 import msgpack
 
 from viewstack import limits
-from viewstack.errors import FormatError, LimitError
+from viewstack.errors import FormatError
 from viewstack.serde import schema
+from viewstack.serde.checks import VERSION, check_version
+from viewstack.serde.fields import decode_msgpack
 from viewstack.views.stack import Stack
 
-VERSION = 1
-
 # A msgpack array of four, the first of which is the string "viewstack".
-_MAGIC = b"\x94\xa9viewstack"
+MAGIC = b"\x94\xa9viewstack"
 
 
 def pack(stack: Stack) -> bytes:
@@ -22,20 +22,19 @@ def pack(stack: Stack) -> bytes:
 
 
 def unpack(data: bytes) -> Stack:
-    if not data.startswith(_MAGIC):
-        raise FormatError("not a viewstack view" if data else "not a viewstack view: there are no bytes")
-    if len(data) > limits.FILE_BYTES:
-        raise LimitError(f"the view is larger than the limit of {limits.FILE_BYTES} bytes")
-    try:
-        _, version, body, checksum = msgpack.unpackb(data)
-    except (ValueError, TypeError, msgpack.UnpackException):
-        raise FormatError("the view is cut short or damaged: it is not one whole msgpack value") from None
-    if type(version) is int and version > VERSION:
-        raise FormatError(f"the view has format version {version}, and this reads up to {VERSION}: upgrade viewstack")
-    if checksum != _checksum(data[:-4]):
-        raise FormatError("the view is damaged: its checksum does not match")
-    if type(version) is not int or version != VERSION:
-        raise FormatError("the view has no valid format version")
+    if not data.startswith(MAGIC):
+        hint = ': for JSON, pass format="json"' if data.startswith(b"{") else "" if data else ": there are no bytes"
+        raise FormatError(f"not a viewstack view{hint}")
+    limits.check(len(data), limits.FILE_BYTES, "the size of the view in bytes")
+    if data[-4:] != _checksum(data[:-4]):
+        # Its version goes first, since a newer one may be checked in another way.
+        if VERSION < sum(data[len(MAGIC) :][:1]) < 128:
+            check_version(data[len(MAGIC)])
+        raise FormatError("the view is cut short or damaged: its checksum does not match")
+    _, version, body, checksum = decode_msgpack(data, "the view")
+    check_version(version)
+    if checksum != data[-4:]:
+        raise FormatError("the view does not end with its checksum")
     return schema.decode(body)
 
 

@@ -3,34 +3,81 @@
 import os
 import shutil
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, Literal, TypeAlias
 
 from viewstack import limits
 from viewstack.errors import FormatError, LimitError
-from viewstack.serde import binary
+from viewstack.serde import binary, json_reader, json_writer, zyx
+from viewstack.serde.fields import located
+from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 
+Format: TypeAlias = Literal["msgpack", "json", "zyx"]
 
-def dumps(view: View) -> bytes:
-    """The view as versioned msgpack. Equal views give equal bytes."""
-    return binary.pack(stack_of(view))
+_READERS: dict[str, Callable[[bytes], Stack]] = {
+    "msgpack": binary.unpack,
+    "json": json_reader.unpack,
+    "zyx": zyx.unpack,
+}
+_SUFFIXES: dict[str, Format] = {".json": "json", ".zyx": "zyx"}
 
 
-def loads(data: bytes | bytearray | memoryview) -> View:
-    """The view that `dumps` gave `data` for. It is checked, and never run as code."""
+def dumps(view: View, format: Format | None = None) -> bytes:
+    """The view as msgpack, or with `format="json"` as its readable twin. Equal views give equal bytes."""
+    if _known(format) == "zyx":
+        raise FormatError("the zyx layout can only be read: write msgpack or json")
+    pack = json_writer.pack if format == "json" else binary.pack
+    return pack(stack_of(view))
+
+
+def loads(data: bytes | bytearray | memoryview | str, format: Format | None = None) -> View:
+    """The view in `data`, which is msgpack, "json" or "zyx". It is checked, and never run as code."""
+    read = _READERS[_known(format)]
+    if isinstance(data, str) and format == "json":
+        data = data.encode(errors="surrogatepass")
     if not isinstance(data, bytes | bytearray | memoryview):
         raise FormatError(f"a view is read from bytes, not {type(data).__name__}")
-    return View(binary.unpack(bytes(data)))
+    if len(data) > limits.FILE_BYTES:
+        raise LimitError(f"the view is larger than the limit of {limits.FILE_BYTES} bytes")
+    return View(read(bytes(data)))
 
 
-def save(view: View, path: str | os.PathLike[str]) -> None:
-    """Write the view to a file. If that fails, any file already there is left as it was."""
-    data = dumps(view)
+def save(view: View, path: str | os.PathLike[str], format: Format | None = None) -> None:
+    """Write the view to a file, as JSON if it ends in `.json`. If that fails, any file there is left as it was."""
+    data = dumps(view, format or format_of(path))
+    with replacing(path) as file:
+        file.write(data)
+
+
+def load(path: str | os.PathLike[str], format: Format | None = None) -> View:
+    """Read a view from a file. The suffixes `.json` and `.zyx` choose those formats."""
+    with Path(path).open("rb") as file:
+        data = file.read(limits.FILE_BYTES + 1)
+    with located(os.fspath(path)):
+        return loads(data, format or format_of(path))
+
+
+def format_of(path: str | os.PathLike[str]) -> Format | None:
+    return _SUFFIXES.get(Path(path).suffix.lower())
+
+
+def _known(format: object) -> str:
+    if format is not None and (not isinstance(format, str) or format not in _READERS):
+        raise FormatError(f"format must be one of {', '.join(_READERS)}, not {format!r:.40}")
+    return format or "msgpack"
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
     target = Path(path).resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
@@ -39,14 +86,5 @@ def save(view: View, path: str | os.PathLike[str]) -> None:
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
-
-
-def load(path: str | os.PathLike[str]) -> View:
-    """Read a file that `save` wrote."""
-    with Path(path).open("rb") as file:
-        data = file.read(limits.FILE_BYTES + 1)
-    try:
-        return loads(data)
-    except (FormatError, LimitError) as error:
-        raise type(error)(f"{os.fspath(path)}: {error}") from None
+        with suppress(OSError):
+            partial.unlink()

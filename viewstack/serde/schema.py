@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from viewstack import limits
-from viewstack.errors import FormatError, ShapeError
+from viewstack.errors import FormatError
 from viewstack.expr import guards
 from viewstack.expr.core import (
     Atom,
@@ -19,10 +19,10 @@ from viewstack.expr.core import (
     sorted_terms,
 )
 from viewstack.expr.declare import ASSUMPTIONS, declare, declare_plain
-from viewstack.expr.walk import OPERATORS, atoms_in
-from viewstack.views.construct import assemble
-from viewstack.views.draft import Draft
-from viewstack.views.stack import Axis, Level, Stack, canonical_levels, check_stack_limits
+from viewstack.expr.walk import OPERATORS, Budget, atoms_in
+from viewstack.serde.checks import checked
+from viewstack.serde.fields import array, located
+from viewstack.views.stack import Axis, Level, Stack
 
 
 def encode(stack: Stack) -> list[Any]:
@@ -40,31 +40,15 @@ def encode(stack: Stack) -> list[Any]:
 
 def decode(body: object) -> Stack:
     """The stack that `encode` gave `body` for. Anything else raises `FormatError` or `LimitError`."""
-    nodes, source, blocks, conditions = _array(body, "the view", 4)
-    try:
-        table = _NodeReader(_array(nodes, "the node table"))
-        levels = [table.level(block, f"block {k}") for k, block in enumerate(_array(blocks, "the blocks"))]
-        if not levels:
-            raise FormatError("a view needs at least one block")
-        stack = Stack(
-            tuple(levels),
-            tuple(table.dim(size, "the source shape") for size in _array(source, "the source shape")),
-            tuple(table.symbols[name] for name in sorted(table.symbols)),
-            tuple(table.guard(entry) for entry in _array(conditions, "the guards")),
-        )
-        check_stack_limits(stack)
-        if not stack.symbols:
-            assemble(Draft(), stack.levels, stack.source)
-        elif any(isinstance(size, int) and size < 0 for size in _sizes(stack)):
-            raise FormatError("a size or a pad is negative, or pads do not fit in their dim")
-    except ShapeError as error:
-        raise FormatError(str(error)) from None
-    return stack._replace(levels=canonical_levels(stack.levels), guards=guards.canonical(stack.guards))
-
-
-def _sizes(stack: Stack) -> list[Dim]:
-    axes = [axis for level in stack.levels for axis in level.axes]
-    return [*stack.source, *(size for axis in axes for size in (axis.size, axis.left, axis.right, axis.real))]
+    nodes, source, blocks, conditions = array(body, "the view", 4)
+    table = _NodeReader(array(nodes, "the node table"))
+    stack = Stack(
+        tuple(table.level(block, f"block {k}") for k, block in enumerate(array(blocks, "the blocks"))),
+        tuple(table.dim(size, "the source shape") for size in array(source, "the source shape")),
+        tuple(table.symbols[name] for name in sorted(table.symbols)),
+        tuple(table.guard(entry) for entry in array(conditions, "the guards")),
+    )
+    return checked(stack)
 
 
 class _NodeWriter:
@@ -100,6 +84,7 @@ class _NodeReader:
     def __init__(self, nodes: Sequence[Any]) -> None:
         self.symbols: dict[str, Symbol] = {}
         self._values: list[Dim] = []
+        self._budget = Budget()
         for number, node in enumerate(nodes):
             value = self._node(node, f"node {number}")
             if (atom := lone_atom(value)) is not None:
@@ -107,17 +92,21 @@ class _NodeReader:
             self._values.append(value)
 
     def dim(self, value: object, where: str) -> Dim:
-        return value if type(value) is int else self._value(_array(value, f"a dim in {where}", 1)[0], where)
+        if type(value) is int:
+            return value
+        found = self._value(array(value, f"a dim in {where}", 1)[0], where)
+        self._budget.spend(found)
+        return found
 
     def level(self, block: object, where: str) -> Level:
-        if not _array(block, where):
+        if not array(block, where):
             raise FormatError(f"{where} has no offset")
-        offset, *axes = _array(block, where)
-        fields = (_array(axis, f"an axis of {where}", 2, 4) for axis in axes)
+        offset, *axes = array(block, where)
+        fields = (array(axis, f"an axis of {where}", 2, 4) for axis in axes)
         return Level(tuple(Axis(*(self.dim(v, where) for v in axis)) for axis in fields), self.dim(offset, where))
 
     def guard(self, entry: object) -> guards.Guard:
-        relation, value = _array(entry, "a guard", 2)
+        relation, value = array(entry, "a guard", 2)
         if relation not in guards.RELATIONS or isinstance(value := self.dim(value, "a guard"), int):
             raise FormatError(f"a guard must compare a symbolic dim with 0 by one of {', '.join(guards.RELATIONS)}")
         return guards.Guard(relation, value)
@@ -125,10 +114,12 @@ class _NodeReader:
     def _node(self, node: object, where: str) -> Dim:
         match node:
             case ["dim", str(name), minimum, maximum, multiple_of] if type(multiple_of) is int:
-                high = None if maximum is None else self.dim(maximum, where)
-                return self._declared(declare(name, self.dim(minimum, where), high, multiple_of))
+                low, high = self.dim(minimum, where), None if maximum is None else self.dim(maximum, where)
+                with located(where):
+                    return self._declared(declare(name, low, high, multiple_of))
             case ["symbol", str(name), [*flags]] if flags == [flag for flag in ASSUMPTIONS if flag in flags]:
-                return self._declared(declare_plain(name, tuple(map(str, flags))))
+                with located(where):
+                    return self._declared(declare_plain(name, tuple(map(str, flags))))
             case [str(op), a, b] if op in OPERATORS:
                 a, b = self.dim(a, where), self.dim(b, where)
                 if isinstance(a, int) and isinstance(b, int):
@@ -159,10 +150,3 @@ class _NodeReader:
         if type(place) is not int or not 0 <= place < len(self._values):
             raise FormatError(f"{where} must refer to an earlier node by its number")
         return self._values[place]
-
-
-def _array(value: object, what: str, *lengths: int) -> Sequence[Any]:
-    if not isinstance(value, list | tuple) or (lengths and len(value) not in lengths):
-        count = f" of length {' or '.join(map(str, lengths))}" if lengths else ""
-        raise FormatError(f"{what} must be an array{count}")
-    return value

@@ -19,7 +19,7 @@ from viewstack.kernels.cpu.calls import Call
 from viewstack.kernels.cpu.copying import Mover
 from viewstack.kernels.cpu.memory import Argument, Literal, Place, Scratch
 from viewstack.kernels.cpu.multiplying import Strides, Variant, multiply_step
-from viewstack.kernels.cpu.packing import Packed
+from viewstack.kernels.cpu.packing import Packed, can_pack
 from viewstack.kernels.cpu.program import Program
 from viewstack.kernels.cpu.reader import Reader, move
 from viewstack.kernels.cpu.roles import Lanes, depth_order, lay_out_lanes
@@ -46,7 +46,7 @@ class Contraction:
             for k, (reading, layout, operand) in enumerate(zip(nest.readings, layouts, job.operands, strict=True))
         ]
         self._result, self._writes = Argument(len(layouts), result), nest.strides(job.labels, result.strides)
-        packable = [constant[k] and not readers[k].reading.knots for k in range(factors)]
+        packable = [constant[k] and can_pack(readers[k], nest.extents) for k in range(factors)]
         kept = Layout(result.dtype, nest.extents, self._writes)
         problem = Problem(nest.extents, depth, readers[:factors], packable, kept, self._dtype, targets.host())
         self._plan = plan = choose_schedule(problem, threads)

@@ -1,12 +1,10 @@
 """From LLVM text to machine code in this process, through a cache on disk."""
 
 import hashlib
-import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import platformdirs
@@ -14,6 +12,7 @@ import platformdirs
 from viewstack.kernels.cpu import target as targets
 from viewstack.kernels.cpu.target import Target
 from viewstack.locks import ForkSafeLock
+from viewstack.serde.files import replacing
 
 # LLVM's global context is not safe to use from two threads.
 _llvm_lock = ForkSafeLock()
@@ -61,18 +60,10 @@ def _cached_code(text: str, target: Target) -> bytes:
             return stored[32:]
     code = machine_code(text, target)
     with suppress(OSError):
-        _replace(path, hashlib.sha256(key + code).digest() + code)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(hashlib.sha256(key + code).digest() + code)
     return code
-
-
-def _replace(path: Path, data: bytes) -> None:
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _load(code: bytes, target: Target) -> tuple[int, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -10,13 +11,19 @@ from viewstack.kernels.band import CACHE_LINE, Band
 from viewstack.kernels.cpu.memory import Argument, Memory, Place
 from viewstack.kernels.cpu.program import Program
 from viewstack.kernels.cpu.reader import Reader
-from viewstack.kernels.layout import Layout
+from viewstack.kernels.layout import Layout, Vector
 from viewstack.kernels.tiling import Box, round_up
 
 # The kernel's last vector may reach this far past a tile.
 _OVERHANG = 4 * CACHE_LINE
 # The packings that one constant keeps. It needs another only for another dtype or tuned path.
 _KEPT = 4
+
+
+def can_pack(reader: Reader, extents: Vector) -> bool:
+    """Whether an operand is plain strides, and has no more cells than its array."""
+    cells = prod(extent for loop, extent in enumerate(extents) if reader.reading.uses(loop))
+    return not reader.reading.knots and cells * reader.source.dtype.itemsize <= reader.source.size
 
 
 class Packed:

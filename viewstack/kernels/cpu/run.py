@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from viewstack.errors import ShapeError
+from viewstack.jobs.arrays import check_conversion
 from viewstack.jobs.job import Array, Constant, Input, Job, working_dtype
 from viewstack.kernels.cpu.contraction import Contraction
 from viewstack.kernels.cpu.movement import Gather, Offsets
@@ -83,7 +84,9 @@ def _check(job: Job, layouts: Sequence[Layout], result: Layout) -> None:
     if job.op in ("offsets", "gather"):
         if job.operands[0].labels != job.labels:
             raise ShapeError(f"{job.op} takes one operand, with the result's labels")
-        if job.op == "offsets" and job.dtype.kind not in "if":
+        if job.op == "gather":
+            check_conversion(layouts[0].dtype, job.dtype)
+        elif job.dtype.kind != "i":
             raise ShapeError(f"offsets are -1 for padding, which {job.dtype} cannot hold")
         return
     working_dtype(job)

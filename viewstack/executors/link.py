@@ -1,0 +1,140 @@
+"""One connection to an executor, and what has been sent over it."""
+
+import os
+import socket
+import subprocess
+import sys
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from viewstack.errors import ExecutorError, ViewError
+from viewstack.executors import channel
+from viewstack.serde.fields import mapping
+
+_START_SECONDS = 60
+
+# A fresh interpreter with the parent's import path. The user's script is never imported, so it needs no guard.
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from viewstack.executors.worker import main; main()"
+
+
+class Ledger:
+    """The numbers of the objects that the executor holds a twin of. It notes when one of them is collected."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, weakref.ref[Any]] = {}
+        self._gone: deque[int] = deque()
+
+    def add(self, value: Any) -> bool:
+        """True if `value` is new to the executor."""
+        number, gone = value.id, self._gone
+        if number in self._held:
+            return False
+        self._held[number] = weakref.ref(value, lambda _: gone.append(number))
+        return True
+
+    def take_gone(self) -> list[int]:
+        numbers = [self._gone.popleft() for _ in range(len(self._gone))]
+        for number in numbers:
+            self._held.pop(number, None)
+        return numbers
+
+    def doubt(self, numbers: Sequence[int]) -> None:
+        """These came with a request that was refused, so they are released, and sent again when next needed."""
+        for number in numbers:
+            del self._held[number]
+            self._gone.append(number)
+
+
+class Link:
+    """To a new child process, or to the server at `path`."""
+
+    def __init__(self, path: str | None) -> None:
+        self.segments, self.constants = Ledger(), Ledger()
+        self._owner, self._sent = os.getpid(), 0
+        self._process: subprocess.Popen[bytes] | None
+        self._connection, self._process = _start_child() if path is None else (_connect(path), None)
+        self.stop = weakref.finalize(self, _stop, self._connection, self._process, self._owner)
+        greeting = self._exchange(None, (), _START_SECONDS)
+        if greeting.get("viewstack") != channel.PROTOCOL:
+            self.stop()
+            cause = greeting.get("message", f"it does not speak protocol {channel.PROTOCOL}: upgrade the older side")
+            raise ExecutorError(f"the executor refused the connection: {cause}")
+        self.pid: int = greeting.get("pid", 0)
+
+    @property
+    def usable(self) -> bool:
+        """False once it is stopped, and in a fork of the process that made it."""
+        return self.stop.alive and os.getpid() == self._owner
+
+    def call(self, request: dict[str, Any], descriptors: Sequence[int], timeout: float | None) -> dict[str, Any]:
+        """The reply to a request. If none comes, the link is stopped."""
+        self._sent += 1
+        reply = self._exchange(request | {"id": self._sent}, descriptors, timeout)
+        if reply.get("id") != self._sent:
+            self.stop()
+            raise ExecutorError(f"the executor lost track of the requests: {reply.get('message', 'a wrong id')}")
+        return reply
+
+    def _exchange(self, request: object, descriptors: Sequence[int], timeout: float | None) -> dict[str, Any]:
+        try:
+            if self._connection.gettimeout() != timeout:
+                self._connection.settimeout(timeout)
+            if request is not None:
+                channel.send(self._connection, request, descriptors)
+            reply, unasked = channel.receive(self._connection)
+            for descriptor in unasked:
+                os.close(descriptor)
+            return mapping(reply, "a reply")
+        except BaseException as error:
+            # After Ctrl-C too: a late reply must not be taken for the next call's.
+            self.stop()
+            if isinstance(error, TimeoutError):
+                raise ExecutorError(f"the executor did not answer within {timeout} seconds") from None
+            if isinstance(error, EOFError | OSError):
+                status = "or was stopped" if self._process is None else f"with status {self._process.returncode}"
+                raise ExecutorError(f"the executor died {status}") from None
+            if isinstance(error, ViewError):
+                raise ExecutorError(f"the exchange with the executor broke down: {error}") from None
+            raise
+
+
+def _start_child() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
+    try:
+        ours, theirs = socket.socketpair()
+        with theirs, ExitStack() as undo:
+            undo.enter_context(ours)
+            process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C in a terminal or a notebook is for the parent.
+            )
+            undo.pop_all()
+    except OSError as error:
+        raise ExecutorError(f"cannot start the executor: {error}") from None
+    return ours, process
+
+
+def _connect(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(_START_SECONDS)
+        connection.connect(path)
+    except OSError as error:
+        connection.close()
+        raise ExecutorError(f"cannot connect to {path}: {error.strerror or error}") from None
+    return connection
+
+
+def _stop(connection: socket.socket, process: "subprocess.Popen[bytes] | None", owner: int) -> None:
+    with connection:
+        if os.getpid() == owner:
+            if process is not None:
+                process.kill()
+                process.wait()
+            # A fork of this process may hold the socket too, and closing would then not hang up.
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,44 @@
+"""What every format checks of a stack that it has read."""
+
+from viewstack.errors import FormatError, ShapeError
+from viewstack.expr import guards
+from viewstack.expr.text import show
+from viewstack.views.construct import assemble
+from viewstack.views.draft import Draft
+from viewstack.views.stack import Stack, canonical_levels, check_stack_limits
+
+VERSION = 1
+
+
+def check_version(version: object) -> None:
+    if type(version) is int and version > VERSION:
+        raise FormatError(f"the view has format version {version}, and this reads up to {VERSION}: upgrade viewstack")
+    if type(version) is not int or version != VERSION:
+        raise FormatError("the view has no valid format version")
+
+
+def checked(stack: Stack) -> Stack:
+    """The stack in its canonical form. What a symbolic one reads is checked once it is bound."""
+    if not stack.levels:
+        raise FormatError("a view needs at least one block")
+    check_stack_limits(stack)
+    if stack.symbols:
+        _check_known_sizes(stack)
+    else:
+        try:
+            assemble(Draft(), stack.levels, stack.source)
+        except ShapeError as error:
+            raise FormatError(str(error)) from None
+    return stack._replace(levels=canonical_levels(stack.levels), guards=guards.canonical(stack.guards))
+
+
+def _check_known_sizes(stack: Stack) -> None:
+    if any(isinstance(size, int) and size < 0 for size in stack.source):
+        raise FormatError("the source shape has a negative size")
+    for number, level in enumerate(stack.levels):
+        for k, axis in enumerate(level.axes):
+            if any(isinstance(size, int) and size < 0 for size in (axis.size, axis.left, axis.right, axis.real)):
+                raise FormatError(
+                    f"axis {k} of block {number} has dim {show(axis.size)}: it and its pads may not be negative,"
+                    " and the pads must fit in the dim"
+                )
