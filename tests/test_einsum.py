@@ -6,6 +6,7 @@ import viewstack as vs
 from tests import chains, drawn, oracle, reference
 from tests.chains import assert_same
 from tests.reference import whole_numbers
+from viewstack.kernels.cpu.program import Program
 
 
 def check_views(rnd, relay=reference.relaid):
@@ -106,3 +107,14 @@ def test_bad_specs_name_their_cause(spec, message):
 def test_complex_numbers_are_refused():
     with pytest.raises(vs.ShapeError, match="real numbers, not complex128"):
         vs.einsum("i,i", np.ones(2, complex), np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("spec", "shape"), [("ij,ij->ij", (700, 701)), ("bi,bi->b", (200_001, 3)), ("bij,bjk->bik", (50_001, 3, 3))]
+)
+def test_a_long_batch_makes_few_calls(rng, monkeypatch, fresh_plans, spec, shape):
+    tasks, start = [], Program.__init__
+    monkeypatch.setattr(Program, "__init__", lambda *arguments: tasks.append(arguments[2]) or start(*arguments))
+    a, b = whole_numbers(rng, shape), whole_numbers(rng, shape)
+    assert_same(vs.einsum(spec, a, b), np.einsum(spec, a, b))
+    assert tasks[0] < 500

@@ -1,11 +1,13 @@
 """What the results alone do not show: the path that a view takes, other processors, and the cache of kernels."""
 
+import itertools
 import os
 import platform
 import random
 import re
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ from viewstack.kernels.cpu import contraction, copying, jit, movement, multiplyi
 from viewstack.kernels.cpu.copy_kernel import copy_kernel
 from viewstack.kernels.cpu.multiply_kernel import multiply_kernel
 from viewstack.kernels.cpu.multiplying import Variant
+from viewstack.kernels.cpu.threads import run_tasks
 from viewstack.kernels.cpu.walk_kernel import walk_kernel
 
 
@@ -147,3 +150,17 @@ def test_a_long_job_is_driven_from_python(rng, monkeypatch, fresh_plans):
     x, w = whole_numbers(rng, (1, 80, 50, 50)), whole_numbers(rng, (70, 80, 3, 3))
     expected = reference.conv(x, w, stride=(1, 1), padding=[(1, 1)] * 2, dilation=(1, 1)).astype(np.float32)
     assert_same(vs.Conv(w, padding=1, threads=3)(x), expected)
+
+
+def test_ctrl_c_stops_a_long_task_on_another_thread():
+    begun = threading.Event()
+
+    def task(number):
+        if threading.current_thread() is threading.main_thread():
+            assert begun.wait(60)
+            raise KeyboardInterrupt
+        begun.set()
+        return itertools.repeat(None)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_tasks(lambda: task, 2, 2)

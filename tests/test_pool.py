@@ -91,3 +91,8 @@ def test_padding_never_wins():
 def test_bad_arguments_name_their_cause(function, x, kernel, options, message):
     with pytest.raises(vs.ShapeError, match=message):
         function(np.ones(x), kernel, **options)
+
+
+def test_a_stride_past_64_bits_is_refused():
+    with pytest.raises(vs.LimitError, match="the stride needs 64 bits"):
+        vs.avg_pool(np.ones((1, 1, 8)), 2, stride=2**63)

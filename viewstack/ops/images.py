@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.public import as_int
 from viewstack.views.arguments import is_sequence, items, one_each
@@ -27,6 +28,7 @@ def per_axis(value: Any, count: int, what: str, least: int) -> tuple[int, ...]:
     values = tuple(as_int(entry, what) for entry in one_each(value, count, what))
     if min(values) < least:
         raise ShapeError(f"{what} must be at least {least}, not {min(values)}")
+    limits.check_integer(max(values), what)
     return values
 
 

@@ -1,7 +1,7 @@
 """Running a plan's tasks: from a table that machine code walks, or else call by call from Python."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from viewstack.jobs.job import Array
 from viewstack.kernels.cpu.calls import POINTERS, Call, Step, Tasks
@@ -68,7 +68,7 @@ class _Driver:
         self._tasks, self._arguments = tasks, arguments
         self._scratch: dict[Buffer, Memory] = {}
 
-    def __call__(self, number: int) -> None:
+    def __call__(self, number: int) -> Iterator[None]:
         for call in self._tasks(number):
             call.check()
             step, places = call
@@ -82,6 +82,7 @@ class _Driver:
                 _KERNEL(step.code)(step.words.address, *addresses, *[0] * (POINTERS - len(places)), nothing, nothing)
             else:
                 step.code(*((memory.bytes, offset) for memory, offset in found))
+            yield
 
     def _memory(self, buffer: Buffer) -> Memory:
         if isinstance(buffer, Argument):

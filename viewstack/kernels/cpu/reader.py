@@ -1,6 +1,5 @@
 """Reading an operand one tile at a time."""
 
-from collections.abc import Callable
 from functools import lru_cache
 
 from viewstack.errors import ShapeError
@@ -26,7 +25,6 @@ class Reader:
         self.reading, self.source, self.dtype = reading, source, dtype
         self._movers = Mover(source.dtype, dtype, generated=generated), Mover(dtype, dtype, generated=generated)
         self._fill = Place(Literal(fill or bytes(dtype.itemsize)))
-        self._copies: Callable[[Box, Vector], _Copies] = lru_cache(maxsize=16)(self._find_copies)
 
     @property
     def in_place(self) -> bool:
@@ -44,16 +42,19 @@ class Reader:
         source = Place(self.source, dot(tile.origin, self.reading.steps))
         return [
             Call(step, (self._fill if fills else source.moved(read), target.moved(written)))
-            for step, fills, read, written in self._copies(Box(tied, tile.extents), strides)
+            for step, fills, read, written in _copies(self.reading, self._movers, Box(tied, tile.extents), strides)
         ]
 
-    def _find_copies(self, tile: Box, strides: Vector) -> _Copies:
-        kinds = zip(self._movers, (False, True), find_transfer(self.reading, tile, strides), strict=True)
-        return [
-            (mover.step(piece.axes, piece.listed), fills, piece.source, piece.target)
-            for mover, fills, pieces in kinds
-            for piece in pieces
-        ]
+
+# One cache serves every plan, since the copies of a tile that is listed cell by cell take megabytes.
+@lru_cache(maxsize=32)
+def _copies(reading: Reading, movers: tuple[Mover, Mover], tile: Box, strides: Vector) -> _Copies:
+    kinds = zip(movers, (False, True), find_transfer(reading, tile, strides), strict=True)
+    return [
+        (mover.step(piece.axes, piece.listed), fills, piece.source, piece.target)
+        for mover, fills, pieces in kinds
+        for piece in pieces
+    ]
 
 
 def move(mover: Mover, extents: Vector, source: Place, reads: Vector, target: Place, writes: Vector) -> Call:

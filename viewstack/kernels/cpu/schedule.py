@@ -129,8 +129,9 @@ def _groupings(problem: Problem, least: Schedule, lanes: Lanes, a: _Part, b: _Pa
     for parts in (1, threads, 2 * threads, 4 * threads, 16, columns.count) if a.size else (64, 1024):
         group = ceil_div(columns.count, parts)
         room = a.size + b.size + lanes.sums.size * rows.largest.size * (group if levels > 1 else 1)
-        most = 1 if roles.left == "vector" else min(_BATCHED_BYTES // room, batch.size // (4 * threads))
-        joined = Tiling.runs(problem.extents, roles.batch, most) if most > 1 else batch
+        most = min(_BATCHED_BYTES // room, batch.count // (4 * threads))
+        cells = most * batch.largest.size
+        joined = Tiling.runs(problem.extents, roles.batch, cells, even=roles.left != "vector") if most > 1 else batch
         plan, excess = Schedule(roles, joined, rows, columns, group, threads), max(room - SCRATCH_BYTES, 0)
         total = tiles * (each_column + levels * a.time * plan.groups / columns.count)
         yield _Option(excess, total, plan._replace(threads=1))

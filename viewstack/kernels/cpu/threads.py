@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache
@@ -54,10 +54,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_tasks(start: Callable[[], Callable[[int], None]], total: int, threads: int) -> None:
+def run_tasks(start: Callable[[], Callable[[int], Iterable[None] | None]], total: int, threads: int) -> None:
     """Each thread gets a function from `start`, and each number below `total` is given to one of those.
 
-    No task is still running when this returns or raises.
+    No task is still running when this returns or raises. A long task may yield, and is dropped there after Ctrl-C.
     """
     numbers = count()
     stopped = False
@@ -65,14 +65,21 @@ def run_tasks(start: Callable[[], Callable[[int], None]], total: int, threads: i
     def work() -> None:
         task = start()
         while not stopped and (number := next(numbers)) < total:
-            task(number)
+            for _ in task(number) or ():
+                if stopped:
+                    return
+
+    def join() -> None:
+        helpers[:] = [helper for helper in helpers if not helper.cancel()]
+        wait(helpers)
 
     helpers = _pool().offer(work, threads - 1)
     try:
         work()
-    finally:
+        join()
+    except BaseException:
         stopped = True
-        helpers = [helper for helper in helpers if not helper.cancel()]
-        wait(helpers)
+        join()
+        raise
     for helper in helpers:
         helper.result()
