@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import viewstack as vs
+from tests import endurance
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from tests.spies import sent_jobs, sent_requests
@@ -185,3 +187,33 @@ os.kill(worker.pid, 0)
 @pytest.mark.parametrize("script", [LATE, FORK], ids=["after the main thread ends", "after a fork during a call"])
 def test_computing_at_awkward_times(script):
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "288.0\n"
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@on_linux
+def test_kills_at_random_moments():
+    endurance.survive_kills(random.Random(0), 5)
+
+
+@on_linux
+def test_memory_and_descriptors_stay_flat():
+    for size, descriptors in endurance.growth_over_calls(1500):
+        assert size < 4 * 2**20
+        assert descriptors <= 0
+
+
+ORPHAN = """
+import os, threading, numpy as np, viewstack as vs
+worker, ones = vs.ProcessExecutor(), np.broadcast_to(1.0, 2**45)
+print("started", flush=True)
+threading.Timer(1, os.kill, (os.getpid(), 9)).start()
+vs.einsum("i,i->", ones, ones, executor=worker)
+"""
+
+
+def test_the_child_exits_in_the_middle_of_a_job_if_its_parent_dies():
+    # The child holds the pipe too, so `run` returns only once it has gone.
+    result = subprocess.run([sys.executable, "-c", ORPHAN], capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stdout, result.stderr) == (-9, "started\n", "")

@@ -17,7 +17,7 @@ def check_concrete(rnd):
     assert_same(chains.walk_blocks(view), expected, chain)
     assert_same(vs.offsets(view), expected, chain)
     assert_same(chains.run_rendered(view, expected.shape), expected, chain)
-    assert vs.loads(vs.dumps(view)) == view, chain
+    assert vs.loads(vs.dumps(view)) == view == vs.loads(vs.dumps(view, "json"), "json"), chain
     assert vs.View.from_blocks(view.blocks, view.source_shape) == view, chain
 
 
@@ -42,6 +42,8 @@ def check_symbolic(rnd):
         elif not drawn.takes_a_symbol_for_one(template, values):
             assert_same(chains.walk_blocks(view.bind(values)), expected, (note, values))
             assert_same(chains.walk_blocks(view.bind(some).bind(rest)), expected, (note, values, some))
+            for format in ("msgpack", "json"):
+                assert vs.loads(vs.dumps(view.bind(some), format), format) == view.bind(some), (note, some)
             if expected.size:
                 assert_same(chains.run_rendered(view, expected.shape, values), expected, (note, values))
 

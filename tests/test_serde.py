@@ -1,34 +1,36 @@
 import json
 import os
+import struct
 import subprocess
 import sys
-import zlib
 from pathlib import Path
 
-import msgpack
+import numpy as np
 import pytest
 from hypothesis import given, settings
 
 import viewstack as vs
-from tests import chains, drawn, oracle
+from tests import chains, drawn, mutation, oracle
 from tests.chains import assert_same
+from tests.mutation import FIXTURES, signed
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+EXPECTED = json.loads((FIXTURES / "expected.json").read_bytes())
 SAMPLE = (FIXTURES / "strided-windows.view").read_bytes()
 N = ["dim", "n", 1, None, 1]
 
 
-def signed(body, version=1):
-    unsigned = msgpack.packb(["viewstack", version, body, bytes(4)])[:-4]
-    return unsigned + zlib.crc32(unsigned).to_bytes(4, "big")
+@pytest.mark.parametrize("name", sorted({path.name for path in FIXTURES.iterdir()} - {"README.md", "expected.json"}))
+def test_stored_files_keep_their_offsets(name):
+    assert EXPECTED[name]
+    for case in EXPECTED[name]:
+        expected = np.array(case["offsets"], np.int64).reshape(case["shape"])
+        assert_same(oracle.offsets(case["chain"]), expected)
+        assert_same(vs.offsets(vs.load(FIXTURES / name), bindings=case["bindings"]), expected)
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.view")), ids=lambda path: path.stem)
-def test_stored_files_still_mean_their_chains(path):
-    assert EXPECTED[path.name]
-    for case in EXPECTED[path.name]:
-        assert_same(vs.offsets(vs.load(path), bindings=case["bindings"]), oracle.offsets(case["chain"]))
+def test_the_views_of_real_models_are_small():
+    views = map(chains.build, chains.read(Path(__file__).parent / "corpus" / "models.jsonl"))
+    assert np.mean([len(vs.dumps(view)) for view in views]) < 110
 
 
 def test_bounds_and_guards_are_stored():
@@ -105,29 +107,60 @@ def test_a_small_file_cannot_cost_much():
         vs.loads(signed([[N, *(["//", [k], 2] for k in range(100_000))], [1], [[0]], []]))
 
 
-def mutated(rnd, node):
-    if isinstance(node, list) and node and rnd.random() < 0.9:
-        k = rnd.randrange(len(node))
-        return [*node[:k], *[mutated(rnd, node[k])] * rnd.choice([1] * 12 + [0, 2]), *node[k + 1 :]]
-    return rnd.choice([0, 1, 2, 3, -1, 2**63, [0], [1], [3], [], None, "min", "%", 1.5, True, {"a": 1}])
+def test_a_dim_that_is_used_everywhere_counts_each_time():
+    nodes = [["dim", f"n{k}", 1, None, 1] for k in range(60)]
+    nodes.append(["sum", *([1, j, k] for j in range(60) for k in range(j))])
+    with pytest.raises(vs.LimitError, match="250000"):
+        vs.loads(signed([nodes, [1], [[0, *[[[60], [60]]] * 64]] * 200, []]))
 
 
-def check_mutation(rnd):
-    body = msgpack.unpackb(rnd.choice(sorted(FIXTURES.glob("*.view"))).read_bytes())[2]
-    try:
-        view = vs.loads(signed(mutated(rnd, body)))
-        view.index().render("python")
-        bound = view.bind({symbol: rnd.randint(0, 8) for symbol in sorted(view.free_symbols, key=str)})
-    except vs.ViewError:
-        return
-    if bound.size < 10**5:
-        assert_same(vs.offsets(bound), chains.walk_blocks(bound))
+def test_the_deepest_symbolic_stack_loads():
+    a, b = vs.dim("a"), vs.dim("b")
+    view = vs.View.contiguous((a, b))
+    for _ in range(255):
+        view = view.T.reshape((a, b))
+    assert len(view.blocks) == 256
+    assert vs.loads(vs.dumps(view)) == view == vs.loads(vs.dumps(view, "json"), "json")
+    with pytest.raises(vs.LimitError, match="blocks"):
+        view.T.reshape((a, b))
 
 
-@settings(max_examples=1000)
+@settings(max_examples=1500)
 @given(drawn.randoms)
-def test_a_mutated_structure_is_a_sound_view_or_a_view_error(rnd):
-    check_mutation(rnd)
+def test_a_mutated_file_is_a_sound_view_or_a_view_error(rnd):
+    mutation.check_file(rnd)
+
+
+def zyx(*blocks):
+    parts = (struct.pack("<Q", len(axes)) + b"".join(struct.pack("<QQqq", *axis) for axis in axes) for axes in blocks)
+    return struct.pack("<Q", len(blocks)) + b"".join(parts)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "expected"),
+    [
+        ([[(2, 6, 0, 0), (3, 1, -3, 0)], [(2, 3, 0, 0), (5, 1, 2, 0)]], [[-1, -1, 3, 4, 5], [-1, -1, 9, 10, 11]]),
+        ([[(3, 2, -1, -4)]], [2, 4, 6]),
+        ([[(3, 1, 0, 9)]], [-1, -1, -1]),
+        ([[(4, 1, -2, 1)]], [2, 3, 4, -1]),
+    ],
+)
+def test_zyx_views(blocks, expected):
+    assert vs.offsets(vs.loads(zyx(*blocks), format="zyx")).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (zyx([(2, 1, 0, 0)])[:-1], "cut short"),
+        (zyx([(2, 1, 0, 0)]) + b"x", "1 bytes follow"),
+        (zyx([(2, 1, 0, 0)], [(3, 1, 0, 0)]), "reads offsets 0 to 2"),
+        (zyx(), "at least one block"),
+    ],
+)
+def test_bad_zyx_views(data, message):
+    with pytest.raises(vs.FormatError, match=message):
+        vs.loads(data, format="zyx")
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

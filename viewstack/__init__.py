@@ -74,6 +74,8 @@ _DEFERRED = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("viewstack.testing")
     for module, names in _DEFERRED.items():
         if name in names:
             globals()[name] = getattr(import_module(f"viewstack.{module}"), name)
