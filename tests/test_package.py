@@ -17,7 +17,7 @@ def modules_after(code):
 
 def test_concrete_views_load_nothing_heavy():
     code = "v = vs.loads(vs.dumps(vs.im2col((1, 3, 8, 8), 3))); v.blocks; v.index().render('python'); vs.offsets(v)"
-    assert not modules_after(code) & {"sympy", "llvmlite", "rich", "typer"}
+    assert not modules_after(code) & {"sympy", "llvmlite", "rich", "typer", "einops", "dask", "torch"}
 
 
 def test_convolution_loads_no_sympy():
@@ -49,3 +49,11 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
 def test_the_demo_runs():
     command = [sys.executable, ROOT / "examples" / "demo.py", ROOT / "fixtures" / "im2col.view"]
     assert subprocess.check_output(command, text=True).count("MB saved") == 2
+
+
+@pytest.mark.parametrize(("call", "extra"), [("GpuExecutor()", "gpu"), ("DaskExecutor(None)", "dask")])
+def test_a_missing_extra_is_named(call, extra, monkeypatch):
+    for module in ("torch", "distributed"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(vs.ExecutorError, match=f"extra `{extra}`"):
+        eval(f"vs.{call}")

@@ -96,3 +96,11 @@ def test_bad_arguments_name_their_cause(function, x, kernel, options, message):
 def test_a_stride_past_64_bits_is_refused():
     with pytest.raises(vs.LimitError, match="the stride needs 64 bits"):
         vs.avg_pool(np.ones((1, 1, 8)), 2, stride=2**63)
+
+
+@settings(max_examples=60)
+@given(drawn.randoms)
+def test_long_axes_list_only_the_windows_at_their_ends(rnd):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("viewstack.ops.pool._LISTED_WINDOWS", 0)
+        check_avg_pool(rnd)

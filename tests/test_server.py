@@ -21,8 +21,8 @@ SERVE = [Path(sys.executable).with_name("viewstack"), "serve", "--socket"]
 
 
 @contextmanager
-def serving(path):
-    with subprocess.Popen([*SERVE, path], stdout=subprocess.PIPE, text=True) as server:
+def serving(path, *options):
+    with subprocess.Popen([*SERVE, path, *options], stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout.readline() == f"serving on {path}\n"
             yield server

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from viewstack import einops_backend as _einops_backend
 from viewstack.errors import BindError, ExecutorError, FormatError, LimitError, ShapeError, ViewError
 from viewstack.expr.public import dim
 from viewstack.serde.files import dumps, load, loads, save
@@ -11,9 +12,12 @@ from viewstack.views.blocks import Block, RDim
 from viewstack.views.index_expr import IndexExpr
 from viewstack.views.patches import im2col
 from viewstack.views.steps import Step
-from viewstack.views.view import View
+from viewstack.views.view import Shard, View
 
 if TYPE_CHECKING:
+    from viewstack import testing as testing
+    from viewstack.executors.cluster import DaskExecutor
+    from viewstack.executors.gpu import GpuExecutor
     from viewstack.executors.process import ProcessExecutor
     from viewstack.expr.sympy_types import floordiv, mod
     from viewstack.ops.conv import Conv, conv
@@ -30,14 +34,17 @@ __all__ = [
     "BindError",
     "Block",
     "Conv",
+    "DaskExecutor",
     "ExecutorError",
     "FormatError",
+    "GpuExecutor",
     "IndexExpr",
     "LazyArray",
     "LimitError",
     "ProcessExecutor",
     "RDim",
     "ShapeError",
+    "Shard",
     "Step",
     "View",
     "ViewError",
@@ -62,6 +69,8 @@ __all__ = [
 
 # These need sympy or NumPy, which are slow to import, so they load on first use.
 _DEFERRED = {
+    "executors.cluster": ("DaskExecutor",),
+    "executors.gpu": ("GpuExecutor",),
     "executors.process": ("ProcessExecutor",),
     "expr.sympy_types": ("floordiv", "mod"),
     "ops.conv": ("Conv", "conv"),
@@ -73,7 +82,7 @@ _DEFERRED = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name == "testing":
         return import_module("viewstack.testing")
     for module, names in _DEFERRED.items():
@@ -81,6 +90,13 @@ def __getattr__(name: str) -> Any:
             globals()[name] = getattr(import_module(f"viewstack.{module}"), name)
             return globals()[name]
     raise AttributeError(f"module 'viewstack' has no attribute {name!r}")
+
+
+# Editors and type checkers use the imports above. If they saw this, they would accept any name.
+if not TYPE_CHECKING:
+    __getattr__ = _load
+
+_einops_backend.register_with_einops()
 
 
 def __dir__() -> list[str]:

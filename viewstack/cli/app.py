@@ -1,16 +1,41 @@
 """The commands."""
 
 import signal
+from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
-from rich.console import Console
 
 import viewstack
-from viewstack.cli.report import describe
+from viewstack.cli import report, run
+from viewstack.cli.chain import read_chain
+from viewstack.cli.inputs import concrete, read_given, read_integers, read_values, read_view, read_views
+from viewstack.cli.options import VIEW_HELP, Bind, Device, DeviceOption, ViewArgument, examples, new_app
+from viewstack.cli.output import console, print_all, refusals, writing
+from viewstack.errors import FormatError
+from viewstack.serde.files import format_of
+from viewstack.views import svg
+from viewstack.views.picture import draw as draw_grids
+from viewstack.views.recognition import counted
+from viewstack.views.view import stack_of
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = new_app()
+
+_TERMINAL_ROWS, _MOST_DRAWN = 20, 256
+
+
+class Language(StrEnum):
+    PYTHON = "python"
+    C = "c"
+    CUDA = "cuda"
+    TRITON = "triton"
+
+
+class Format(StrEnum):
+    MSGPACK = "msgpack"
+    JSON = "json"
 
 
 def _print_version(wanted: bool) -> None:
@@ -19,47 +44,164 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(
+    epilog=examples(
+        "show 'contiguous((N,3,H,W)).window((3,3), axis=(2,3))'",
+        "explain 'contiguous((2,4,6)).permute(0,2,1).reshape(2,24)'",
+        "draw 'contiguous((4,4)).roll(1, axis=0).T'",
+    )
+)
 def main(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Inspect serialized tensor views."""
+    """Inspect, compare and run tensor views.
+
+    A view is a file, - for standard input, or a chain typed as in Python, in which bare names are dims.
+    """
 
 
-@app.command(epilog="Example: viewstack show fixtures/im2col.view")
-def show(file: Annotated[Path, typer.Argument(metavar="FILE", help="A view written by viewstack.save.")]) -> None:
-    """Print a view's blocks, its symbols and guards, and its index expression."""
-    try:
-        parts = describe(viewstack.load(file))
-    except OSError as error:
-        _fail(f"{file}: {error.strerror}")
-    except viewstack.ViewError as error:
-        _fail(str(error))
-    console = Console(markup=False, emoji=False, highlight=False)
-    for part in parts:
-        # Lines of text are left for the terminal to wrap, so that copied code still runs.
-        console.print(part, soft_wrap=not hasattr(part, "columns"))
+@app.command(epilog=examples("show im2col.view --bind N=1,H=32,W=32", "show 'contiguous((2,3)).T.reshape(6)' --json"))
+@refusals()
+def show(
+    view: ViewArgument,
+    bind: Bind = None,
+    simplify: Annotated[bool, typer.Option("--simplify", help="Merge blocks first.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print the view as JSON.")] = False,
+) -> None:
+    """Print a view's blocks, pattern and index function."""
+    shown = read_view(view, bind).simplify() if simplify else read_view(view, bind)
+    if json:
+        with writing(Path("-"), binary=False) as file:
+            file.write(viewstack.dumps(shown, "json"))
+    else:
+        print_all(report.describe(shown))
 
 
-@app.command(epilog="Example: viewstack serve --socket /tmp/viewstack.sock")
-def serve(socket: Annotated[Path, typer.Option(metavar="PATH", help="Where to make the Unix socket.")]) -> None:
-    """Run jobs for ProcessExecutor.connect and other clients, until interrupted."""
-    from viewstack.executors import server
+@app.command(epilog=examples("explain 'contiguous((2,4,6)).permute(0,2,1).reshape(2,24)'"))
+@refusals()
+def explain(
+    chain: Annotated[str, typer.Argument(metavar="CHAIN", help="A chain, a file of one, or - for standard input.")],
+    bind: Bind = None,
+) -> None:
+    """Follow a chain op by op, and say why blocks are pushed."""
+    (view, text), values = read_given(chain), read_values(bind)
+    bound = view.bind(values)
+    if text is not None:
+        print_all(report.explain(read_chain(text, values)))
+    else:
+        print_all(["A stored view keeps its blocks, and not the ops that made them.\n", *report.describe(bound)])
+
+
+@app.command(
+    epilog=examples("trace 'contiguous((4,6)).T.reshape(-1)' 7", "trace im2col.view 5,13 --bind N=1,H=4,W=4"),
+    context_settings={"ignore_unknown_options": True},  # So that -1 is an index.
+)
+@refusals()
+def trace(
+    view: ViewArgument,
+    index: Annotated[
+        list[str] | None, typer.Argument(metavar="INDEX", help="One integer per axis, as in 5,13.")
+    ] = None,
+    bind: Bind = None,
+) -> None:
+    """Follow one index down to its source cell, or to a pad."""
+    print_all(report.trace(concrete(read_view(view, bind)), read_integers(" ".join(index or ()), "the index")))
+
+
+@app.command(epilog=examples("draw 'contiguous((3,4)).T.pad([(0,0),(1,1)])'", "draw swin.view --svg swin.svg"))
+@refusals()
+def draw(
+    view: ViewArgument,
+    bind: Bind = None,
+    path: Annotated[
+        Path | None, typer.Option("--svg", "--output", "-o", metavar="FILE", help="Write SVG here, or to - for stdout.")
+    ] = None,
+    rows: Annotated[int | None, typer.Option(min=1, max=_MOST_DRAWN, help="The most rows to draw.")] = None,
+    columns: Annotated[int | None, typer.Option(min=1, max=_MOST_DRAWN, help="The most columns to draw.")] = None,
+) -> None:
+    """Draw the offsets as a coloured grid beside the source."""
+    stack = concrete(read_view(view, bind))
+    if path is None:
+        print_all([report.picture(stack, rows or _TERMINAL_ROWS, columns, console().width)])
+    else:
+        with writing(path, binary=False) as file:
+            file.write(svg.as_svg(draw_grids(stack, rows or svg.ROWS, columns or svg.COLUMNS)).encode())
+
+
+@app.command(epilog=examples("index 'im2col((N,3,H,W), 3, padding=1)' --lang c --name patch_index"))
+@refusals()
+def index(
+    view: ViewArgument,
+    bind: Bind = None,
+    lang: Annotated[Language, typer.Option(case_sensitive=False, help="The language to write.")] = Language.PYTHON,
+    name: Annotated[str, typer.Option(help="The function's name.")] = "view_index",
+    coordinates: Annotated[bool, typer.Option("--coordinates", help="Give an index per source axis.")] = False,
+) -> None:
+    """Print the index function as source code."""
+    typer.echo(read_view(view, bind).index().render(lang.value, name, coordinates=coordinates), nl=False)
+
+
+@app.command(epilog=examples("diff old.view new.view", "diff 'contiguous(n).flip(0)' 'contiguous(n)[::-1]'"))
+@refusals()
+def diff(
+    first: Annotated[str, typer.Argument(metavar="FIRST", help=VIEW_HELP)],
+    second: Annotated[str, typer.Argument(metavar="SECOND", help="Likewise.")],
+    bind: Bind = None,
+) -> None:
+    """Say whether two views mean the same. Exit 1 if they differ."""
+    from viewstack.ops.compare import compare
+
+    a, b = read_views([first, second], values := read_values(bind))
+    difference, sampled = compare(a, b)
+    if difference:
+        at = f" (at {', '.join(f'{name}={value}' for name, value in values.items())})" if values else ""
+        print_all([f"the views differ{at}: {difference}"])
+        raise typer.Exit(1)
+    caveat = f"the views agree at {counted(sampled, 'binding')}: they are symbolic, so they were only sampled"
+    print_all([caveat if sampled else "the views are the same"])
+    if stack_of(a).source != stack_of(b).source:
+        print_all(["their offsets count into sources of different shapes"])
+
+
+@app.command(epilog=examples("convert im2col.view im2col.json", "convert 'contiguous((H,W)).T' transpose.view"))
+@refusals()
+def convert(
+    view: ViewArgument,
+    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="The file to write, or - for standard output.")],
+    bind: Bind = None,
+    format: Annotated[
+        Format | None, typer.Option(case_sensitive=False, help="By default json for *.json, and else msgpack.")
+    ] = None,
+) -> None:
+    """Write a view as msgpack or JSON."""
+    chosen = format_of(output) or "msgpack" if format is None else "json" if format is Format.JSON else "msgpack"
+    if format_of(output) not in (None, chosen):
+        raise FormatError(f"{output} would not load, since its suffix says {format_of(output)} and not {chosen}")
+    data = viewstack.dumps(read_view(view, bind), chosen)
+    with writing(output, binary=chosen == "msgpack") as file:
+        file.write(data)
+
+
+app.add_typer(run.app, name="run")
+
+
+@app.command(epilog=examples("serve --socket /tmp/viewstack.sock"))
+@refusals()
+def serve(
+    socket: Annotated[Path, typer.Option(metavar="PATH", help="Where to make the Unix socket.")],
+    device: DeviceOption = Device.CPU,
+) -> None:
+    """Run jobs for ProcessExecutor.connect, until interrupted."""
+    from viewstack.executors import gpu, server
     from viewstack.kernels.cpu.run import run_job
 
+    runner = gpu.runner() if device is Device.CUDA else run_job
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
-        server.serve(str(socket), run_job, lambda: typer.echo(f"serving on {socket}"))
-    except KeyboardInterrupt:
-        pass
+        with suppress(KeyboardInterrupt):
+            server.serve(str(socket), runner, lambda: typer.echo(f"serving on {socket}"))
     except OSError as error:
-        _fail(f"{socket}: {error.strerror or error}")
-
-
-def _fail(message: str) -> NoReturn:
-    printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
-    typer.echo(f"viewstack: {printable}", err=True)
-    raise typer.Exit(2)
+        raise OSError(error.errno, error.strerror or str(error), socket) from None

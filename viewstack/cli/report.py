@@ -1,37 +1,127 @@
-"""A view, laid out for the terminal."""
+"""A view, a chain, a trace and a picture, laid out for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import cast
 
 from rich import box
+from rich.columns import Columns
+from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from viewstack.expr.text import show, show_bounds, show_comparison, show_shape
-from viewstack.views.stack import Level
+from viewstack.cli.chain import Link
+from viewstack.expr.text import show_comparison, show_shape
+from viewstack.views import layout, merging, tables
+from viewstack.views.picture import Grid, draw
+from viewstack.views.reasons import why_pushed
+from viewstack.views.recognition import TIMES, counted, recognize
+from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 
+_Axis = tuple[int, int, int, int]
 
-def describe(view: View) -> list[Text | Table]:
+
+def describe(view: View) -> Iterator[RenderableType]:
     stack = stack_of(view)
-    parts: list[Text | Table] = [
-        _field("shape", [show_shape(stack.shape)]),
-        _field("source", [show_shape(stack.source)]),
-        _field("symbols", [show_bounds(symbol) for symbol in stack.symbols]),
-        _field("guards", [show_comparison(*guard) for guard in stack.guards]),
-    ]
-    for number, level in enumerate(stack.levels):
-        below = f"block {number - 1}" if number else "the source"
-        heading = Text.assemble("\n", (f"block {number}", "bold"), f" reads {below} from offset {show(level.offset)}")
-        parts += [heading, _table(level) if level.axes else Text("no axes")]
-    return [*parts, Text.assemble("\n", ("index", "bold")), Text(view.index().render("python").rstrip())]
+    yield _labelled([(name, Text("\n".join(lines) or "none")) for name, lines in tables.fields(stack).items()])
+    if lines := recognize(stack):
+        yield _labelled([("pattern", Text("\n".join(lines), "cyan"))])
+    for name, caption, rows in tables.block_tables(stack):
+        yield Text.assemble("\n", (name, "bold"), f" {caption}")
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        for heading in tables.COLUMNS:
+            table.add_column(heading, justify="right", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        yield table if rows else "no axes"
+    yield Text.assemble("\n", ("index", "bold"))
+    yield view.index().render("python").rstrip()
 
 
-def _field(name: str, lines: list[str]) -> Text:
-    return Text.assemble((f"{name:9}", "bold"), f"\n{'':9}".join(lines) or "none")
+def explain(links: Sequence[Link]) -> Iterator[RenderableType]:
+    before = None
+    for link in links:
+        after = stack_of(link.view)
+        more = len(after.levels) - len(before.levels) if before else 0
+        if before is None:
+            outcome = Text(counted(len(after.levels), "block"))
+        elif more > 0:
+            outcome = Text(f"pushed {'a block' if more == 1 else counted(more, 'block')}", "yellow")
+        else:
+            outcome = Text(f"in place, and dropped {counted(-more, 'block')}" if more else "in place", "green")
+        notes = [Text.assemble(f"shape {show_shape(after.shape)}, ", outcome)]
+        if before and more > 0:
+            notes.append(Text(why_pushed(link.op, before, after)))
+        notes += [Text(f"needs {show_comparison(*g)}") for g in after.guards if not before or g not in before.guards]
+        yield Text(link.text, "bold")
+        yield Padding(Group(*notes), (0, 0, 0, 4))
+        before = after
+    count, least = len(after.levels), len(merging.simplify(after).levels)
+    yield f"\n{counted(count, 'block')} in all" + (f"; simplify() leaves {least}" if least < count else "")
 
 
-def _table(level: Level) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in ("axis", "dim", "stride", "left pad", "right pad"):
-        table.add_column(heading, justify="right", overflow="fold")
-    for number, axis in enumerate(level.axes):
-        table.add_row(str(number), *(Text(show(value)) for value in axis))
+def trace(stack: Stack, index: Sequence[int]) -> Iterator[RenderableType]:
+    layout.offset_at(stack, index)  # Refuses an index that is not in the view.
+    index = [cell % cast(int, size) for cell, size in zip(index, stack.shape, strict=True)]
+    for number in reversed(range(len(stack.levels))):
+        level, name = stack.levels[number], f"block {number}"
+        axes, lines = cast(Sequence[_Axis], level.axes), [f"index {show_shape(index)} of {show_shape(level.shape)}"]
+        for k, (cell, (size, _, left, right)) in enumerate(zip(index, axes, strict=True)):
+            if not left <= cell < size - right:
+                side, width = ("left", left) if cell < left else ("right", right)
+                yield _labelled([(name, Text(lines[0]))])
+                cause = f"index {cell} is in the {side} pad of axis {k}, which takes {width} of its {size} cells"
+                yield _labelled([("padding", Text(cause, "yellow"))])
+                return
+        offset = cast(int, level.offset) + sum((i - axis[2]) * axis[1] for i, axis in zip(index, axes, strict=True))
+        terms = [_term(cell, axis) for cell, axis in zip(index, axes, strict=True)]
+        lines.append(f"offset {' + '.join([str(level.offset)] * bool(level.offset or not terms) + terms)} = {offset}")
+        yield _labelled([(name, Text("\n".join(lines)))])
+        below = cast(Sequence[int], stack.levels[number - 1].shape if number else stack.source)
+        index = [offset // prod(below[k + 1 :]) % size for k, size in enumerate(below)]
+    cell_text = f"cell {show_shape(index)} of {show_shape(stack.source)}, at offset {offset}"
+    yield _labelled([("source", Text(cell_text, "green"))])
+
+
+def picture(stack: Stack, rows: int, columns: int | None, width: int) -> RenderableType:
+    """Without `columns`, as many as fit the width."""
+    count = columns or width // 2
+    grids = draw(stack, rows, count)
+    while not columns and count > 1 and max(map(_width, grids)) > width:
+        grids = draw(stack, rows, count := min(count, max(len(grid.columns) for grid in grids)) - 1)
+    texts = [_grid_text(grid) for grid in grids]
+    if sum(max(_width(grid), len(grid.title), len(grid.note)) for grid in grids) + 4 <= width:
+        return Columns(texts, padding=(0, 4))
+    return Text("\n\n", no_wrap=True, overflow="ignore").join(texts)
+
+
+def _labelled(rows: Sequence[tuple[str, Text]]) -> Table:
+    table = Table.grid()
+    table.add_column(style="bold", min_width=9)
+    table.add_column(overflow="fold")
+    for name, text in rows:
+        table.add_row(f"{name} ", text)
     return table
+
+
+def _term(cell: int, axis: _Axis) -> str:
+    _, stride, left, _ = axis
+    return f"{f'({cell}-{left})' if left else cell}{TIMES}{f'({stride})' if stride < 0 else stride}"
+
+
+def _width(grid: Grid) -> int:
+    return grid.label_width + 1 + (grid.cell_width + 2) * len(grid.columns)
+
+
+def _grid_text(grid: Grid) -> Text:
+    def row(label: str, cells: Sequence[tuple[str, str]]) -> Text:
+        parts = ((f" {text:>{width}} ", style) for text, style in cells)
+        return Text.assemble((f"{label:>{indent}} ", "dim"), *parts)
+
+    width, indent = grid.cell_width, grid.label_width
+    lines = [Text(grid.title, "bold"), row("", [(label, "dim") for label in grid.columns])]
+    for label, cells in grid.rows:
+        lines.append(row(label, [(text, f"#111827 on {colour}" if colour else "dim") for text, colour in cells]))
+    return Text("\n").join([*lines, *([Text(grid.note, "italic")] if grid.note else [])])

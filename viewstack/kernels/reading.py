@@ -45,7 +45,7 @@ class Reading:
     """
 
     def __init__(self, read: Access, variables: Sequence[Symbol]) -> None:
-        self.variables = variables
+        self.access, self.variables = read, variables
         terms = terms_of(read.offset)
         calls = calls_in([read.offset, *read.conditions])
         sums = [terms_of(value) for value in (*read.conditions, *(child for atom in calls for child in atom.children))]

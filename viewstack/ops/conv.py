@@ -9,10 +9,11 @@ from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
 from viewstack.expr.public import as_int
 from viewstack.jobs.arrays import as_array, as_dtype
+from viewstack.jobs.foreign import as_input, is_dask
 from viewstack.jobs.job import BORDER_MODES, Array, Constant, DType, Input, Operation, array_of
 from viewstack.ops.conv_job import Geometry, conv_job, patch_view
 from viewstack.ops.images import Ints, frozen
-from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, submit
+from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, submit, unless_given
 from viewstack.views.binding import check_known, read_bindings
 from viewstack.views.patches import Padding
 
@@ -41,11 +42,11 @@ class Conv:
             w, bias, stride, padding, dilation, groups, padding_mode, channels_last, algorithm
         )
         arithmetic_result(dtype, *(array.dtype for array in arrays))
-        self._weights = [Constant(array.copy()) for array in arrays]
+        self._weights = [Constant(as_array(array) if is_dask(array) else array.copy()) for array in arrays]
         self._options = executor, threads, None if dtype is None else as_dtype(dtype)
 
     def __call__(self, x: Any, out: Array | None = None) -> Array:
-        return _convolve(as_array(x), self._weights, self._geometry, *self._options, out)
+        return _convolve(as_input(x), self._weights, self._geometry, *self._options, out)
 
 
 def conv(
@@ -75,7 +76,7 @@ def conv(
     check_known(read_bindings(bindings))
     arrays, geometry = _read(w, bias, stride, padding, dilation, groups, padding_mode, channels_last, algorithm)
     kind = None if dtype is None else as_dtype(dtype)
-    return _convolve(as_array(x), arrays, geometry, executor, threads, kind, out)
+    return _convolve(as_input(x), arrays, geometry, executor, threads, kind, out)
 
 
 def _read(
@@ -93,7 +94,7 @@ def _read(
         raise ShapeError(f"algorithm must be 'direct' or 'winograd', not {algorithm!r:.80}")
     if not isinstance(mode, str) or mode not in ("zeros", *BORDER_MODES):
         raise ShapeError(f"padding_mode must be one of zeros, {', '.join(BORDER_MODES)}, not {mode!r:.80}")
-    arrays = [as_array(w)] if bias is None else [as_array(w), as_array(bias)]
+    arrays = [as_input(w)] if bias is None else [as_input(w), as_input(bias)]
     shape, groups = arrays[0].shape, as_int(groups, "groups")
     if not 3 <= len(shape) <= 5 or 0 in shape:
         raise ShapeError(f"w must be (F, C / groups, *kernel) with 1 to 3 kernel axes and no size 0, not {shape}")
@@ -118,4 +119,4 @@ def _convolve(
     out: Array | None,
 ) -> Array:
     job, shape = conv_job(geometry, x.shape, dtype, x.dtype, *[array_of(value).dtype for value in weights])
-    return submit(job, [x, *weights], executor, threads, out, shape)
+    return submit(job, [x, *weights], executor, threads, out, shape, unless_given(dtype, x, *weights))

@@ -15,8 +15,10 @@ from numpy.typing import DTypeLike
 
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
+from viewstack.executors.cluster import Lazily
+from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
-from viewstack.jobs.arrays import as_array
+from viewstack.jobs.foreign import as_input
 from viewstack.jobs.job import Array, DType, Job, Operand
 from viewstack.ops.images import (
     BATCH,
@@ -31,7 +33,7 @@ from viewstack.ops.images import (
     per_axis,
     spatial_sizes,
 )
-from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, result_array, submit
+from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, result_array, submit, unless_given
 from viewstack.views.binding import check_known, read_bindings
 from viewstack.views.view import View, stack_of
 
@@ -101,13 +103,17 @@ def conv_transpose(
     """PyTorch's transposed convolution of `x` (N, C, *spatial) with `w` (C, F / groups, *kernel)."""
     check_known(read_bindings(bindings))
     check_placement(executor, threads)
-    inputs = [as_array(value) for value in ((x, w) if bias is None else (x, w, bias))]
+    inputs = [as_input(value) for value in ((x, w) if bias is None else (x, w, bias))]
     image, weights, groups, last = inputs[0].shape, inputs[1].shape, as_int(groups, "groups"), bool(channels_last)
     filters = _count_filters(weights, groups, [array.shape for array in inputs[2:]])
     check_channels(image, weights, weights[0], groups, last)
     axes = _read_axes(spatial_sizes(image, last), weights[2:], stride, padding, output_padding, dilation)
     lengths, kind = [axis.length for axis in axes], arithmetic_result(dtype, *(array.dtype for array in inputs))
-    result = result_array(out, (image[0], *lengths, filters) if last else (image[0], filters, *lengths), kind)
+    shape = (image[0], *lengths, filters) if last else (image[0], filters, *lengths)
+    if isinstance(executor, GpuExecutor | Lazily) or not all(isinstance(array, np.ndarray) for array in inputs):
+        job = _job_with_holes(image, weights, groups, last, bias is not None, axes, kind)
+        return submit(job, inputs, executor, threads, out, shape, unless_given(dtype, *inputs))
+    result = result_array(out, shape, kind)
     # Each phase reads the inputs again, after others have written.
     inputs = [array.copy() if np.may_share_memory(array, result) else array for array in inputs]
     planes = np.moveaxis(result, -1, 1) if last else result
@@ -174,9 +180,7 @@ def _job(
     dtype: DType,
 ) -> Job:
     """The job whose result is `(batch, group, filter)`, then `(place, phase)` for each spatial axis."""
-    patches, kernels = View.contiguous(image), View.contiguous(weights)
-    if channels_last:
-        patches = patches.permute((0, -1, *range(1, len(image) - 1)))
+    patches, kernels = _planes(image, channels_last), View.contiguous(weights)
     for number, axis, run in reversed(list(zip(range(2, len(image)), axes, chosen, strict=True))):
         # The taps go last to first, so that a window runs forwards in the image.
         gap, last = axis.dilation * axis.period // axis.stride, run.taps - 1
@@ -184,16 +188,51 @@ def _job(
         terms = [(run.width, 1), (run.taps, -axis.period)]
         kernels = kernels.affine(terms, axis=number, offset=run.first + last * axis.period)
 
-    def pairs(first: int, second: int) -> list[int]:
-        return [label + number for number in range(len(axes)) for label in (first, second)]
-
-    operands = [
-        Operand(
-            stack_of(patches.reshape((groups, weights[0] // groups), axes=(1, 2))),
-            (BATCH, GROUP, CHANNEL, *pairs(PLACE, TAP)),
-        ),
-        Operand(stack_of(kernels.reshape((groups, -1), axes=(0, 1))), (GROUP, CHANNEL, FILTER, *pairs(PHASE, TAP))),
-        Operand(stack_of(View.contiguous(groups * weights[1]).reshape((groups, -1))), (GROUP, FILTER)),
-    ]
     shape = image[0], groups, weights[1], *(size for run in chosen for size in (run.places, run.width))
-    return Job("contract", tuple(operands[: 2 + biased]), (BATCH, GROUP, FILTER, *pairs(PLACE, PHASE)), shape, dtype)
+    read, taps, written = (_pairs(len(axes), *pair) for pair in ((PLACE, TAP), (PHASE, TAP), (PLACE, PHASE)))
+    operands = _operands(patches, read, kernels, taps, groups, biased)
+    return Job("contract", operands, (BATCH, GROUP, FILTER, *written), shape, dtype)
+
+
+@lru_cache(maxsize=256)
+def _job_with_holes(
+    image: tuple[int, ...],
+    weights: tuple[int, ...],
+    groups: int,
+    channels_last: bool,
+    biased: bool,
+    axes: tuple[_Axis, ...],
+    dtype: DType,
+) -> Job:
+    """One job for the whole result, for the executors that cannot write a phase of it at a time."""
+    patches = _planes(image, channels_last)
+    for number, axis in reversed(list(enumerate(axes, 2))):
+        terms = [(axis.length, 1), (axis.kernel, -axis.dilation)]
+        patches = patches.dilate(axis.stride, axis=number).affine(terms, axis=number, offset=axis.padding)
+    read, places = _pairs(len(axes), PLACE, TAP), [(PLACE + k, axis.length) for k, axis in enumerate(axes)]
+    filters = [(GROUP, groups), (FILTER, weights[1])]
+    labels, shape = zip((BATCH, image[0]), *(places + filters if channels_last else filters + places), strict=True)
+    operands = _operands(patches, read, View.contiguous(weights), read[1::2], groups, biased)
+    return Job("contract", operands, labels, shape, dtype)
+
+
+def _planes(image: tuple[int, ...], channels_last: bool) -> View:
+    view = View.contiguous(image)
+    return view.permute((0, -1, *range(1, len(image) - 1))) if channels_last else view
+
+
+def _pairs(count: int, first: int, second: int) -> list[int]:
+    return [label + number for number in range(count) for label in (first, second)]
+
+
+def _operands(
+    patches: View, read: list[int], kernels: View, taps: list[int], groups: int, biased: bool
+) -> tuple[Operand, ...]:
+    """`read` and `taps` label the axes after the channels."""
+    channels, filters = kernels.shape[:2]
+    split = groups, channels // groups
+    return (
+        Operand(stack_of(patches.reshape(split, axes=(1, 2))), (BATCH, GROUP, CHANNEL, *read)),
+        Operand(stack_of(kernels.reshape(split, axes=(0, 1))), (GROUP, CHANNEL, FILTER, *taps)),
+        Operand(stack_of(View.contiguous(groups * filters).reshape(groups, filters)), (GROUP, FILTER)),
+    )[: 2 + biased]

@@ -8,9 +8,10 @@ from numpy.typing import DTypeLike
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
 from viewstack.expr.core import product
-from viewstack.jobs.arrays import as_array, as_dtype, check_conversion, fill_bytes
+from viewstack.jobs.arrays import as_dtype, check_conversion, fill_bytes
+from viewstack.jobs.foreign import as_input
 from viewstack.jobs.job import Array, DType, Job
-from viewstack.ops.submit import Bindings, submit
+from viewstack.ops.submit import Bindings, submit, unless_given
 from viewstack.ops.viewed import BoundView, bind_view
 from viewstack.views.binding import check_known, read_bindings
 from viewstack.views.view import View, stack_of
@@ -47,9 +48,9 @@ def gather(
     bindings: Bindings | None = None,
 ) -> Array:
     """The view of `x` as a new array, with `fill` for padding. `x` may have any fixed-size dtype."""
-    array = as_array(x)
+    array = as_input(x)
     job = gather_job(bind_user_view(view, bindings, array.shape), fill, gathered_dtype(array.dtype, dtype))
-    return submit(job, [array], executor, threads, out)
+    return submit(job, [array], executor, threads, out, like=unless_given(dtype, array))
 
 
 def bind_user_view(view: View, bindings: Bindings | None, array_shape: tuple[int, ...] | None) -> BoundView:

@@ -9,12 +9,22 @@ from numpy.typing import DTypeLike
 
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
-from viewstack.jobs.arrays import as_array, fill_bytes
+from viewstack.jobs.arrays import fill_bytes
+from viewstack.jobs.foreign import Tensor, as_input
 from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype, comparison_dtype
 from viewstack.ops import subscripts
 from viewstack.ops.gather import gather_job, gathered_dtype
 from viewstack.ops.reduction import Reduction, reduce_view
-from viewstack.ops.submit import Bindings, Options, arithmetic_result, check_placement, comparison_result, submit
+from viewstack.ops.strided import as_strided_array
+from viewstack.ops.submit import (
+    Bindings,
+    Options,
+    arithmetic_result,
+    check_placement,
+    comparison_result,
+    submit,
+    unless_given,
+)
 from viewstack.ops.viewed import BoundView, Values, bind_view, whole
 from viewstack.views.arguments import distinct_axes
 from viewstack.views.binding import bind, check_known, merge_bindings, read_bindings
@@ -46,11 +56,18 @@ class LazyArray(Movable):
         return View(self._stack)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        bound, same = (
+            self._bound({}),
+            self._array.dtype == self.dtype == np.dtype(self.dtype if dtype is None else dtype),
+        )
+        shares = same and (copy is False or (copy is None and self.executor is None))
+        if shares and (strided := as_strided_array(self._array, bound.concrete)) is not None:
+            return strided
         if copy is False:
-            raise ShapeError("a LazyArray cannot be materialized without a copy")
-        job = gather_job(self._bound({}), self._fill, self.dtype)
+            raise ShapeError("this LazyArray needs a copy: it has padding, another dtype, or no stride for each axis")
+        job = gather_job(bound, self._fill, self.dtype)
         result = submit(job, [self._array], self.executor, self._threads, None)
-        return result if dtype is None else result.astype(dtype, copy=False)
+        return np.asarray(result.cpu() if isinstance(self._array, Tensor) else result, dtype)
 
     def __matmul__(self, other: Any) -> Array:
         return _matmul(self, _as_lazy(other))
@@ -93,7 +110,17 @@ class LazyArray(Movable):
         kind = (comparison_result if compares else arithmetic_result)(dtype, self.dtype)
         array, threads = _rounded(self, comparison_dtype(kind)), self._threads if threads is None else threads
         return reduce_view(
-            name, array, view, _fill_of(self), axes, keepdims, kind, executor or self.executor, threads, out
+            name,
+            array,
+            view,
+            _fill_of(self),
+            axes,
+            keepdims,
+            kind,
+            executor or self.executor,
+            threads,
+            out,
+            _like(dtype, self),
         )
 
     def __repr__(self) -> str:
@@ -128,7 +155,7 @@ def lazy(
     `executor` and `threads` carry through to whatever is computed from it.
     """
     check_placement(executor, threads)
-    array = as_array(x)
+    array = as_input(x)
     given, values = whole(array).given if view is None else stack_of(view), read_bindings(bindings)
     check_known(values, given)
     values = bindings_from_shape(given, array.shape, values)
@@ -167,7 +194,14 @@ def einsum(
     job = Job("contract", operands, result, tuple(sizes[label] for label in result), kind)
     executor = executor or sides[0].executor or sides[1].executor
     threads = sides[0]._threads or sides[1]._threads if threads is None else threads
-    return submit(job, [_rounded(side, arithmetic_dtype(kind)) for side in sides], executor, threads, out)
+    return submit(
+        job,
+        [_rounded(side, arithmetic_dtype(kind)) for side in sides],
+        executor,
+        threads,
+        out,
+        like=_like(dtype, *sides),
+    )
 
 
 def _bind_sides(sides: Sequence[LazyArray], bindings: Bindings | None) -> list[BoundView]:
@@ -214,6 +248,11 @@ def _rounded(side: LazyArray, dtype: DType) -> Array:
     """The source. Kernels convert only once, so it is copied if it must first be rounded to another type."""
     exact = side.dtype == dtype or np.can_cast(side._array.dtype, side.dtype)
     return side._array if exact else side._array.astype(side.dtype)
+
+
+def _like(dtype: DTypeLike | None, *sides: LazyArray) -> Sequence[Any]:
+    converted = any(side.dtype != side._array.dtype for side in sides)
+    return () if converted else unless_given(dtype, *(side._array for side in sides))
 
 
 def _fill_of(side: LazyArray) -> Array:

@@ -1,5 +1,6 @@
 """Pooling, as a reduction over a window view."""
 
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple, cast
@@ -9,13 +10,15 @@ from numpy.typing import DTypeLike
 
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
-from viewstack.jobs.arrays import as_array
-from viewstack.jobs.job import Array, Job, Operand, comparison_dtype, neutral
+from viewstack.jobs.foreign import as_input
+from viewstack.jobs.job import Array, Border, Job, Operand, comparison_dtype, neutral
 from viewstack.ops.images import Ints, frozen, per_axis, spatial_sizes
-from viewstack.ops.submit import Bindings, arithmetic_result, comparison_result, result_array, submit
+from viewstack.ops.submit import Bindings, arithmetic_result, comparison_result, submit, unless_given
 from viewstack.ops.viewed import whole
 from viewstack.views.binding import check_known, read_bindings
 from viewstack.views.view import View, stack_of
+
+_LISTED_WINDOWS = 256
 
 
 class _Sweep(NamedTuple):
@@ -28,10 +31,10 @@ class _Sweep(NamedTuple):
     padding: int
     windows: int
 
-    def cells(self, with_padding: bool) -> Array:
-        """How many cells each window counts. Those that `ceil_mode` adds past the padding never count."""
+    def cells(self, windows: Array, with_padding: bool) -> Array:
+        """How many cells these windows count. Those that `ceil_mode` adds past the padding never count."""
         margin = self.padding * with_padding
-        starts = np.arange(self.windows) * self.stride - self.padding
+        starts = windows * self.stride - self.padding
         counts: Array = np.minimum(starts + self.kernel, self.size + margin) - np.maximum(starts, -margin)
         return counts
 
@@ -52,13 +55,14 @@ def max_pool(
     bindings: Bindings | None = None,
 ) -> Array:
     """PyTorch's max pooling of `x` (N, C, *spatial), in 1 to 3 dimensions. `stride` defaults to `kernel`."""
-    array = as_array(x)
+    array = as_input(x)
     patches, _ = _read(array, kernel, stride, padding, dilation, ceil_mode, channels_last, bindings)
     kind = comparison_result(dtype, array.dtype)
     working = comparison_dtype(kind)
     patches = patches._replace(fill=np.array(neutral("max", working), working).tobytes())
     shape = cast(tuple[int, ...], patches.view.shape[: array.ndim])
-    return submit(Job("max", (patches,), patches.labels[: array.ndim], shape, kind), [array], executor, threads, out)
+    job = Job("max", (patches,), patches.labels[: array.ndim], shape, kind)
+    return submit(job, [array], executor, threads, out, like=unless_given(dtype, array))
 
 
 def avg_pool(
@@ -77,17 +81,37 @@ def avg_pool(
     bindings: Bindings | None = None,
 ) -> Array:
     """PyTorch's average pooling of `x` (N, C, *spatial), in 1 to 3 dimensions. `stride` defaults to `kernel`."""
-    array = as_array(x)
+    array = as_input(x)
     patches, sweeps = _read(array, kernel, stride, padding, 1, ceil_mode, channels_last, bindings)
     shape, kind = cast(tuple[int, ...], patches.view.shape[: array.ndim]), arithmetic_result(dtype, array.dtype)
-    out = out if out is not None else result_array(None, shape, kind)
-    # The divisor has an axis only where the windows differ.
+    divisor, counts = _divisor(sweeps, bool(count_include_pad))
+    job = Job("sum", (patches, divisor), patches.labels[: array.ndim], shape, kind)
+    return submit(job, [array, counts], executor, threads, out, like=unless_given(dtype, array))
+
+
+def _divisor(sweeps: Sequence[_Sweep], with_padding: bool) -> tuple[Operand, Array]:
+    """The number of cells in each window, with an axis only where the windows differ.
+
+    Only those at the ends do. So a long axis lists its last windows, its first ones and one from the middle, which a
+    border repeats, and a roll puts them in order.
+    """
     narrowest = np.min_scalar_type(prod(sweep.kernel for sweep in sweeps))
-    counts = {sweep.axis: sweep.cells(bool(count_include_pad)).astype(narrowest) for sweep in sweeps}
-    uneven = tuple(axis for axis, cells in counts.items() if cells.min() < cells.max())
-    divisor = np.asarray(reduce(np.multiply.outer, [cells if k in uneven else cells[0] for k, cells in counts.items()]))
-    job = Job("sum", (patches, whole(divisor).operand(uneven)), patches.labels[: array.ndim], shape, kind)
-    return submit(job, [array, divisor], executor, threads, out)
+    factors, uneven = [], []
+    for sweep in sweeps:
+        ends = sweep.padding // sweep.stride + 2
+        rolled = ends if sweep.windows > max(2 * ends + 1, _LISTED_WINDOWS) else 0
+        listed = np.arange(-ends, ends + 1) % sweep.windows if rolled else np.arange(sweep.windows)
+        cells = sweep.cells(listed, with_padding).astype(narrowest)
+        factors.append(cells if cells.min() < cells.max() else cells[0])
+        if factors[-1].ndim:
+            uneven.append((sweep.axis, sweep.windows, rolled))
+    counts = np.asarray(reduce(np.multiply.outer, factors))
+    labels, shape, shifts = zip(*uneven, strict=True) if uneven else ((), (), ())
+    if not any(shifts):
+        return whole(counts).operand(labels), counts
+    view = View.contiguous(shape).roll([-shift for shift in shifts], axis=range(len(shape)))
+    border = Border("replicate", tuple((0, size - kept) for size, kept in zip(shape, counts.shape, strict=True)))
+    return Operand(stack_of(view), labels, border=border), counts
 
 
 def _read(

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
 from viewstack.executors.base import Executor
+from viewstack.jobs.foreign import Tensor
 from viewstack.jobs.job import Array, DType, Job, Operand, comparison_dtype, neutral
 from viewstack.ops.submit import submit
 from viewstack.ops.viewed import BoundView, whole
@@ -29,6 +30,7 @@ def reduce_view(
     executor: Executor | None,
     threads: int | None,
     out: Array | None,
+    like: Sequence[Any],
 ) -> Array:
     op = "sum" if name == "mean" else name
     labels = tuple(k for k in range(len(view.shape)) if k not in axes)
@@ -37,14 +39,15 @@ def reduce_view(
     if 0 < prod(shape) < _FEW_RESULTS and count >= _MANY_CELLS:
         partial = np.dtype(np.float64) if op == "sum" else comparison_dtype(dtype)
         if (first := _first_stage(op, view, fill.astype(partial), labels)) is not None:
-            array = submit(first, [array], executor, threads, None)
+            partials: Any = submit(first, [array], executor, threads, None)
+            array = cast(Array, Tensor(partials)) if isinstance(array, Tensor) else partials
             operand = whole(array).operand(first.labels)
     inputs, operands = [array], [operand]
     if name == "mean":
         inputs.append(np.array(count))
         operands.append(whole(inputs[-1]).operand())
     kept = tuple(1 if k in axes else size for k, size in enumerate(view.shape)) if keepdims else None
-    return submit(Job(op, tuple(operands), labels, shape, dtype), inputs, executor, threads, out, kept)
+    return submit(Job(op, tuple(operands), labels, shape, dtype), inputs, executor, threads, out, kept, like)
 
 
 def _first_stage(op: Literal["sum", "max", "min"], view: BoundView, fill: Array, kept: tuple[int, ...]) -> Job | None:

@@ -7,9 +7,9 @@ from numpy.typing import DTypeLike
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
 from viewstack.expr.text import show_shape
-from viewstack.jobs.arrays import as_array
+from viewstack.jobs.foreign import as_input
 from viewstack.jobs.job import Array, Job
-from viewstack.ops.submit import Bindings, arithmetic_result, submit
+from viewstack.ops.submit import Bindings, arithmetic_result, submit, unless_given
 from viewstack.ops.viewed import bind_view
 from viewstack.views.binding import check_known, read_bindings
 from viewstack.views.stack import Shape, Stack
@@ -31,7 +31,7 @@ def scatter_add(
     `y` has the view's shape, and its elements at padding are dropped. A symbol that is a whole axis of `y` or of
     `out` is bound from it. What `out` held is replaced, not added to.
     """
-    array, stack, values = as_array(y), stack_of(view), read_bindings(bindings)
+    array, stack, values = as_input(y), stack_of(view), read_bindings(bindings)
     check_known(values, stack)
     values = (
         _whole_axes(stack, stack.source, getattr(out, "shape", ()))
@@ -43,7 +43,7 @@ def scatter_add(
         raise ShapeError(f"the view has shape {show_shape(bound.shape)}, and y has shape {array.shape}")
     source = cast(tuple[int, ...], bound.concrete.source)
     job = Job("scatter", (bound.operand(),), (), source, arithmetic_result(dtype, array.dtype))
-    return submit(job, [array], executor, threads, out)
+    return submit(job, [array], executor, threads, out, like=unless_given(dtype, array))
 
 
 def _whole_axes(stack: Stack, declared: Shape, sizes: tuple[int, ...]) -> dict[str, int]:

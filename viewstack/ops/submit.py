@@ -1,16 +1,19 @@
 """The keywords that every computing function takes, and running a job under them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from viewstack import limits
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor, InProcess
+from viewstack.executors.base import Executor, InProcess, Request
+from viewstack.executors.cluster import Lazily
+from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
 from viewstack.jobs.arrays import as_array, as_dtype, new_array
+from viewstack.jobs.foreign import Tensor, as_input, is_dask
 from viewstack.jobs.job import Array, DType, Input, Job, arithmetic_dtype, array_of, comparison_dtype
 
 Bindings: TypeAlias = Mapping[Any, int]
@@ -30,11 +33,18 @@ class Options(TypedDict, total=False):
 
 def check_placement(executor: object, threads: object) -> None:
     if executor is not None and not isinstance(executor, Executor):
-        raise ShapeError(f"executor must be a ProcessExecutor or None, not {executor!r:.80}")
+        raise ShapeError(
+            f"executor must be a ProcessExecutor, a DaskExecutor, a GpuExecutor or None, not {executor!r:.80}"
+        )
     if threads is not None and not (type(threads) is int and 1 <= threads <= limits.THREADS):
         if (count := as_int(threads, "threads")) < 1:
             raise ShapeError(f"threads must be at least 1, not {count}")
         limits.check(count, limits.THREADS, "the number of threads")
+
+
+def unless_given(dtype: DTypeLike | None, *arrays: Any) -> Sequence[Any]:
+    """The `like` of a request: the arrays decide the result's dtype only where the user does not."""
+    return arrays if dtype is None else ()
 
 
 def arithmetic_result(dtype: DTypeLike | None, *inputs: DType) -> DType:
@@ -62,26 +72,54 @@ def _check_real(*inputs: DType) -> None:
 
 def submit(
     job: Job,
-    inputs: Sequence[Input],
+    inputs: Sequence[Any],
     executor: Executor | None,
     threads: int | None,
-    out: Array | None,
+    out: Any,
     shape: tuple[int, ...] | None = None,
+    like: Sequence[Any] = (),
 ) -> Array:
-    """Run the job. `shape` is the result's, if that has axes which the job splits."""
+    """Run the job. `shape` and `like` are as in a `Request`. Dask arrays and tensors give their own kind."""
     check_placement(executor, threads)
-    run, threads, shape = (executor or _HERE)._run, threads and int(threads), job.shape if shape is None else shape
+    threads, shape = threads and int(threads), job.shape if shape is None else shape
+    arrays: list[Any] = [array_of(value) for value in inputs]
+    if not (out is None or isinstance(out, np.ndarray)) and isinstance(held := as_input(out), Tensor):
+        arrays.append(held)
+    foreign = [array for array in arrays if type(array) is not np.ndarray]
+    executor = executor or _default_for(foreign)
+    job = executor._with_own_dtype(job, like)
+    if foreign:
+        inputs = [value if executor._holds(array_of(value)) else _on_host(value) for value in inputs]
+        request = Request(job, inputs, threads, out, shape, like)
+        if any(map(executor._holds, foreign)) and (own := executor._submit(request)) is not None:
+            return cast(Array, own)
+    run = executor._run
     if out is None:
         result = new_array(shape, job.dtype)
         run(job, inputs, result.reshape(job.shape), threads)
         return result
     target = result_array(out, shape, job.dtype)
-    overlaps = any(np.may_share_memory(target, array_of(value)) for value in inputs)
+    overlaps = any(type(array) is np.ndarray and np.may_share_memory(target, array) for array in arrays)
     result = new_array(shape, job.dtype) if overlaps else target
     run(job, inputs, result.reshape(job.shape, copy=False), threads)
     if overlaps:
         target[...] = result
     return out if isinstance(out, np.ndarray) else target
+
+
+def _default_for(foreign: Sequence[Any]) -> Executor:
+    if not foreign:
+        return _HERE
+    if any(isinstance(array, Tensor) and array.tensor.is_cuda for array in foreign):
+        return GpuExecutor()
+    return Lazily() if any(map(is_dask, foreign)) else _HERE
+
+
+def _on_host(value: Any) -> Input:
+    if isinstance(array := array_of(value), Tensor):
+        raise ShapeError(f"a {array.kind} tensor on {array.tensor.device} needs a GpuExecutor")
+    kept: Input = value if isinstance(array, np.ndarray) else as_array(array)
+    return kept
 
 
 def result_array(out: object, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -33,6 +33,7 @@ class Movable(ABC):
     """Something with a view. An op moves no data, and returns `self` if it changes nothing.
 
     Sizes, pads, steps, offsets, shifts and divisors may be symbolic. Negative axes count from the end.
+    `reshape`, `permute`, `expand` and `flip` take one sequence, or its items as separate arguments.
     """
 
     __slots__ = ()
@@ -64,29 +65,33 @@ class Movable(ABC):
         """The number of elements, padding included."""
         return to_user(product(self._stack.shape))
 
-    def reshape(self, shape: Dims, *, axes: Sequence[int] | None = None) -> Self:
+    def reshape(self, shape: Dims, *more: UserDim, axes: Sequence[int] | None = None) -> Self:
         """The same elements in row-major order. One size may be -1.
 
         `axes=(start, stop)` reshapes only that run of axes. A block is pushed only if the top one cannot take the
         shape, so never where NumPy's reshape would need no copy.
         """
+        shape = (shape, *more) if more else shape
         stack = quick.reshape(self._stack, shape) if axes is None else None
         return self._with_stack(stack) if stack else self._move("reshape", reshape, shape, axes)
 
-    def permute(self, order: Axes) -> Self:
+    def permute(self, order: Axes, *more: int) -> Self:
         """As NumPy's `transpose`."""
-        stack = quick.permute(self._stack, order)
-        return self._with_stack(stack) if stack else self._move("permute", arrange.permute, order)
+        axes = (order, *more) if more else order
+        stack = quick.permute(self._stack, axes)
+        return self._with_stack(stack) if stack else self._move("permute", arrange.permute, axes)
 
-    def expand(self, shape: Dims) -> Self:
+    def expand(self, shape: Dims, *more: UserDim) -> Self:
         """As NumPy's `broadcast_to`. A symbolic size is never taken for 1: it must equal the new size."""
+        shape = (shape, *more) if more else shape
         stack = quick.expand(self._stack, shape)
         return self._with_stack(stack) if stack else self._move("expand", arrange.expand, shape)
 
-    def flip(self, axes: Axes | None = None) -> Self:
+    def flip(self, axes: Axes | None = None, *more: int) -> Self:
         """As NumPy's `flip`."""
-        stack = quick.flip(self._stack, axes)
-        return self._with_stack(stack) if stack else self._move("flip", arrange.flip, axes)
+        chosen = (axes, *more) if more else axes
+        stack = quick.flip(self._stack, chosen)
+        return self._with_stack(stack) if stack else self._move("flip", arrange.flip, chosen)
 
     def pad(self, widths: Pairs) -> Self:
         """Add `(before, after)` cells of padding to each axis. A negative width crops."""

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.text import show_shape
-from viewstack.views import binding, compose, construct, inversion, layout, merging, quick, traversal
+from viewstack.views import binding, compose, construct, inversion, layout, merging, quick, sharding, tables, traversal
 from viewstack.views.arguments import is_sequence, items
 from viewstack.views.blocks import Block, RDim, to_block, to_level
 from viewstack.views.draft import Draft
 from viewstack.views.index_expr import IndexExpr
-from viewstack.views.movable import Dims, Movable, build
+from viewstack.views.movable import Axes, Dims, Movable, build
 from viewstack.views.stack import Stack
 from viewstack.views.windows import Windows, find_windows
 
@@ -32,8 +32,9 @@ class View(Movable):
         _set_stack(self, stack)
 
     @classmethod
-    def contiguous(cls, shape: Dims) -> Self:
+    def contiguous(cls, shape: Dims, *more: UserDim) -> Self:
         """The whole of a row-major source of this shape."""
+        shape = (shape, *more) if more else shape
         return cls(quick.contiguous(shape) or build("make a contiguous view", None, construct.contiguous, shape))
 
     @classmethod
@@ -119,9 +120,9 @@ class View(Movable):
             stack = build("find the windows of", stack, compose.read_source_as, source_shape)
         return find_windows(stack)
 
-    def reshapes_in_place(self, shape: Dims, *, axes: Sequence[int] | None = None) -> bool:
+    def reshapes_in_place(self, shape: Dims, *more: UserDim, axes: Sequence[int] | None = None) -> bool:
         """Whether `reshape` with these arguments would push no block."""
-        return len(self.reshape(shape, axes=axes)._stack.levels) <= len(self._stack.levels)
+        return len(self.reshape(shape, *more, axes=axes)._stack.levels) <= len(self._stack.levels)
 
     @property
     def strides(self) -> "tuple[UserDim | None, ...]":
@@ -156,6 +157,15 @@ class View(Movable):
         stack = merging.simplify(binding.bind_all(self._stack, {}))
         return traversal.Walker(stack.levels).runs(self.size)
 
+    def shard(self, parts: Axes, *, axis: Axes) -> tuple["Shard", ...]:
+        """A concrete view cut into exactly `parts` along `axis`, each with the box of the source that it reads.
+
+        Sizes differ by at most one, so some shards are empty if there are more parts than cells. Several axes, with a
+        count for each, give a grid in row-major order.
+        """
+        shards = sharding.shard(binding.bind_all(self._stack, {}), parts, axis)
+        return tuple(Shard(View(stack), source, target) for stack, source, target in shards)
+
     def _with_stack(self, stack: Stack) -> Self:
         if stack is self._stack:
             return self
@@ -178,6 +188,23 @@ class View(Movable):
     def __repr__(self) -> str:
         levels, source = self._stack[:2]
         return f"View(shape={show_shape(levels[-1].shape)}, source_shape={show_shape(source)}, blocks={len(levels)})"
+
+    def __str__(self) -> str:
+        return tables.as_text(self._stack)
+
+    def _repr_html_(self) -> str:
+        """What Jupyter shows: the table and the picture."""
+        from viewstack.views.notebook import as_html
+
+        return as_html(self._stack)
+
+
+class Shard(NamedTuple):
+    """A part of a view: `gather(x[source], view)` is `gather(x, whole)[target]`."""
+
+    view: View
+    source: tuple[slice, ...]
+    target: tuple[slice, ...]
 
 
 # Every op makes a view, so these skip `__init__` and `__setattr__`.

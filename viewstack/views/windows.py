@@ -25,6 +25,18 @@ class Windows(NamedTuple):
     padding: tuple[tuple[UserDim, UserDim], ...]
 
 
+class Slide(NamedTuple):
+    """The windows along one source axis."""
+
+    axis: int
+    windows: Dim
+    kernel: Dim
+    stride: Dim
+    dilation: Dim
+    before: Dim
+    after: Dim
+
+
 class _Term(NamedTuple):
     """A loop that moves along a source axis. `place` is its output axis, then its number among that axis's loops."""
 
@@ -38,6 +50,13 @@ _SINGLE = _Term((0, 0), 1, 1)
 
 
 def find_windows(stack: Stack) -> Windows | None:
+    if not (slides := find_slides(stack)):
+        return None
+    axes, _, kernel, stride, dilation, *pads = (tuple(map(to_user, column)) for column in zip(*slides, strict=True))
+    return Windows(axes, kernel, stride, dilation, tuple(zip(*pads, strict=True)))
+
+
+def find_slides(stack: Stack) -> list[Slide] | None:
     labels, source = range(len(stack.shape)), stack.source
     splitting = Splitting(dict(enumerate(stack.shape)))
     while True:
@@ -145,8 +164,8 @@ def _pair_up(touched: dict[int, list[_Term]], shape: Shape, rank: int) -> dict[i
 
 def _describe(
     pairs: dict[int, tuple[_Term, _Term]], starts: Sequence[Dim], source: Shape, facts: Facts
-) -> Windows | None:
-    padding = []
+) -> list[Slide] | None:
+    slides = []
     for axis, (windows, taps) in pairs.items():
         beyond = starts[axis] + (windows.extent - 1) * windows.scale + (taps.extent - 1) * taps.scale + 1 - source[axis]
         # They run forward from the edge, and stop only where no further window fits.
@@ -158,7 +177,6 @@ def _describe(
         ]
         if not all(map(facts.proves, needs)):
             return None
-        padding.append((to_user(-starts[axis]), to_user(maximum(beyond, 0, facts))))
-    rows = [(axis, taps.extent, windows.scale, taps.scale) for axis, (windows, taps) in pairs.items()]
-    axes, kernel, stride, dilation = (tuple(map(to_user, column)) for column in zip(*rows, strict=True))
-    return Windows(axes, kernel, stride, dilation, tuple(padding))
+        padding = -starts[axis], maximum(beyond, 0, facts)
+        slides.append(Slide(axis, windows.extent, taps.extent, windows.scale, taps.scale, *padding))
+    return slides

@@ -1,0 +1,7 @@
+import os
+
+import torch
+
+# Triton reads this when it is imported. Where there is a GPU, the same tests run on it.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"

@@ -1,0 +1,315 @@
+"""The generated kernels, through `GpuExecutor`: on a GPU if there is one, and else in Triton's interpreter."""
+
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from torch.nn import functional
+
+import viewstack as vs
+from tests import chains, drawn, oracle, reference, test_conv, test_conv_transpose, test_server
+from tests.chains import assert_same
+from tests.reference import whole_numbers
+from viewstack.jobs.foreign import Tensor
+from viewstack.kernels.gpu.plan import Options
+
+triton = pytest.importorskip("triton")
+from viewstack.kernels.gpu import launch  # noqa: E402
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def gpu():
+    return vs.GpuExecutor()
+
+
+@pytest.fixture(autouse=True)
+def launches(monkeypatch):
+    """Each launch's plan and tensors. They take turns through the tiles that the autotuner may choose."""
+    seen, real = [], launch.launch
+
+    def spy(plan, tensors, accumulates):
+        seen.append((plan, tensors))
+        real(plan._replace(tiles=(plan.tiles[len(seen) % len(plan.tiles)],)), tensors, accumulates)
+
+    monkeypatch.setattr(launch, "launch", spy)
+    return seen
+
+
+def on_device(array, dtype=None):
+    """Without a GPU, a CPU tensor is marked to be treated as a CUDA one is."""
+    tensor = torch.as_tensor(array).to(DEVICE, dtype)
+    return tensor if tensor.is_cuda else Tensor(tensor)
+
+
+@pytest.mark.parametrize("path", chains.CORPUS, ids=lambda path: path.stem)
+def test_a_sample_of_the_corpus(gpu, path):
+    checked = 0
+    for chain in random.Random(0).sample(chains.read(path), len(chains.read(path))):
+        expected = drawn.expected(chain) if checked < 25 and np.prod(chain["shape"]) < 10**5 else None
+        if expected is not None and expected.size < 10**5:
+            assert_same(vs.offsets(chains.build(chain), executor=gpu), expected, chain)
+            checked += 1
+    assert checked >= 5
+
+
+@settings(max_examples=80)
+@given(rnd=drawn.randoms)
+def test_every_job_on_any_view(gpu, rnd):
+    chain, rng = drawn.legal_chain(rnd), np.random.default_rng(0)
+    view, offsets = chains.build(chain), oracle.offsets(chain)
+    x, fill = whole_numbers(rng, chain["shape"], rnd.choice(["f4", "f4", "f8", "i2"])), rnd.choice([0, -3])
+    dense, lazy = (
+        np.asarray(reference.gather(x, offsets, fill)),
+        vs.lazy(reference.relaid(rnd, x), view, fill, executor=gpu),
+    )
+    exact, axes = np.result_type(x, "f4"), tuple(rnd.sample(range(dense.ndim), rnd.randint(0, dense.ndim)))
+    assert_same(np.asarray(lazy).astype(x.dtype), dense, chain)
+    assert_same(lazy.sum(axes), np.asarray(dense.sum(axes), exact), chain)
+    if dense.size:
+        assert_same(lazy.max(axes).astype(x.dtype), np.asarray(dense.max(axes)), chain)
+        assert_same(lazy.mean(axes), np.asarray(dense.mean(axes, exact)), chain)
+    if dense.ndim:
+        other = whole_numbers(rng, (dense.shape[-1], rnd.choice([1, 5, 70])), exact)
+        assert_same(lazy @ other, dense @ other, chain)
+        assert_same(vs.einsum("kf,...k->f...", other, lazy), np.moveaxis(dense @ other, -1, 0), chain)
+    sums = np.bincount(offsets[offsets >= 0], dense[offsets >= 0], x.size).reshape(x.shape)
+    assert_same(vs.scatter_add(dense, view, executor=gpu), sums.astype(exact), chain)
+
+
+@settings(max_examples=60)
+@given(rnd=drawn.randoms)
+def test_small_convolutions_of_every_kind(gpu, rnd):
+    rng, mode, count = np.random.default_rng(0), rnd.choice(list(test_conv.NUMPY_MODES)), rnd.randint(1, 3)
+    groups, channels, filters = rnd.choice([(1, 3, 20), (1, 9, 1), (2, 2, 5), (5, 1, 1), (1, 1, 4)])
+    dtype = rnd.choice(["f2", "f4", "f4", "f8"])
+    x = whole_numbers(
+        rng, (rnd.randint(1, 2), groups * channels, *(rnd.randint(5, 12 - 2 * count) for _ in range(count))), dtype
+    )
+    w = whole_numbers(rng, (groups * filters, channels, *(rnd.randint(1, 3) for _ in range(count))), dtype)
+    bias = rnd.choice([None, whole_numbers(rng, groups * filters, dtype)])
+    options = {key: [rnd.randint(1, 2) for _ in range(count)] for key in ("stride", "dilation")}
+    options |= {"padding": [(rnd.randint(0, 3), rnd.randint(0, 3)) for _ in range(count)], "groups": groups}
+    expected = reference.conv(x, w, bias, mode=test_conv.NUMPY_MODES[mode], **options).astype(dtype)
+    if last := rnd.random() < 0.4:
+        x, expected = np.moveaxis(x, 1, -1).copy(), np.moveaxis(expected, 1, -1)
+    layer = vs.Conv(w, bias, padding_mode=mode, channels_last=last, executor=gpu, **options)
+    assert_same(layer(reference.relaid(rnd, x)), expected, (mode, options))
+
+
+@settings(max_examples=10)
+@given(rnd=drawn.randoms)
+def test_transposed_convolution(gpu, rnd):
+    x, w, bias, options = test_conv_transpose.draw_layer(rnd)
+    expected = reference.conv_transpose(x, w, bias, **options).astype(x.dtype)
+    if expected.size * w.size < 10**7:
+        y = vs.conv_transpose(np.moveaxis(x, 1, -1), w, bias, channels_last=True, executor=gpu, **options)
+        assert_same(y, np.moveaxis(expected, 1, -1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_tensors_stay_tensors_of_their_dtype(gpu, rng, dtype):
+    x, w = (torch.from_numpy(whole_numbers(rng, shape)) for shape in [(2, 3, 7, 6), (8, 3, 3, 3)])
+    held, view = on_device(x.to(memory_format=torch.channels_last), dtype), vs.im2col(x.shape, 3, padding=1)
+    pool = {"stride": 2, "padding": 1, "ceil_mode": True}
+    for result, expected in [
+        (vs.conv(held, on_device(w, dtype), padding=1, executor=gpu), functional.conv2d(x, w, padding=1)),
+        (vs.gather(held, view, executor=gpu), functional.unfold(x, 3, padding=1).mT.flatten(0, 1)),
+        (vs.scatter_add(held, vs.View.contiguous(6).expand(x.shape), executor=gpu), x.sum((0, 1, 2))),
+        (vs.max_pool(held, 3, executor=gpu, **pool), functional.max_pool2d(x, 3, **pool)),
+        (
+            vs.avg_pool(held, 2, count_include_pad=False, executor=gpu, **pool),
+            functional.avg_pool2d(x, 2, count_include_pad=False, **pool),
+        ),
+    ]:
+        assert (result.dtype, result.device.type) == (dtype, DEVICE)
+        assert torch.equal(result.cpu(), expected.to(dtype))
+
+
+def test_halves_are_summed_in_float32(gpu):
+    ones = np.ones((4, 4099), np.float16)
+    assert vs.einsum("mk,nk->mn", ones, ones, executor=gpu, dtype="f4").tolist() == [[4099] * 4] * 4
+    assert vs.lazy(on_device(np.ones(2**15), torch.bfloat16), executor=gpu).sum().item() == 2**15
+
+
+def test_out_may_be_an_input(gpu):
+    x = torch.arange(3000.0, device=DEVICE)
+    vs.gather(on_device(x), vs.View.contiguous(3000).flip(0), executor=gpu, out=on_device(x))
+    assert x.tolist() == list(range(2999, -1, -1))
+    with pytest.raises(vs.ShapeError, match="out is float32"):
+        vs.gather(on_device(x), vs.View.contiguous(3000)[1:], executor=gpu, out=on_device(x))
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("?", True), ("u8", 2**64 - 1), ("c16", 1j), ("S3", b"ab"), (">f8", 0.1)])
+def test_gather_takes_any_dtype(gpu, dtype, fill):
+    x, view = np.arange(6).reshape(2, 3).astype(dtype), vs.View.contiguous((2, 3)).T.pad([(1, 0), (0, 0)])
+    assert_same(vs.gather(x, view, fill, executor=gpu), vs.gather(x, view, fill))
+    if x.dtype.kind in "buf":
+        assert_same(vs.gather(x, view, 0.1, dtype="f8", executor=gpu), vs.gather(x, view, 0.1, dtype="f8"))
+        assert_same(vs.lazy(x, view, fill, executor=gpu).min(1), vs.lazy(x, view, fill).min(1))
+
+
+def test_a_nan_reaches_only_its_windows(gpu):
+    x = np.ones((1, 1, 6, 6), np.float32)
+    x[0, 0, 0, 0] = np.nan
+    for job in (
+        lambda **where: vs.conv(x, np.ones((4, 1, 3, 3), "f4"), padding=1, **where),
+        lambda **where: vs.max_pool(x, 3, stride=1, padding=1, **where),
+    ):
+        assert_same(job(executor=gpu), job())
+
+
+def test_a_negative_numerator_is_floored(gpu):
+    x = np.arange(5.0).reshape(1, 1, 5)
+    assert vs.conv(x, np.ones((1, 1, 1)), padding=2, padding_mode="circular", executor=gpu).ravel().tolist() == [
+        3,
+        4,
+        0,
+        1,
+        2,
+        3,
+        4,
+        0,
+        1,
+    ]
+    view = vs.View.contiguous(4).affine([(9, 2)], axis=0, offset=-5, divisor=3)
+    assert vs.offsets(view, executor=gpu).tolist() == [-1, -1, -1, 0, 1, 1, 2, 3, 3]
+
+
+def test_indices_are_32_bit_only_where_they_fit(gpu, launches):
+    for step, width in ((2**28, "int32"), (2**30, "int64")):
+        view = vs.View.strided((2, 3), (step, step + 1))
+        assert_same(vs.offsets(view, executor=gpu), np.add.outer([0, step], np.arange(3) * (step + 1)))
+        assert f"INDEX: tl.constexpr = tl.{width}" in launches[-1][0].source
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_new_batch_size_gives_the_same_kernel(gpu, launches, groups, channels_last):
+    layer = vs.Conv(
+        np.ones((4, 4 // groups, 3, 3), "f4"), padding=1, groups=groups, channels_last=channels_last, executor=gpu
+    )
+    for batch in (1, 2, 16, 5):
+        assert layer(np.ones((batch, 4, 4, 4), "f4")).max() == 36 // groups
+    # Triton also specializes on whether an integer other than the batch is 1, or a multiple of 16.
+    assert (
+        len({(plan.source, plan.tiles, *((n == 1, n % 16 == 0) for n in plan.numbers[1:])) for plan, _ in launches})
+        == 1
+    )
+
+
+def test_the_autotuner_tries_each_tile_once_and_does_not_add_twice(monkeypatch):
+    trials, tune = [], triton.autotune
+
+    def bench(call, quantiles):
+        call()
+        trials.append(call)
+        return [1.0] * len(quantiles)
+
+    gpu = vs.GpuExecutor()
+    monkeypatch.undo()
+    monkeypatch.setattr(triton, "autotune", lambda *arguments, **options: tune(*arguments, do_bench=bench, **options))
+    monkeypatch.setattr(launch, "_tiles_to_try", lambda plan: plan.tiles)
+    launch._tuned.cache_clear()
+    for batch in (2, 3):
+        assert (
+            vs.scatter_add(np.ones((batch, 7)), vs.View.contiguous(7).expand(batch, 7), executor=gpu).tolist()
+            == [batch] * 7
+        )
+    assert len(trials) == 3
+
+
+def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
+    x, w = np.ones((2, 9, 9, 16)), np.ones((32, 16, 3, 3))
+    view = vs.View.contiguous(x.shape).roll(2, axis=1).dilate(2, axis=2).pad([(0, 1)] * 4)
+    for dtype, executor in [
+        (torch.half, gpu),
+        (torch.bfloat16, gpu),
+        (torch.float, gpu),
+        (torch.float, vs.GpuExecutor(tf32=True)),
+    ]:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("viewstack.kernels.gpu.run.Options", lambda raw, tf32, _: Options(raw, tf32))
+            vs.conv(
+                *(on_device(a, dtype) for a in (x, w, w[:, 0, 0, 0])), padding=1, channels_last=True, executor=executor
+            )
+    vs.conv(
+        x.astype("f4"),
+        w[:16, :1].astype("f4"),
+        groups=16,
+        padding=1,
+        padding_mode="reflect",
+        channels_last=True,
+        executor=gpu,
+    )
+    vs.einsum("abci,abcj->aij", vs.lazy(x.astype("f4"), view, 2), vs.lazy(x.astype("u1"), view), executor=gpu)
+    vs.offsets(vs.View.strided((3, 3), (2**40, 1)).roll(1, axis=0), executor=gpu)
+    for dtype in ("?", "u2", "f2", "f8"):
+        lazy = vs.lazy(x.astype(dtype), view, 1, executor=gpu)
+        np.asarray(lazy), lazy.max((1, 2)), lazy.mean(3), vs.scatter_add(np.asarray(lazy), view, executor=gpu)
+    vs.gather(x, view, dtype="?", executor=gpu), vs.gather(x.astype("c16"), view, 1j, executor=gpu)
+
+    def kernel(plan, tensors, tile):
+        types = [triton.runtime.jit.mangle_type(tensor) for tensor in tensors]
+        types += ["i32" if abs(n) < 2**31 else "i64" for n in plan.numbers]
+        return plan.source, types, dict(tile.blocks), tile.warps, tile.stages
+
+    kernels = [kernel(*each, each[0].tiles[0]) for each in launches]
+    kernels += [kernel(*launches[k], tile) for k in (0, 2, 4, -1) for tile in launches[k][0].tiles[1:]]
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.peers.gpu_compile"]
+    found = json.loads(
+        subprocess.check_output(command, input=json.dumps(kernels), env=environment, cwd=ROOT, text=True)
+    )
+    assert all(re.search(r"st\.global|(atom|red)\.global", ptx) for ptx in found)
+    instructions = [set(re.findall(r"mma\S*\.f32\.(\w+)", ptx)) for ptx in found[:4]]
+    assert instructions == [{"f16"}, {"bf16"}, set(), {"tf32"}]
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_the_current_stream_is_used():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(2**20, device="cuda")
+        vs.gather(x, view := vs.View.contiguous(2**20).flip(0))
+        torch.cuda._sleep(10**8)
+        assert vs.gather(x.add_(1), view).min().item() == 1
+
+
+def test_serve_and_run_on_the_device(tmp_path):
+    np.save(tmp_path / "x.npy", x := np.arange(6, dtype="f2").reshape(1, 1, 6))
+    command = [test_server.SERVE[0], "run", "conv", "x.npy", "x.npy", "-o", "y.npy", "--device", "cuda"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "wrote float16 (1, 1, 1)\n"
+    assert np.load(tmp_path / "y.npy").item() == 55
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        test_server.serving(path := Path(folder, "s"), "--device", "cuda"),
+        vs.ProcessExecutor.connect(path) as worker,
+    ):
+        assert vs.conv(x, x, executor=worker).item() == 55
+        with pytest.raises(vs.ShapeError, match="on the GPU"):
+            vs.gather(x, vs.View.contiguous(6), dtype="c8", executor=worker)
+
+
+def test_it_never_falls_back_to_the_cpu():
+    environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
+    for command in (
+        [sys.executable, "-c", "import viewstack; viewstack.GpuExecutor()"],
+        [*test_server.SERVE, "s", "--device", "cuda"],
+    ):
+        assert (
+            "finds no CUDA GPU"
+            in subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120).stderr
+        )
+    with pytest.raises(vs.ShapeError, match="needs a GpuExecutor"):
+        vs.gather(torch.ones(2, dtype=torch.bfloat16), vs.View.contiguous(2))

@@ -1,0 +1,204 @@
+"""Graphs are checked on Dask's own single-threaded scheduler, and `DaskExecutor` on a real cluster."""
+
+import os
+import signal
+import tracemalloc
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests import chains, drawn, oracle, reference, test_conv, test_conv_transpose, test_pool
+from tests.chains import assert_same
+from tests.reference import whole_numbers
+from viewstack.executors import chunking, tasks
+
+
+def chunked(rnd, x):
+    def lengths(size):
+        cuts = sorted(rnd.sample(range(1, size), min(rnd.choice([0, 1, 1, 2]), size - 1))) if size else []
+        return tuple(np.diff([0, *cuts, size]).tolist())
+
+    return da.from_array(x, tuple(map(lengths, x.shape)))
+
+
+def computed(lazy):
+    assert isinstance(lazy, da.Array)
+    return np.asarray(lazy.compute(scheduler="sync"))
+
+
+@pytest.fixture(params=["aligned", "cut small"])
+def any_pieces(request, monkeypatch):
+    if request.param == "cut small":
+        monkeypatch.setattr(chunking, "_CHUNKS_IN_A_PIECE", 2)
+        monkeypatch.setattr(chunking, "_SMALL_BYTES", 2000)
+        monkeypatch.setattr(chunking, "_LARGE_BYTES", 2000)
+
+
+@settings(max_examples=60)
+@given(rnd=drawn.randoms)
+def test_any_view_of_any_chunks(any_pieces, rnd):
+    chain, rng = drawn.legal_chain(rnd), np.random.default_rng(0)
+    view, offsets, x = chains.build(chain), oracle.offsets(chain), whole_numbers(rng, chain["shape"])
+    dense, lazy = reference.gather(x, offsets, 3), vs.lazy(chunked(rnd, x), view, 3)
+    assert_same(computed(vs.gather(chunked(rnd, x), view, 3)), dense)
+    axes = tuple(rnd.sample(range(dense.ndim), rnd.randint(0, dense.ndim)))
+    assert_same(computed(lazy.sum(axes, keepdims=True)), np.asarray(dense.sum(axes, keepdims=True)))
+    if dense.size:
+        assert_same(computed(lazy.min(axes)), np.asarray(dense.min(axes)))
+    if dense.ndim:
+        other = whole_numbers(rng, (dense.shape[-1], 5))
+        assert_same(computed(lazy @ rnd.choice([other, chunked(rnd, other)])), dense @ other)
+    sums = np.bincount(offsets[offsets >= 0], dense[offsets >= 0], x.size).reshape(x.shape)
+    assert_same(computed(vs.scatter_add(chunked(rnd, np.asarray(dense)), view)), sums.astype(np.float32))
+
+
+@settings(max_examples=40)
+@given(rnd=drawn.randoms)
+def test_padding_is_only_at_the_edges_of_the_volume(any_pieces, rnd):
+    rng, mode = np.random.default_rng(0), rnd.choice(list(test_conv.NUMPY_MODES))
+    x, w, bias = (whole_numbers(rng, shape) for shape in [(2, 4, 9, 8), (6, 2, 3, rnd.randint(1, 4)), 6])
+    options = {key: [rnd.randint(1, 2), rnd.randint(1, 2)] for key in ("stride", "dilation")}
+    options |= {"padding": [(rnd.randint(0, 5), rnd.randint(0, 5)) for _ in range(2)], "groups": 2}
+    expected = reference.conv(x, w, bias, mode=test_conv.NUMPY_MODES[mode], **options).astype(np.float32)
+    assert_same(computed(vs.conv(chunked(rnd, x), w, bias, padding_mode=mode, **options)), expected, (mode, options))
+
+
+@pytest.mark.parametrize("check", [test_pool.check_max_pool, test_pool.check_avg_pool])
+@settings(max_examples=12)
+@given(rnd=drawn.randoms)
+def test_pools(check, rnd):
+    with dask.config.set(scheduler="sync"):
+        check(rnd, relay=chunked)
+
+
+@settings(max_examples=12)
+@given(drawn.randoms)
+def test_transposed_convolution(rnd):
+    x, w, bias, options = test_conv_transpose.draw_layer(rnd)
+    expected = reference.conv_transpose(x, w, bias, **options).astype(x.dtype)
+    assert_same(computed(vs.conv_transpose(chunked(rnd, x), w, bias, **options)), expected)
+
+
+def test_a_filter_keeps_the_chunks_and_takes_only_halos(monkeypatch):
+    x, cut, sizes = da.ones((1, 1, 40, 60), chunks=(1, 1, 20, 20), dtype="u2"), tasks.cut, []
+    monkeypatch.setattr(tasks, "cut", lambda *arguments: sizes.append((part := cut(*arguments)).size) or part)
+    y = vs.conv(x, np.ones((1, 1, 5, 5), "f4"), padding=2, padding_mode="reflect")
+    assert (y.chunks, y.dtype, sizes) == (x.chunks, np.float32, [])
+    assert (computed(y) == 25).all()
+    assert max(sizes) == 40
+    assert sum(sizes) <= 6 * (24**2 - 20**2)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda x: vs.gather(x, vs.View.contiguous(x.shape).roll((5, 5), axis=(0, 1))),
+        lambda x: vs.gather(x, vs.View.contiguous(x.shape).reshape(-1, 64).T.reshape(-1)),
+        lambda x: vs.einsum("ij,ij->", x, x),
+        lambda x: vs.lazy(x).max(),
+        lambda x: vs.avg_pool(x[None, None], 3, stride=1, padding=1, count_include_pad=False),
+        lambda x: vs.scatter_add(x, vs.View.contiguous(x.shape[1]).expand(x.shape)),
+    ],
+    ids=["roll", "interleave", "dot", "max", "avg_pool", "scatter_add"],
+)
+def test_no_task_holds_much_of_a_huge_array(job):
+    x = da.ones((2**14, 2**14), chunks=2**11, dtype="f4")
+    graph = dict(job(x).dask).values()
+    pieces = [task.func for task in graph if isinstance(getattr(task, "func", None), tasks.Piece)]
+    boxes = [box for piece in pieces for box in piece.sources.values()]
+    assert max(np.prod(np.diff(box)) for box in boxes) <= 6 * 2**22
+    assert max(len(piece.job) for piece in pieces) < 1000
+
+
+def test_memory_maps_stream_in_this_process(tmp_path):
+    shape, w = (1, 1, 96, 300, 300), np.ones((1, 1, 3, 3, 3), "f4")
+    x, out = (np.memmap(tmp_path / dtype, dtype, "w+", shape=shape) for dtype in ("u2", "f4"))
+    x[...] = 2
+    turned = vs.View.contiguous(shape).swapaxes(3, 4)
+    jobs = [
+        (54, lambda: vs.conv(x, w, padding=1, padding_mode="reflect", out=out)),
+        (2, lambda: vs.avg_pool(x, 3, stride=1, padding=1, count_include_pad=False, out=out)),
+        (2, lambda: vs.gather(x, turned, dtype="f4", out=out)),
+        (2, lambda: vs.scatter_add(x, turned, out=out)),
+    ]
+    for value, job in jobs:
+        job()
+        out[...] = 0
+        tracemalloc.start()
+        try:
+            assert job() is out
+            assert tracemalloc.get_traced_memory()[1] < 4e6
+        finally:
+            tracemalloc.stop()
+        assert out.min() == out.max() == value
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.mark.parametrize("check", [test_conv.check_conv, test_pool.check_max_pool, test_pool.check_avg_pool])
+@settings(max_examples=6)
+@given(rnd=drawn.randoms)
+def test_numpy_arrays_on_a_cluster(client, check, rnd):
+    check(rnd, vs.DaskExecutor(client))
+
+
+def test_the_other_jobs_on_a_cluster(client, rng):
+    executor, x = vs.DaskExecutor(client), whole_numbers(rng, (1, 3, 300, 300))
+    view, w = vs.im2col(x.shape, 3, padding=1), whole_numbers(rng, (27, 4))
+    for job in (
+        lambda **where: vs.offsets(view, **where),
+        lambda **where: vs.gather(x, view, **where),
+        lambda **where: vs.einsum("mk,kf->mf", vs.lazy(x, view), w, **where),
+        lambda **where: vs.scatter_add(vs.gather(x, view), view, **where),
+        lambda **where: vs.gather(x.view([("a", "u2"), ("b", "u2")]), view[:99], **where),
+        lambda **where: vs.gather(x[:0], vs.View.contiguous(x[:0].shape).T, **where),
+    ):
+        result = job(executor=executor)
+        assert type(result) is np.ndarray
+        assert_same(result, job())
+
+
+def test_a_layers_weights_reach_each_worker_once(client, rng):
+    x, w = whole_numbers(rng, (1, 8, 64, 64)), whole_numbers(rng, (8, 8, 3, 3))
+    layer = vs.Conv(w, padding=1, executor=vs.DaskExecutor(client))
+    for _ in range(2):
+        y = layer(da.from_array(x, (1, 8, 16, 16)))
+        assert_same(client.compute(y).result(), vs.conv(x, w, padding=1))
+    (key,) = [task.key for task in layer._options[0]._weights.values()]
+    logs = client.run(lambda dask_worker: [key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]])
+    assert sum(keys.count(key) for keys in logs.values()) == 1
+
+
+def test_a_worker_is_killed_in_the_middle_of_a_job(client, rng, tmp_path):
+    def die_once(block, block_id=None):
+        if block_id[2:] == (2, 1) and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    x, w = whole_numbers(rng, (1, 2, 80, 80)), whole_numbers(rng, (3, 2, 5, 5))
+    layer = vs.Conv(w, padding=2, padding_mode="circular", executor=vs.DaskExecutor(client))
+    y = layer(da.from_array(x, (1, 2, 20, 20)).map_blocks(die_once, meta=x[:0]))
+    assert_same(client.compute(y).result(), vs.conv(x, w, padding=2, padding_mode="circular"))
+    assert (tmp_path / "killed").exists()
+
+
+def test_refusals(client):
+    with pytest.raises(vs.ShapeError, match=r"distributed\.Client"):
+        vs.DaskExecutor("tcp://scheduler:8786")
+    with pytest.raises(vs.ShapeError, match="compute_chunk_sizes"):
+        vs.lazy(da.ones(4)[da.ones(4) > 0])
+    with Client(client.scheduler.address, set_as_default=False) as other:
+        executor = vs.DaskExecutor(other)
+    with pytest.raises(vs.ExecutorError, match="closed"):
+        vs.offsets(vs.View.contiguous(3), executor=executor)

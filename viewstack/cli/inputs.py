@@ -1,0 +1,94 @@
+"""What the commands read: views from files, standard input or chains, and lists of numbers."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from io import BytesIO, TextIOWrapper
+from pathlib import Path
+from typing import NamedTuple
+
+from viewstack import limits
+from viewstack.cli.chain import read_chain
+from viewstack.errors import BindError, FormatError, ShapeError
+from viewstack.serde import binary
+from viewstack.serde.fields import located
+from viewstack.serde.files import Format, format_of, loads
+from viewstack.views.binding import bind, check_known, merge_bindings
+from viewstack.views.stack import Stack
+from viewstack.views.view import View, stack_of
+
+_CALL = re.compile(r"(?:\s|#[^\n]*\n)*+[\w.\s]*+[(\[]")
+_INTEGER = r"[+-]?[0-9]{1,30}"
+
+
+class Given(NamedTuple):
+    """A view, and the chain that made it, if one did."""
+
+    view: View
+    chain: str | None = None
+
+
+def read_given(argument: str) -> Given:
+    typed = _CALL.match(argument) and Path(argument).suffix.lower() not in (".view", ".json", ".zyx")
+    if typed and not os.path.exists(argument):
+        return _from_chain(argument)
+    if argument == "-":
+        data = sys.stdin.buffer.read(limits.FILE_BYTES + 1) if sys.stdin else b""
+    else:
+        with open(argument, "rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    format = "msgpack" if data.startswith(binary.MAGIC) else format_of(argument) or _format_in(data)
+    if format is None and _CALL.match(text := TextIOWrapper(BytesIO(data), "utf-8-sig", "replace").read()):
+        return _from_chain(text)
+    with located("standard input" if argument == "-" else argument):
+        return Given(loads(data, format))
+
+
+def read_view(argument: str, bindings: Sequence[str] | None) -> View:
+    return read_given(argument).view.bind(read_values(bindings))
+
+
+def read_views(arguments: Sequence[str], values: Mapping[str, int]) -> list[View]:
+    """Views that share the bindings, each of which one of them must know."""
+    if list(arguments).count("-") > 1:
+        raise FormatError("standard input holds only one view")
+    stacks = [stack_of(read_given(argument).view) for argument in arguments]
+    check_known(values, *stacks)
+    return [View(bind(stack, values)) for stack in stacks]
+
+
+def concrete(view: View) -> Stack:
+    if names := [symbol.name for symbol in stack_of(view).symbols]:
+        example = ",".join(f"{name}=4" for name in names)
+        raise BindError(f"no value for {', '.join(names)}: add, for example, --bind {example}")
+    return stack_of(view)
+
+
+def read_values(options: Sequence[str] | None) -> dict[str, int]:
+    """The values of `--bind`."""
+    values: dict[str, int] = {}
+    for part in (part for option in options or () for part in option.split(",") if part.strip()):
+        if not (match := re.fullmatch(rf"([^=]+)=\s*({_INTEGER})\s*", part)):
+            raise BindError(f"--bind takes names and integers, as in H=32,W=32, not {part.strip()!r:.40}")
+        merge_bindings(values, {match[1].strip(): int(match[2])})
+    return values
+
+
+def read_integers(text: str, what: str) -> tuple[int, ...]:
+    """Integers with commas or spaces between them, perhaps in brackets."""
+    parts = text.strip().strip("()[]").replace(",", " ").split()
+    if not all(re.fullmatch(_INTEGER, part) for part in parts):
+        raise ShapeError(f"{what} must be integers, as in 1,2, not {text!r:.40}")
+    return tuple(map(int, parts))
+
+
+def _from_chain(text: str) -> Given:
+    return Given(read_chain(text)[-1].view, text)
+
+
+def _format_in(data: bytes) -> Format | None:
+    # zyx has no header. It starts with a small count in eight bytes, which no text does.
+    if data[2:8] == bytes(6):
+        return "zyx"
+    return "json" if data.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"{") else None

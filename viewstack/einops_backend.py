@@ -1,0 +1,69 @@
+"""Lets einops work on a `View` or a `LazyArray`, whichever library is imported first, without importing einops.
+
+einops finds a back end among the subclasses of its `AbstractBackend`, so ours is defined once that class exists.
+"""
+
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any, NoReturn
+
+from viewstack.errors import ShapeError
+from viewstack.views.movable import Movable
+
+_MODULE = "einops._backends"
+# `__subclasses__` holds classes only weakly.
+_defined: list[type] = []
+
+
+class _Backend:
+    framework_name = "viewstack"
+
+    def is_appropriate_type(self, tensor: object) -> bool:
+        return isinstance(tensor, Movable)
+
+    def transpose(self, x: Movable, axes: list[int]) -> Movable:
+        return x.permute(axes)
+
+    def add_axes(self, x: Movable, n_axes: int, pos2len: dict[int, Any]) -> Movable:
+        for position in sorted(pos2len):
+            x = x.unsqueeze(position)
+        return x.expand([pos2len.get(axis, size) for axis, size in enumerate(x.shape)])
+
+    def is_float_type(self, x: Movable) -> bool:
+        """einops asks before a mean, and ours is floating-point for any input."""
+        return True
+
+    def reduce(self, x: Movable, operation: str, axes: tuple[int, ...]) -> Any:
+        if not hasattr(x, operation):
+            raise ShapeError(f"a {type(x).__name__} has no reduction {operation!r}")
+        return getattr(x, operation)(axis=axes)
+
+    def stack_on_zeroth_dimension(self, tensors: list[Movable]) -> NoReturn:
+        raise ShapeError("a view has one source, so a list of them cannot be stacked")
+
+
+def _define(module: Any) -> None:
+    _defined.append(type("ViewstackBackend", (_Backend, module.AbstractBackend), {}))
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _define(module)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name == _MODULE else None
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+def register_with_einops() -> None:
+    if (module := sys.modules.get(_MODULE)) is not None:
+        _define(module)
+    else:
+        sys.meta_path.insert(0, _Finder())

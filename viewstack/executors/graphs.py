@@ -1,0 +1,140 @@
+"""A job on chunked inputs as a lazy Dask array. Each piece depends on just the parts of chunks that it reads."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from viewstack.executors import tasks
+from viewstack.executors.chunking import Cuts, Source, aligned, grid, refined
+from viewstack.executors.halos import Chunked
+from viewstack.executors.tasks import Assembly, Piece
+from viewstack.jobs.job import Constant, DType, Job, array_of, working_dtype
+from viewstack.jobs.pieces import Spans, box_of, concrete_job, label_sizes
+from viewstack.jobs.wire import pack_job
+from viewstack.views.footprint import Footprint, Ranges
+
+# What stands for the size of a chunk in a job with no chunked input.
+_DEFAULT_CHUNK_BYTES = 2**21
+
+
+def lazy_result(job: Job, inputs: Sequence[Any], threads: int) -> Any:
+    """An input is a Dask array, a future of a `Constant`, or else an array or a `Constant` that each worker gets."""
+    graph = _Graph(concrete_job(job), inputs, threads)
+    return graph.scatter() if job.op == "scatter" else graph.compute()
+
+
+class _Graph:
+    def __init__(self, job: Job, inputs: Sequence[Any], threads: int) -> None:
+        self._job, self._threads, self._inputs = job, threads, list(inputs)
+        for k, (operand, value) in enumerate(zip(job.operands, inputs, strict=False)):
+            if isinstance(value, da.Array) and job.op != "scatter" and len(operand.view.source) == 1 != value.ndim:
+                self._inputs[k] = value.reshape(-1)
+        self._chunked = {k: value for k, value in enumerate(self._inputs) if isinstance(value, da.Array)}
+        sizes = [prod(array.chunksize) * array.itemsize for array in self._chunked.values()]
+        self._chunk_bytes = max(sizes, default=_DEFAULT_CHUNK_BYTES)
+        self._name = f"{job.op}-{tokenize(pack_job(job), job.dtype, threads, *map(array_of, inputs))}"
+        self._tasks: dict[Any, Any] = {}
+
+    def compute(self) -> Any:
+        job, sizes = self._job, label_sizes(self._job)
+        sources = {
+            k: Source(job.operands[k], Footprint(job.operands[k].view), array.itemsize)
+            for k, array in self._chunked.items()
+        }
+        cuts = {label: [0, size] for label, size in sizes.items()}
+        for k in sorted(sources, key=lambda k: self._chunked[k].nbytes):
+            cuts |= {j: edges for j, edges in aligned(sources[k], self._chunked[k].chunks).items() if j in job.labels}
+        cuts = refined(cuts, job.labels, job.dtype.itemsize, list(sources.values()), self._chunk_bytes)
+        depths = [spans for _, spans in grid(cuts, [label for label in cuts if label not in job.labels])]
+        if len(depths) == 1:
+            return self._pieces(self._name, job, cuts, {}, sources)
+        first = replace(job, dtype=working_dtype(job))
+        # Only one partial sum takes the bias.
+        others = replace(first, operands=job.operands[:2])
+        partials = da.stack(
+            [
+                self._pieces(f"partial{k}-{self._name}", others if k else first, cuts, depth, sources)
+                for k, depth in enumerate(depths)
+            ]
+        )
+        total = getattr(partials, job.op)(axis=0) if job.op in ("max", "min") else partials.sum(axis=0, dtype=float)
+        return total.astype(job.dtype)
+
+    def scatter(self) -> Any:
+        """Each chunk of values is added into the box that it reaches, and the boxes are added where they overlap."""
+        job = replace(self._job, dtype=working_dtype(self._job))
+        (operand,), values = job.operands, self._chunked[0]
+        source = Source(operand, Footprint(operand.view), job.dtype.itemsize)
+        cuts = {j: [0, *accumulate(lengths)] for j, lengths in zip(operand.labels, values.chunks, strict=True)}
+        cuts = refined(cuts, operand.labels, values.itemsize, [source], self._chunk_bytes)
+        self._chunked[0] = values = values.rechunk(_chunks(cuts, operand.labels))
+        chunks = da.core.normalize_chunks("auto", job.shape, limit=max(self._chunk_bytes, 2**16), dtype=job.dtype)
+        result, packed = Chunked(chunks), pack_job(job)
+        addends: dict[tuple[int, ...], list[tuple[Sequence[range], Any]]] = defaultdict(list)
+        for place, spans in grid(cuts, operand.labels):
+            if (box := source.footprint.of(box_of(operand, spans))) is not None:
+                piece = Piece(packed, spans, {0: box}, [None], self._threads)
+                summed = self._add((f"box-{self._name}", *place), piece, TaskRef((values.name, *place)))
+                for part in result.parts(box):
+                    addends[part.chunk].append((part.source, self._cut(summed, part.target)))
+        for place in np.ndindex(*map(len, chunks)):
+            shape = tuple(lengths[k] for lengths, k in zip(chunks, place, strict=True))
+            total = Assembly(shape, job.dtype, [target for target, _ in addends[place]])
+            self._add((self._name, *place), total.add, *(part for _, part in addends[place]))
+        return self._array(self._name, chunks, job.dtype).astype(self._job.dtype)
+
+    def _pieces(self, name: str, job: Job, cuts: Cuts, depth: Spans, sources: dict[int, Source]) -> Any:
+        packed, count = pack_job(job), min(len(self._inputs), len(job.operands))
+        layouts = {k: Chunked(array.chunks, self._job.operands[k].border) for k, array in self._chunked.items()}
+        whole = {k: self._whole(k) for k in range(count) if k not in sources}
+        for place, spans in grid(cuts, job.labels):
+            spans |= depth
+            boxes = {k: sources[k].footprint.of(box_of(job.operands[k], spans)) for k in range(count) if k in sources}
+            reads = [self._read(k, layouts[k], boxes[k]) if k in boxes else (None, [whole[k]]) for k in range(count)]
+            piece = Piece(packed, spans, boxes, [assembly for assembly, _ in reads], self._threads)
+            self._add((name, *place), piece, *(part for _, parts in reads for part in parts))
+        return self._array(name, _chunks(cuts, job.labels), job.dtype)
+
+    def _read(self, number: int, layout: Chunked, box: Ranges | None) -> tuple[Assembly | None, list[Any]]:
+        array = self._chunked[number]
+        parts = [] if box is None else list(layout.parts(box))
+        shape = (0,) * array.ndim if box is None else tuple(stop - start for start, stop in box)
+        chunks = [TaskRef((array.name, *part.chunk)) for part in parts]
+        cuts = [
+            c if layout.is_whole(part) else self._cut(c, part.source) for c, part in zip(chunks, parts, strict=True)
+        ]
+        return Assembly(shape, array.dtype, [part.target for part in parts]), cuts
+
+    def _whole(self, number: int) -> Any:
+        """One task holds the array, so Dask sends it to a worker once, and the worker packs it once."""
+        value = self._inputs[number]
+        if not isinstance(value, np.ndarray | Constant):
+            return value
+        array = array_of(value)
+        return self._add(f"weights-{tokenize(array)}", Constant, array.copy())
+
+    def _cut(self, chunk: Any, ranges: Sequence[range]) -> Any:
+        ends = (end for cells in ranges for end in (cells.start, cells.stop))
+        return self._add((f"halo-{self._name}", *chunk.key, *ends), tasks.cut, chunk, ranges)
+
+    def _add(self, key: Any, function: Any, *arguments: Any) -> Any:
+        self._tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def _array(self, name: str, chunks: Sequence[Sequence[int]], dtype: DType) -> Any:
+        layer, self._tasks = self._tasks, {}
+        graph = HighLevelGraph.from_collections(name, layer, dependencies=list(self._chunked.values()))
+        return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
+
+
+def _chunks(cuts: Cuts, labels: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(stop - start for start, stop in pairwise(cuts[label])) for label in labels)

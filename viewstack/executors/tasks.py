@@ -1,0 +1,67 @@
+"""What a Dask worker runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from viewstack.executors.halos import slices
+from viewstack.jobs.arrays import new_array
+from viewstack.jobs.job import Array, DType, Input, array_of
+from viewstack.jobs.pieces import Spans, restricted
+from viewstack.jobs.wire import unpack_job
+from viewstack.kernels.cpu.run import run_job
+from viewstack.views.footprint import Ranges
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """An array that is put together from parts, which go to `targets`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    targets: Sequence[Sequence[range]]
+
+    def join(self, *parts: Array) -> Array:
+        if len(parts) == 1 and np.shape(parts[0]) == self.shape:
+            return np.asarray(parts[0])
+        array = new_array(self.shape, self.dtype)
+        for target, part in zip(self.targets, parts, strict=True):
+            array[slices(target)] = part
+        return array
+
+    def add(self, *parts: Array) -> Array:
+        array = np.zeros(self.shape, self.dtype)
+        for target, part in zip(self.targets, parts, strict=True):
+            array[slices(target)] += part
+        return array
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A piece of a packed job. An input with no assembly comes whole."""
+
+    job: bytes
+    spans: Spans
+    sources: dict[int, Ranges | None]
+    assemblies: Sequence[Assembly | None]
+    threads: int
+
+    def __call__(self, *arrays: Any) -> Array:
+        job, pending = restricted(unpack_job(self.job), self.spans, self.sources), iter(arrays)
+        inputs: list[Input] = [
+            next(pending) if assembly is None else assembly.join(*(next(pending) for _ in assembly.targets))
+            for assembly in self.assemblies
+        ]
+        if job.dtype.kind == "V":
+            # A packed dtype has lost the names of its fields.
+            job = replace(job, dtype=array_of(inputs[0]).dtype)
+        out = new_array(job.shape, job.dtype)
+        run_job(job, inputs, out, self.threads)
+        return out
+
+
+def cut(chunk: Array, ranges: Sequence[range]) -> Array:
+    """A copy, so that the chunk can be freed."""
+    return np.array(chunk[slices(ranges)])

@@ -1,0 +1,1 @@
+"""Triton kernels, from the same nests as the CPU's."""
