@@ -14,7 +14,7 @@ def ptx(source, types, blocks, warps, stages):
     kernel = jitted(source)
     signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(blocks)], strict=True))
     aligned = {(k,): [["tt.divisibility", 16]] for k, kind in enumerate(types) if kind.startswith("*")}
-    options = {"num_warps": warps, "num_stages": stages}
+    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": True}
     compiled = triton.compile(ASTSource(kernel, signature, blocks, aligned), GPUTarget("cuda", 90, 32), options)
     assert compiled.metadata.shared <= 227 * 1024
     return compiled.asm["ptx"]

@@ -74,3 +74,12 @@ def test_im2col_is_unfold():
 def test_ops_named_after_pytorchs(op, arguments):
     expected = getattr(torch.arange(24).reshape(2, 3, 4), op)(*arguments).numpy()
     assert_same(vs.offsets(getattr(vs.View.contiguous((2, 3, 4)), op)(*arguments)), expected)
+
+
+def test_tensors_go_in_with_no_copy():
+    x, out = torch.arange(6.0).reshape(2, 3), torch.empty(3, 2)
+    moved = vs.lazy(x.T)
+    x[0, 1] = 50
+    assert np.asarray(moved).ctypes.data == x.data_ptr()
+    vs.gather(x, vs.View.contiguous((2, 3)).T, out=out)
+    assert out.tolist() == np.asarray(moved).tolist() == [[0, 3], [50, 4], [2, 5]]

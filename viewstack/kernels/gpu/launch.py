@@ -23,7 +23,7 @@ def interpreted() -> bool:
 def launch(plan: Plan, tensors: Sequence[Any], accumulates: bool) -> None:
     with _lock:
         kernel = _tuned(plan.source, _tiles_to_try(plan), accumulates)
-        kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers)
+        kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers, enable_fp_fusion=True)
 
 
 def _tiles_to_try(plan: Plan) -> tuple[Tile, ...]:

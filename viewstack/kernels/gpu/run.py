@@ -33,7 +33,7 @@ def run_on_host_arrays(job: Job, inputs: Sequence[Any], out: Array, tf32: bool) 
             result = torch.empty((*job.shape, words), dtype=getattr(torch, word), device=device)
         else:
             result = torch.empty(job.shape, dtype=_torch_dtype(job.dtype), device=device)
-        _run(job, [_on_device(value, device, raw) for value in inputs], result, raw, tf32)
+        _run(job, _inputs_on(device, job, inputs, raw), result, raw, tf32)
         found = result.cpu().numpy()
     if out.nbytes:
         out[...] = found.view(job.dtype)[..., 0] if raw else found
@@ -49,7 +49,7 @@ def run_on_tensors(job: Job, inputs: Sequence[Any], out: Any, shape: tuple[int, 
     if out is not None:
         _check_out(out, shape, kind)
     with _on(device):
-        tensors = [_on_device(value, device, False) for value in inputs]
+        tensors = _inputs_on(device, job, inputs, False)
         memories = {tensor.untyped_storage().data_ptr() for tensor in tensors}
         direct = out is not None and out.tensor.untyped_storage().data_ptr() not in memories
         result = out.tensor if direct else torch.empty(shape, dtype=dtype, device=device)
@@ -85,6 +85,17 @@ def _buffer(tensor: Any, raw: bool) -> Buffer:
     if tensor.is_complex():
         raise ShapeError("on the GPU, complex numbers can be gathered but not converted")
     return Buffer(kind, shape[:-1], strides[:-1], shape[-1]) if raw else Buffer(kind, shape, strides)
+
+
+def _inputs_on(device: Any, job: Job, inputs: Sequence[Any], raw: bool) -> list[Any]:
+    """A channels-last layer keeps its weights channels-last too, so that both operands load as vectors."""
+    tensors = [_on_device(value, device, raw) for value in inputs]
+    weights = inputs[1] if len(inputs) > 1 else None
+    if isinstance(weights, Constant) and tensors[1].ndim > 2 and set(job.labels[-1:]) & set(job.operands[1].labels):
+        if (key := ("channels last", device)) not in weights.packed:
+            weights.packed[key] = tensors[1].movedim(1, -1).contiguous().movedim(-1, 1)
+        tensors[1] = weights.packed[key]
+    return tensors
 
 
 def _on_device(value: Any, device: Any, raw: bool) -> Any:
