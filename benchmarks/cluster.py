@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections import Counter
 from functools import partial
 from math import prod
 
@@ -47,20 +48,26 @@ def run(client, way, x):
 def speed(client, shape, chunk):
     x = volume(client, shape, chunk)
     assert abs(ours(client, x) - theirs(client, x)).max().compute() < 1e-3
-    times = race({way: partial(run, client, way, x) for way in (ours, theirs)}, rounds=2)
+    times = race({way: partial(run, client, way, x) for way in (ours, theirs)}, rounds=3)
     print(f"{shape} in chunks of {chunk}: {times[ours]:.2f} s, map_overlap {times[theirs]:.2f} s,", end=" ")
     print(f"{times[theirs] / times[ours]:.1f}x as fast")
 
 
-def traffic(workers, chunk=64):
-    """The volume grows with the cluster, by 16 chunks for each worker."""
+def traffic(workers, chunk=128):
+    """The volume grows with the cluster, by 8 chunks for each worker."""
     with local_cluster(workers) as cluster, Client(cluster) as client:
-        x = volume(client, (4 * chunk * workers, 2 * chunk, 2 * chunk), chunk)
-        before = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+        x = volume(client, (2 * chunk * workers, 2 * chunk, 2 * chunk), chunk)
         run(client, ours, x)
-        after = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-        moved = (sum(after.values()) - sum(before.values())) / x.npartitions
-        print(f"{workers} workers: {moved / 1e3:.0f} kB moved for each shard of {4 * prod(x.chunksize) / 1e3:.0f} kB")
+        client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
+        run(client, ours, x)
+        logs = client.run(lambda dask_worker: [entry["keys"] for entry in dask_worker.transfer_incoming_log])
+        moved = Counter()
+        for key, size in (item for log in logs.values() for entry in log for item in entry.items()):
+            moved[str(key).lstrip("('").startswith(("halo", "weights"))] += size / x.npartitions / 1e6
+        print(f"{workers} workers, MB moved for each shard of {4 * prod(x.chunksize) / 1e6:.1f}:", end=" ")
+        print(
+            f"{moved[True]:.2f} of halos and weights, and {moved[False]:.2f} of chunks that Dask moved to share the work"
+        )
 
 
 def main():

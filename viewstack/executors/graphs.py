@@ -16,7 +16,7 @@ from dask.task_spec import Task, TaskRef
 from viewstack.executors import tasks
 from viewstack.executors.chunking import Cuts, Source, aligned, grid, refined
 from viewstack.executors.halos import Chunked
-from viewstack.executors.tasks import Assembly, Piece
+from viewstack.executors.tasks import Assembly, Piece, Placement
 from viewstack.jobs.job import Constant, DType, Job, array_of, working_dtype
 from viewstack.jobs.pieces import Spans, box_of, concrete_job, label_sizes
 from viewstack.jobs.wire import pack_job
@@ -24,6 +24,8 @@ from viewstack.views.footprint import Footprint, Ranges
 
 # What stands for the size of a chunk in a job with no chunked input.
 _DEFAULT_CHUNK_BYTES = 2**21
+# A task costs more than sending this many bytes, so such parts of a chunk, mostly its edges and corners, go together.
+_BUNDLED_BYTES = 2**15
 
 
 def lazy_result(job: Job, inputs: Sequence[Any], threads: int) -> Any:
@@ -43,6 +45,7 @@ class _Graph:
         self._chunk_bytes = max(sizes, default=_DEFAULT_CHUNK_BYTES)
         self._name = f"{job.op}-{tokenize(pack_job(job), job.dtype, threads, *map(array_of, inputs))}"
         self._tasks: dict[Any, Any] = {}
+        self._bundles: dict[Any, list[Sequence[range]]] = defaultdict(list)
 
     def compute(self) -> Any:
         job, sizes = self._job, label_sizes(self._job)
@@ -79,16 +82,16 @@ class _Graph:
         self._chunked[0] = values = values.rechunk(_chunks(cuts, operand.labels))
         chunks = da.core.normalize_chunks("auto", job.shape, limit=max(self._chunk_bytes, 2**16), dtype=job.dtype)
         result, packed = Chunked(chunks), pack_job(job)
-        addends: dict[tuple[int, ...], list[tuple[Sequence[range], Any]]] = defaultdict(list)
+        addends: dict[tuple[int, ...], list[tuple[Placement, Any]]] = defaultdict(list)
         for place, spans in grid(cuts, operand.labels):
             if (box := source.footprint.of(box_of(operand, spans))) is not None:
                 piece = Piece(packed, spans, {0: box}, [None], self._threads)
                 summed = self._add((f"box-{self._name}", *place), piece, TaskRef((values.name, *place)))
                 for part in result.parts(box):
-                    addends[part.chunk].append((part.source, self._cut(summed, part.target)))
+                    addends[part.chunk].append(self._cut(self._name, summed, part.target, part.source, job.dtype))
         for place in np.ndindex(*map(len, chunks)):
             shape = tuple(lengths[k] for lengths, k in zip(chunks, place, strict=True))
-            total = Assembly(shape, job.dtype, [target for target, _ in addends[place]])
+            total = Assembly(shape, job.dtype, [placement for placement, _ in addends[place]])
             self._add((self._name, *place), total.add, *(part for _, part in addends[place]))
         return self._array(self._name, chunks, job.dtype).astype(self._job.dtype)
 
@@ -99,20 +102,23 @@ class _Graph:
         for place, spans in grid(cuts, job.labels):
             spans |= depth
             boxes = {k: sources[k].footprint.of(box_of(job.operands[k], spans)) for k in range(count) if k in sources}
-            reads = [self._read(k, layouts[k], boxes[k]) if k in boxes else (None, [whole[k]]) for k in range(count)]
+            reads = [
+                self._read(name, k, layouts[k], boxes[k]) if k in boxes else (None, [whole[k]]) for k in range(count)
+            ]
             piece = Piece(packed, spans, boxes, [assembly for assembly, _ in reads], self._threads)
             self._add((name, *place), piece, *(part for _, parts in reads for part in parts))
         return self._array(name, _chunks(cuts, job.labels), job.dtype)
 
-    def _read(self, number: int, layout: Chunked, box: Ranges | None) -> tuple[Assembly | None, list[Any]]:
-        array = self._chunked[number]
-        parts = [] if box is None else list(layout.parts(box))
+    def _read(self, name: str, number: int, layout: Chunked, box: Ranges | None) -> tuple[Assembly | None, list[Any]]:
+        array, found = self._chunked[number], []
+        for part in () if box is None else layout.parts(box):
+            chunk = TaskRef((array.name, *part.chunk))
+            if layout.is_whole(part):
+                found.append((Placement(part.target, None), chunk))
+            else:
+                found.append(self._cut(name, chunk, part.source, part.target, array.dtype))
         shape = (0,) * array.ndim if box is None else tuple(stop - start for start, stop in box)
-        chunks = [TaskRef((array.name, *part.chunk)) for part in parts]
-        cuts = [
-            c if layout.is_whole(part) else self._cut(c, part.source) for c, part in zip(chunks, parts, strict=True)
-        ]
-        return Assembly(shape, array.dtype, [part.target for part in parts]), cuts
+        return Assembly(shape, array.dtype, [placement for placement, _ in found]), [task for _, task in found]
 
     def _whole(self, number: int) -> Any:
         """One task holds the array, so Dask sends it to a worker once, and the worker packs it once."""
@@ -122,16 +128,24 @@ class _Graph:
         array = array_of(value)
         return self._add(f"weights-{tokenize(array)}", Constant, array.copy())
 
-    def _cut(self, chunk: Any, ranges: Sequence[range]) -> Any:
-        ends = (end for cells in ranges for end in (cells.start, cells.stop))
-        return self._add((f"halo-{self._name}", *chunk.key, *ends), tasks.cut, chunk, ranges)
+    def _cut(
+        self, name: str, chunk: Any, source: Sequence[range], target: Sequence[range], dtype: DType
+    ) -> tuple[Placement, Any]:
+        """The task that takes a part out of a chunk, where the chunk is."""
+        if prod(map(len, source)) * dtype.itemsize > _BUNDLED_BYTES:
+            ends = (end for cells in source for end in (cells.start, cells.stop))
+            return Placement(target, None), self._add((f"halo-{name}", *chunk.key, *ends), tasks.cut, chunk, source)
+        self._bundles[chunk.key].append(source)
+        return Placement(target, len(self._bundles[chunk.key]) - 1), TaskRef((f"halos-{name}", *chunk.key))
 
     def _add(self, key: Any, function: Any, *arguments: Any) -> Any:
         self._tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
     def _array(self, name: str, chunks: Sequence[Sequence[int]], dtype: DType) -> Any:
-        layer, self._tasks = self._tasks, {}
+        for key, parts in self._bundles.items():
+            self._add((f"halos-{name}", *key), tasks.bundle, TaskRef(key), parts)
+        layer, self._tasks, self._bundles = self._tasks, {}, defaultdict(list)
         graph = HighLevelGraph.from_collections(name, layer, dependencies=list(self._chunked.values()))
         return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
 

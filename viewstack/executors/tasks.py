@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,26 +15,33 @@ from viewstack.kernels.cpu.run import run_job
 from viewstack.views.footprint import Ranges
 
 
+class Placement(NamedTuple):
+    """Where a part goes. If it comes in a bundle with others, `item` is its place there."""
+
+    target: Sequence[range]
+    item: int | None
+
+
 @dataclass(frozen=True)
 class Assembly:
-    """An array that is put together from parts, which go to `targets`."""
+    """An array that is put together from parts."""
 
     shape: tuple[int, ...]
     dtype: DType
-    targets: Sequence[Sequence[range]]
+    placements: Sequence[Placement]
 
-    def join(self, *parts: Array) -> Array:
-        if len(parts) == 1 and np.shape(parts[0]) == self.shape:
+    def join(self, *parts: Any) -> Array:
+        if len(parts) == 1 and self.placements[0].item is None and np.shape(parts[0]) == self.shape:
             return np.asarray(parts[0])
         array = new_array(self.shape, self.dtype)
-        for target, part in zip(self.targets, parts, strict=True):
-            array[slices(target)] = part
+        for (target, item), part in zip(self.placements, parts, strict=True):
+            array[slices(target)] = part if item is None else part[item]
         return array
 
-    def add(self, *parts: Array) -> Array:
+    def add(self, *parts: Any) -> Array:
         array = np.zeros(self.shape, self.dtype)
-        for target, part in zip(self.targets, parts, strict=True):
-            array[slices(target)] += part
+        for (target, item), part in zip(self.placements, parts, strict=True):
+            array[slices(target)] += part if item is None else part[item]
         return array
 
 
@@ -51,7 +58,7 @@ class Piece:
     def __call__(self, *arrays: Any) -> Array:
         job, pending = restricted(unpack_job(self.job), self.spans, self.sources), iter(arrays)
         inputs: list[Input] = [
-            next(pending) if assembly is None else assembly.join(*(next(pending) for _ in assembly.targets))
+            next(pending) if assembly is None else assembly.join(*(next(pending) for _ in assembly.placements))
             for assembly in self.assemblies
         ]
         if job.dtype.kind == "V":
@@ -65,3 +72,7 @@ class Piece:
 def cut(chunk: Array, ranges: Sequence[range]) -> Array:
     """A copy, so that the chunk can be freed."""
     return np.array(chunk[slices(ranges)])
+
+
+def bundle(chunk: Array, parts: Sequence[Sequence[range]]) -> tuple[Array, ...]:
+    return tuple(cut(chunk, ranges) for ranges in parts)

@@ -8,8 +8,9 @@ from typing import Any
 from viewstack import limits
 from viewstack.errors import LimitError
 from viewstack.expr import choice, division
-from viewstack.expr.core import Atom, Call, Dim, Expr, Symbol, atom_order, terms_of
+from viewstack.expr.core import Atom, Call, Dim, Expr, Symbol, atom_order, interval, terms_of
 from viewstack.expr.facts import Facts
+from viewstack.expr.intervals import OF_CALL, Interval
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
@@ -77,6 +78,16 @@ def evaluate(values: Sequence[Dim], symbols: Mapping[Atom, Any]) -> list[Any]:
     for atom in calls_in(values):
         known[atom] = OPERATORS[atom.op](*(combine(child, known) for child in atom.children))
     return [combine(value, known) for value in values]
+
+
+def ranges_over(box: Mapping[Atom, Interval], calls: Sequence[Call]) -> dict[Atom, Interval]:
+    """The ranges of some variables, and then of each call. They are exact where the box is one point."""
+    known = dict(box)
+    for atom in calls:
+        a, b = (interval(child, known) for child in atom.children)
+        unwrapped = atom.op == "%" and b[0] == b[1] > 0 and a[0] // b[0] == a[1] // b[0]
+        known[atom] = (a[0] % b[0], a[1] % b[0]) if unwrapped else OF_CALL[atom.op](a, b)
+    return known
 
 
 def fits_64_bits(values: Sequence[Dim]) -> bool:

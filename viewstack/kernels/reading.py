@@ -1,17 +1,22 @@
 """What an operand reads, taken apart loop by loop."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from viewstack.expr.core import Atom, Call, Dim, Symbol, from_terms, terms_of
-from viewstack.expr.walk import OPERATORS, calls_in, combine, variables_in
+from viewstack.expr.core import Atom, Call, Dim, Symbol, call, from_terms, interval, terms_of
+from viewstack.expr.intervals import Interval
+from viewstack.expr.walk import OPERATORS, Substitution, calls_in, combine, ranges_over, variables_in
 from viewstack.jobs.job import Array
 from viewstack.kernels.layout import Vector
+from viewstack.kernels.tiling import Box
 from viewstack.views.indexing import Access
 
 _ON_ARRAYS = OPERATORS | {"min": np.minimum, "max": np.maximum}
+# A reading with more divisions than this is no simpler within a tile.
+_MOST_DECIDED = 12
 
 
 class Knot(NamedTuple):
@@ -47,7 +52,7 @@ class Reading:
     def __init__(self, read: Access, variables: Sequence[Symbol]) -> None:
         self.access, self.variables = read, variables
         terms = terms_of(read.offset)
-        calls = calls_in([read.offset, *read.conditions])
+        self._calls = calls = calls_in([read.offset, *read.conditions])
         sums = [terms_of(value) for value in (*read.conditions, *(child for atom in calls for child in atom.children))]
         self.slopes = [tuple(row.get((variable,), 0) for row in (terms, *sums)) for variable in variables]
         self.constant = terms.get((), 0)
@@ -58,6 +63,39 @@ class Reading:
 
     def uses(self, loop: int) -> bool:
         return any(self.slopes[loop])
+
+    def within(self, tile: Box) -> "Reading":
+        """The same reading in this tile, without the edges that it does not cross. Inner tiles then all look alike."""
+        if not self.knots or len(self._calls) > _MOST_DECIDED:
+            return self
+        box: dict[Atom, Interval] = {
+            self.variables[k]: (tile.origin[k], tile.origin[k] + tile.extents[k] - 1) for k in self.tied
+        }
+        known = ranges_over(box, self._calls)
+        kept = tuple(value for value in self.access.conditions if interval(value, known)[0] < 0)
+        decided = tuple((atom, value) for atom in self._calls if (value := _decided(atom, known)) is not None)
+        return _simpler(self, kept, decided) if decided or kept != self.access.conditions else self
+
+
+@lru_cache(maxsize=256)
+def _simpler(reading: Reading, conditions: tuple[Dim, ...], decided: tuple[tuple[Call, Dim], ...]) -> Reading:
+    rebuild = Substitution({}, lambda op, a, b: OPERATORS[op](a, b) if type(a) is type(b) is int else call(op, a, b))
+    for atom, value in decided:
+        rebuild.known[atom] = rebuild(value)
+    return Reading(Access(rebuild(reading.access.offset), tuple(map(rebuild, conditions))), reading.variables)
+
+
+def _decided(atom: Call, known: Mapping[Atom, Interval]) -> Dim | None:
+    """What a minimum or a maximum is over the ranges, or a remainder that wraps at no more than two edges."""
+    a, b = atom.children
+    if atom.op in ("min", "max"):
+        low, high = interval(a - b, known)
+        return None if low < 0 < high else a if (low >= 0) == (atom.op == "max") else b
+    if atom.op == "%" and isinstance(b, int) and b > 0:
+        (least, most), (low, high) = interval(a), interval(a, known)
+        if most // b - least // b <= 2 and low // b == high // b:
+            return a - int(low // b) * b
+    return None
 
 
 def _find_knots(read: Access, variables: Sequence[Symbol]) -> list[Knot]:

@@ -1,16 +1,15 @@
 """The box of the source that a box of a concrete view reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from heapq import heappop, heappush
 from itertools import count
 from typing import TypeAlias, cast
 
-from viewstack.expr import intervals
-from viewstack.expr.core import Atom, Call, Dim, Symbol, interval
+from viewstack.expr.core import Atom, Dim, Symbol, interval
 from viewstack.expr.facts import Facts
 from viewstack.expr.intervals import Interval
-from viewstack.expr.walk import calls_in, variables_in
+from viewstack.expr.walk import calls_in, ranges_over, variables_in
 from viewstack.views.indexing import NOTHING, access, as_indices, index_variables, unravel
 from viewstack.views.stack import Stack
 
@@ -76,7 +75,7 @@ def _least(
     pending: list[tuple[float, int, dict[Atom, Interval]]] = []
 
     def offer(box: dict[Atom, Interval]) -> None:
-        known = _with_calls(box, calls)
+        known = ranges_over(box, calls)
         low, high = interval(goal, known)
         if high >= floor and all(interval(condition, known)[1] >= 0 for condition in conditions):
             # Of equal bounds the newest goes first, so the search dives.
@@ -94,13 +93,3 @@ def _least(
         for half in ((low + high) // 2 + 1, high), (low, (low + high) // 2):
             offer(box | {widest: half})
     return int(pending[0][0]) if pending else None
-
-
-def _with_calls(box: Mapping[Atom, Interval], calls: Sequence[Call]) -> dict[Atom, Interval]:
-    """The range of each call too. They are exact where the box is one point."""
-    known = dict(box)
-    for atom in calls:
-        a, b = (interval(child, known) for child in atom.children)
-        unwrapped = atom.op == "%" and b[0] == b[1] > 0 and a[0] // b[0] == a[1] // b[0]
-        known[atom] = (a[0] % b[0], a[1] % b[0]) if unwrapped else intervals.OF_CALL[atom.op](a, b)
-    return known

@@ -7,6 +7,8 @@ from viewstack.kernels.cpu.target import Target
 from viewstack.kernels.layout import Layout, Vector
 
 CALL = 400
+# A plan with more tiles than its table holds is driven from Python, which takes this long for each.
+TILES_IN_A_TABLE, DRIVE_A_TILE = 4000, 150_000
 WAKE_THREADS = 30_000
 FETCH_A_BYTE = 0.012
 

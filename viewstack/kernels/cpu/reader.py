@@ -38,11 +38,12 @@ class Reader:
     def stage(self, tile: Box, target: Place, strides: Vector) -> list[Call]:
         """The calls that copy the tile, with its first cell at `target`."""
         # Moving along a free loop only shifts the source, so such tiles share their copies.
-        tied = tuple([index if loop in self.reading.tied else 0 for loop, index in enumerate(tile.origin)])
-        source = Place(self.source, dot(tile.origin, self.reading.steps))
+        reading = self.reading.within(tile)
+        tied = tuple([index if loop in reading.tied else 0 for loop, index in enumerate(tile.origin)])
+        source = Place(self.source, dot(tile.origin, reading.steps))
         return [
             Call(step, (self._fill if fills else source.moved(read), target.moved(written)))
-            for step, fills, read, written in _copies(self.reading, self._movers, Box(tied, tile.extents), strides)
+            for step, fills, read, written in _copies(reading, self._movers, Box(tied, tile.extents), strides)
         ]
 
 

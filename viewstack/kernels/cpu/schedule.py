@@ -134,12 +134,14 @@ def _groupings(problem: Problem, least: Schedule, lanes: Lanes, a: _Part, b: _Pa
         joined = Tiling.runs(problem.extents, roles.batch, cells, even=roles.left != "vector") if most > 1 else batch
         plan, excess = Schedule(roles, joined, rows, columns, group, threads), max(room - SCRATCH_BYTES, 0)
         total = tiles * (each_column + levels * a.time * plan.groups / columns.count)
-        yield _Option(excess, total, plan._replace(threads=1))
+        visits = joined.count * rows.count * columns.count * levels
+        driving = visits * costs.DRIVE_A_TILE * (visits > costs.TILES_IN_A_TABLE)
+        yield _Option(excess, total + driving, plan._replace(threads=1))
         if threads > 1 and plan.tasks > 1:
             longest = joined.largest.size / batch.largest.size * (group * each_column + levels * a.time)
             # Cores do not keep the same pace, so shorter tasks end closer together.
             time = max(ceil_div(plan.tasks, threads) * total / plan.tasks, longest) + longest / 8
-            yield _Option(excess, time + costs.WAKE_THREADS, plan)
+            yield _Option(excess, time + driving + costs.WAKE_THREADS, plan)
 
 
 def _column_time(problem: Problem, plan: Schedule, lanes: Lanes, b: _Part) -> float:
