@@ -65,9 +65,7 @@ def traffic(workers, chunk=128):
         for key, size in (item for log in logs.values() for entry in log for item in entry.items()):
             moved[str(key).lstrip("('").startswith(("halo", "weights"))] += size / x.npartitions / 1e6
         print(f"{workers} workers, MB moved for each shard of {4 * prod(x.chunksize) / 1e6:.1f}:", end=" ")
-        print(
-            f"{moved[True]:.2f} of halos and weights, and {moved[False]:.2f} of chunks that Dask moved to share the work"
-        )
+        print(f"{moved[True]:.2f} of halos and weights, and {moved[False]:.2f} of whole chunks")
 
 
 def main():

@@ -30,6 +30,7 @@ class Word:
         self.code, self.value = code, value
 
     __add__, __sub__, __mul__ = _arithmetic("add"), _arithmetic("sub"), _arithmetic("mul")
+    __floordiv__ = _arithmetic("udiv")
     __lt__, equals, differs = _comparison("<"), _comparison("=="), _comparison("!=")
 
 

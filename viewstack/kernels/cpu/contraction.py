@@ -29,7 +29,7 @@ from viewstack.kernels.nest import Nest
 from viewstack.kernels.tiling import Box, Tiling
 
 # The depth is cut without regard to threads or to the schedule, so neither changes how a sum is rounded.
-DEPTH = 640
+DEPTH, _DEPTH_IN_SMALL_CACHES = 640, 256
 # A deep sum with few results is cut into longer tiles, of this many cells. Those, and very deep sums, use float64.
 _NARROW_CELLS, _NARROW_DEPTH, _DEEP = 2**15, 2**12, 2**17
 
@@ -167,6 +167,8 @@ def _cut_depth(job: Job, nest: Nest, factors: int) -> tuple[DType, Tiling]:
     limit = max(DEPTH, _NARROW_CELLS // prod(job.shape)) if size > _NARROW_DEPTH else DEPTH
     if job.op not in ("max", "min") and (limit > DEPTH or size > _DEEP):
         dtype = np.dtype(np.float64)
+    if limit == DEPTH and not targets.host().large_caches:
+        limit = _DEPTH_IN_SMALL_CACHES
     return dtype, Tiling.runs(nest.extents, loops, limit)
 
 

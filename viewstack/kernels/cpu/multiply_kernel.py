@@ -5,7 +5,7 @@ from llvmlite import ir
 from viewstack.jobs.job import neutral
 from viewstack.kernels.band import CACHE_LINE
 from viewstack.kernels.cpu.builder import Builder, Value, Word, vector_type
-from viewstack.kernels.cpu.multiplying import Variant, lines_per_level, register_tiles
+from viewstack.kernels.cpu.multiplying import Variant, pace, register_tiles
 from viewstack.kernels.cpu.target import Target
 
 
@@ -40,8 +40,9 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
             wins = (k.code.icmp_signed if dtype.kind == "i" else k.code.icmp_unsigned)(relation, value, total)
         return k.code.select(wins, value, total)
 
-    per_level = lines_per_level(variant)
-    at_once = depth * per_level
+    levels, lines_per_turn = pace(target, variant)
+    turns = depth // levels
+    at_once = k.choose(turns.equals(0), 1, turns) * lines_per_turn
     fetched, entry, warmed = k.variable(0), k.variable(k.to_warm), k.variable(0)
 
     def next_to_warm(b: Word) -> tuple[Word, Word]:
@@ -64,16 +65,24 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
         warm, lines = next_to_warm(b)
         a_rows = [a + k.row(row_table, 3, top + i)[0] for i in range(height)]
         sums = [[k.variable(nothing) for _ in range(width)] for _ in a_rows]
-        with k.loop(depth) as level:
+
+        def add(level: Word) -> None:
             a_level, b_level = k.row(depth_table, 2, level)
-            for line in k.row(lines, per_level, level):
-                k.prefetch(warm + line)
             columns = [read_b(b + b_level + j * size * step) for j in range(width)]
             for a_row, totals in zip(a_rows, sums, strict=True):
                 cell = k.broadcast(a_row + a_level, dtype, lanes) if left == "cell" else None
                 for j, (column, total) in enumerate(zip(columns, totals, strict=True)):
                     cell = k.load(a_row + a_level + j * size, dtype, lanes) if left == "vector" else cell
                     total.set(k.multiply_add(cell, column, total.get()) if left else reduced(total.get(), column))
+
+        with k.loop(turns) as turn:
+            for line in k.row(lines, lines_per_turn, turn):
+                k.prefetch(warm + line)
+            for level in range(levels):
+                add(turn * levels + level)
+        if levels > 1:
+            with k.loop(depth, counter=k.variable(turns * levels)) as rest:
+                add(rest)
         for i, totals in enumerate(sums):
             _, start_row, c_row = k.row(row_table, 3, top + i)
             for j, total in enumerate(totals):

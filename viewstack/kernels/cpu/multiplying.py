@@ -54,9 +54,18 @@ def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:
     return (6, 4, 2, 1), (4, 2, 1) if target.registers >= 32 else (2, 1)
 
 
-def lines_per_level(variant: Variant) -> int:
-    """The cache lines that a kernel asks for at each step of the depth. A short tile does less work for each byte."""
-    return 1 if variant.tall else 2
+class Pace(NamedTuple):
+    """One turn of the inner loop takes `levels` of the depth, and asks for `lines` cache lines of later work."""
+
+    levels: int
+    lines: int
+
+
+def pace(target: Target, variant: Variant) -> Pace:
+    """A short tile does less work for each byte. One of 12 sums is so quick that the loop's own steps would show."""
+    if not variant.tall:
+        return Pace(1, 2)
+    return Pace(1, 1) if target.registers >= 32 else Pace(4, 1)
 
 
 def multiply_step(
@@ -95,7 +104,8 @@ def _step(
     )
     reaches = [reach(picked(extents, *groups), picked(steps, *groups), width) for steps, groups, width in touched]
     words = *map(len, tables), vectors, 0 if splat else size, ahead
-    warms = len(tables[2]) * lines_per_level(variant)
+    levels, lines = pace(target, variant)
+    warms = max(len(tables[2]) // levels, 1) * lines
     step = Step(kernel_address(multiply_kernel, variant), reaches, words, *tables, np.arange(warms) * CACHE_LINE)
     step.warms = warms
     return step

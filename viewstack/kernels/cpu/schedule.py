@@ -124,6 +124,7 @@ def _groupings(problem: Problem, least: Schedule, lanes: Lanes, a: _Part, b: _Pa
     """The ways to put the tiles of a schedule together into tasks, on one thread or on all."""
     roles, batch, rows, columns, _, threads = least
     levels, each_column = problem.depth.count, _column_time(problem, least, lanes, b)
+    scratch = SCRATCH_BYTES if problem.target.large_caches else SCRATCH_BYTES // 2
     # Edge tiles are smaller, so the total goes by the share of whole tiles.
     tiles = batch.size * rows.size * columns.size / (batch.largest & rows.largest & columns.largest).size
     for parts in (1, threads, 2 * threads, 4 * threads, 16, columns.count) if a.size else (64, 1024):
@@ -132,7 +133,7 @@ def _groupings(problem: Problem, least: Schedule, lanes: Lanes, a: _Part, b: _Pa
         most = min(_BATCHED_BYTES // room, batch.count // (4 * threads))
         cells = most * batch.largest.size
         joined = Tiling.runs(problem.extents, roles.batch, cells, even=roles.left != "vector") if most > 1 else batch
-        plan, excess = Schedule(roles, joined, rows, columns, group, threads), max(room - SCRATCH_BYTES, 0)
+        plan, excess = Schedule(roles, joined, rows, columns, group, threads), max(room - scratch, 0)
         total = tiles * (each_column + levels * a.time * plan.groups / columns.count)
         visits = joined.count * rows.count * columns.count * levels
         driving = visits * costs.DRIVE_A_TILE * (visits > costs.TILES_IN_A_TABLE)

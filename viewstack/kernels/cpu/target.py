@@ -20,6 +20,11 @@ class Target(NamedTuple):
     def registers(self) -> int:
         return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
 
+    @property
+    def large_caches(self) -> bool:
+        """A guess: processors with AVX-512 have a level-2 cache of 1 MB or more, and others may have half of that."""
+        return self.vector_bytes == 64
+
 
 @cache
 def host() -> Target:
