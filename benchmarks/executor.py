@@ -20,7 +20,7 @@ def overhead(layer, worker, threads):
     x, w = worker.share(rng.random(layer["x"], np.float32)), rng.random(layer["w"], np.float32)
     here, there = vs.Conv(w, **options), vs.Conv(w, executor=worker, **options)
     out = worker.share(here(x))
-    times = race({"here": lambda: here(x, out), "there": lambda: there(x, out)}, rounds=15)
+    times = race({"here": lambda: here(x, out), "there": lambda: there(x, out)}, rounds=61)
     return times["here"], times["there"] / times["here"]
 
 

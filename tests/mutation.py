@@ -131,6 +131,5 @@ def check_frame(rnd):
             return False
         # This class would be an exception that no check foresaw.
         assert reply.get("error") != "ExecutorError", (reply, body)
-    whole = channel.decode_msgpack(msgpack.packb(request), "the request")
-    assert session.answer(whole, [os.dup(segment.descriptor)]) == {"id": 1}
+    assert session.answer(msgpack.packb(request), [os.dup(segment.descriptor)]) == {"id": 1}
     return "error" not in reply

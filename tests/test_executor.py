@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -15,8 +16,11 @@ from tests import endurance
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from tests.spies import sent_jobs, sent_requests
-from viewstack.executors import channel
+from viewstack.executors import channel, segments
+from viewstack.executors.session import Session
 from viewstack.jobs.job import Job, Operand
+from viewstack.jobs.wire import pack_job
+from viewstack.kernels.cpu.run import run_job
 from viewstack.views.stack import Axis, Level, Stack
 from viewstack.views.view import stack_of
 
@@ -217,3 +221,19 @@ def test_the_child_exits_in_the_middle_of_a_job_if_its_parent_dies():
     # The child holds the pipe too, so `run` returns only once it has gone.
     result = subprocess.run([sys.executable, "-c", ORPHAN], capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stdout, result.stderr) == (-9, "started\n", "")
+
+
+def test_a_repeated_request_sees_a_replaced_or_released_segment():
+    def ask(descriptors=(), **more):
+        out = {"segment": 0, "offset": 0, "dtype": "<i8", "shape": [4], "strides": [8]}
+        body = msgpack.packb({"job": pack_job(job), "inputs": [], "out": out, **more})
+        return session.answer(body, [os.dup(descriptor) for descriptor in descriptors]).get("message")
+
+    job, session = Job("offsets", (Operand(stack_of(ROW), (0,)),), (0,), (4,), np.dtype("<i8")), Session(run_job)
+    for segment in (segments.allocate(32), segments.allocate(32)):
+        assert ask([segment.descriptor], attach=[0]) is None
+        for _ in range(2):
+            segment[:] = bytes(32)
+            assert (ask(), np.frombuffer(segment, "<i8").tolist()) == (None, [0, 1, 2, 3])
+    assert "not attached" in ask(release={"segments": [0]})
+    assert "not attached" in ask()

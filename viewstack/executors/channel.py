@@ -5,13 +5,11 @@ import select
 import socket
 from array import array
 from collections.abc import Sequence
-from typing import Any
 
 import msgpack
 
 from viewstack import limits
 from viewstack.errors import FormatError, LimitError
-from viewstack.serde.fields import decode_msgpack
 
 PROTOCOL = 1
 FRAME_BYTES = 4 * limits.FILE_BYTES
@@ -37,8 +35,8 @@ def send(connection: socket.socket, message: object, descriptors: Sequence[int] 
         connection.sendall(frame[sent:], quiet)
 
 
-def receive(connection: socket.socket, patience: float | None = None) -> tuple[Any, list[int]]:
-    """The next message, and its descriptors for the caller to close. Raises `EOFError` if the peer is gone.
+def receive(connection: socket.socket, patience: float | None = None) -> tuple[bytes, list[int]]:
+    """The next frame's body, and its descriptors for the caller to close. Raises `EOFError` if the peer is gone.
 
     Once a frame has begun, the peer may pause for no more than `patience` seconds.
     """
@@ -51,7 +49,7 @@ def receive(connection: socket.socket, patience: float | None = None) -> tuple[A
             error = OversizedFrame(f"a frame of {length} bytes is past the limit of {FRAME_BYTES}")
             error.length = length
             raise error
-        return decode_msgpack(_read(connection, length, patience), "the message"), descriptors
+        return bytes(_read(connection, length, patience)), descriptors
     except BaseException:
         for descriptor in descriptors:
             os.close(descriptor)

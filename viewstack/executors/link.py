@@ -12,7 +12,7 @@ from typing import Any
 
 from viewstack.errors import ExecutorError, ViewError
 from viewstack.executors import channel
-from viewstack.serde.fields import mapping
+from viewstack.serde.fields import decode_msgpack, mapping
 
 _START_SECONDS = 60
 
@@ -53,11 +53,11 @@ class Link:
 
     def __init__(self, path: str | None) -> None:
         self.segments, self.constants = Ledger(), Ledger()
-        self._owner, self._sent = os.getpid(), 0
+        self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None
         self._connection, self._process = _start_child() if path is None else (_connect(path), None)
         self.stop = weakref.finalize(self, _stop, self._connection, self._process, self._owner)
-        greeting = self._exchange(None, (), _START_SECONDS)
+        greeting = self.call(None, (), _START_SECONDS)
         if greeting.get("viewstack") != channel.PROTOCOL:
             self.stop()
             cause = greeting.get("message", f"it does not speak protocol {channel.PROTOCOL}: upgrade the older side")
@@ -69,16 +69,8 @@ class Link:
         """False once it is stopped, and in a fork of the process that made it."""
         return self.stop.alive and os.getpid() == self._owner
 
-    def call(self, request: dict[str, Any], descriptors: Sequence[int], timeout: float | None) -> dict[str, Any]:
-        """The reply to a request. If none comes, the link is stopped."""
-        self._sent += 1
-        reply = self._exchange(request | {"id": self._sent}, descriptors, timeout)
-        if reply.get("id") != self._sent:
-            self.stop()
-            raise ExecutorError(f"the executor lost track of the requests: {reply.get('message', 'a wrong id')}")
-        return reply
-
-    def _exchange(self, request: object, descriptors: Sequence[int], timeout: float | None) -> dict[str, Any]:
+    def call(self, request: object, descriptors: Sequence[int], timeout: float | None) -> dict[str, Any]:
+        """The reply to a request, or with None the next message. If none comes, the link is stopped."""
         try:
             if self._connection.gettimeout() != timeout:
                 self._connection.settimeout(timeout)
@@ -87,7 +79,7 @@ class Link:
             reply, unasked = channel.receive(self._connection)
             for descriptor in unasked:
                 os.close(descriptor)
-            return mapping(reply, "a reply")
+            return mapping(decode_msgpack(reply, "the reply"), "a reply")
         except BaseException as error:
             # After Ctrl-C too: a late reply must not be taken for the next call's.
             self.stop()

@@ -15,11 +15,14 @@ from viewstack.jobs.arrays import new_array
 from viewstack.jobs.job import Array, Constant, Input, Job
 from viewstack.jobs.wire import read_axes, read_dtype, unpack_job
 from viewstack.kernels.layout import Layout
-from viewstack.serde.fields import Pairs, array, integer, integers, mapping, record
+from viewstack.serde.fields import Pairs, array, decode_msgpack, integer, integers, mapping, record
 
 Runner: TypeAlias = Callable[[Job, Sequence[Input], Array, int | None], None]
 
+_Arguments: TypeAlias = tuple[Job, Sequence[Input], Array, int | None]
+
 _NOTHING = Pairs([])
+_KNOWN_REQUESTS, _KNOWN_BYTES = 256, 2**14
 
 
 class Session:
@@ -27,12 +30,22 @@ class Session:
         self._run = run
         self._segments: dict[int, mmap.mmap] = {}
         self._constants: dict[int, Constant] = {}
+        # A loop sends the same requests again. Once checked, they hold until a segment or a constant changes.
+        self._known: dict[bytes, tuple[int, _Arguments]] = {}
+        self._changes = 0
 
-    def answer(self, request: object, descriptors: list[int]) -> dict[str, Any]:
+    def answer(self, body: bytes, descriptors: list[int]) -> dict[str, Any]:
         number = None
         try:
-            number = integer(mapping(request, "a request").get("id", 0), "id")
-            self._serve(request, descriptors)
+            if descriptors or (known := self._known.get(body)) is None:
+                request = decode_msgpack(body, "the message")
+                number = integer(mapping(request, "a request").get("id", 0), "id")
+                changes = self._changes
+                known = number, self._read(request, descriptors)
+                if changes == self._changes and len(body) <= _KNOWN_BYTES and len(self._known) < _KNOWN_REQUESTS:
+                    self._known[body] = known
+            number, arguments = known
+            self._run(*arguments)
         except Exception as error:
             return refusal(error, number)
         finally:
@@ -40,21 +53,27 @@ class Session:
                 os.close(descriptor)
         return {"id": number}
 
-    def _serve(self, request: object, descriptors: list[int]) -> None:
+    def _read(self, request: object, descriptors: list[int]) -> _Arguments:
         fields = record(request, "a request", "job", "inputs", "out", id=0, threads=None, attach=(), release=_NOTHING)
         released = record(fields["release"], "release", segments=(), constants=())
         for key, held in (("segments", self._segments), ("constants", self._constants)):
             for number in integers(released[key], key):
+                self._forget()
                 held.pop(number, None)
         attached = integers(fields["attach"], "attach")
         if len(attached) != len(descriptors):
             raise FormatError(f"attach lists {len(attached)} segments, and {len(descriptors)} descriptors arrived")
         for number, descriptor in zip(attached, descriptors, strict=True):
+            self._forget()
             self._segments[number] = segments.attach(descriptor)
         if (threads := fields["threads"]) is not None and not 1 <= integer(threads, "threads") <= limits.THREADS:
             raise FormatError(f"threads must be from 1 to {limits.THREADS}")
         inputs = [self._input(value) for value in array(fields["inputs"], "inputs", 0, 1, 2, 3)]
-        self._run(unpack_job(fields["job"]), inputs, self._array(fields["out"], "out"), threads)
+        return unpack_job(fields["job"]), inputs, self._array(fields["out"], "out"), threads
+
+    def _forget(self) -> None:
+        self._known.clear()
+        self._changes += 1
 
     def _input(self, value: object) -> Input:
         if "constant" not in mapping(value, "an input"):
@@ -65,6 +84,7 @@ class Session:
             given = self._array(fields["array"], "a constant")
             kept = new_array(given.shape, given.dtype)
             kept[...] = given
+            self._forget()
             self._constants[number] = Constant(kept)
         if number not in self._constants:
             raise FormatError(f"constant {number} has not been sent")
