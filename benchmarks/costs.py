@@ -101,6 +101,15 @@ def start_up():
         print("a process with one convolution:", ", ".join(f"{k} {v:.2f} s" for k, v in race(calls, 2).items()))
 
 
+def show():
+    commands = {
+        "show": [Path(sys.executable).with_name("viewstack"), "show", "im2col((1, 3, 32, 32), 3, padding=1)"],
+        "import sympy": [sys.executable, "-c", "import sympy"],
+    }
+    times = race({name: partial(subprocess.check_output, command) for name, command in commands.items()}, 3)
+    print("a new process:", ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items()))
+
+
 def tiny():
     x, w, bias = normal((1, 3, 8, 8)), normal((4, 3, 3, 3)), normal(4)
     tensors = list(map(torch.from_numpy, (x, w, bias)))
@@ -119,6 +128,6 @@ def rounding():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (chains, memory, start_up, tiny, rounding)}
+    parts = {part.__name__: part for part in (chains, memory, start_up, show, tiny, rounding)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -1,9 +1,11 @@
 """What a `ProcessExecutor` costs over this process, and how it stands up to kills and to many calls."""
 
 import json
+import os
 import random
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 from timing import race
@@ -20,8 +22,18 @@ def overhead(layer, worker, threads):
     x, w = worker.share(rng.random(layer["x"], np.float32)), rng.random(layer["w"], np.float32)
     here, there = vs.Conv(w, **options), vs.Conv(w, executor=worker, **options)
     out = worker.share(here(x))
-    times = race({"here": lambda: here(x, out), "there": lambda: there(x, out)}, rounds=61)
-    return times["here"], times["there"] / times["here"]
+    runs, cores = [], sorted(os.sched_getaffinity(0))
+    # Shared cores differ in speed by more than the cost that is measured. So on one thread the processes swap cores.
+    for ours, theirs in (
+        [(cores[:1], cores[-1:]), (cores[-1:], cores[:1])] * 4 if threads == 1 else [(cores, cores)] * 8
+    ):
+        os.sched_setaffinity(0, ours)
+        os.sched_setaffinity(worker.pid, theirs)
+        runs.append(race({"here": lambda: here(x, out), "there": lambda: there(x, out)}, rounds=7))
+    for pid in (0, worker.pid):
+        os.sched_setaffinity(pid, cores)
+    inside, outside = (geometric_mean(run[name] for run in runs) for name in ("here", "there"))
+    return inside, outside / inside
 
 
 def main():

@@ -5,6 +5,7 @@ import select
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 
 from viewstack.errors import ViewError
@@ -14,7 +15,7 @@ from viewstack.kernels.cpu.run import run_job
 
 # A frame that pauses for this many seconds counts as cut short.
 PATIENCE = 5.0
-_WATCH_MILLISECONDS = 200
+_WATCH_MILLISECONDS, _LINGER_SECONDS = 200, 0.0005
 
 
 def work(connection: socket.socket, run: Runner, parent: int, pid: int) -> None:
@@ -24,10 +25,12 @@ def work(connection: socket.socket, run: Runner, parent: int, pid: int) -> None:
 
 
 def converse(connection: socket.socket, run: Runner, pid: int) -> None:
-    session = Session(run)
+    session, incoming = Session(run), select.poll()
+    incoming.register(connection, select.POLLIN)
     with suppress(EOFError, ConnectionError):
         channel.send(connection, {"viewstack": channel.PROTOCOL, "pid": pid})
         while True:
+            _linger(incoming)
             try:
                 reply = session.answer(*channel.receive(connection, PATIENCE))
             except (ViewError, MemoryError) as error:
@@ -36,6 +39,13 @@ def converse(connection: socket.socket, run: Runner, pid: int) -> None:
                     channel.skip(connection, error.length, PATIENCE)
             else:
                 channel.send(connection, reply)
+
+
+def _linger(incoming: "select.poll") -> None:
+    """The next request often follows at once, and to wake a core that has gone to sleep takes longer than to wait."""
+    until = time.monotonic() + _LINGER_SECONDS
+    while not incoming.poll(0) and time.monotonic() < until:
+        os.sched_yield()
 
 
 def _exit_when_alone(connection: socket.socket, parent: int) -> None:
