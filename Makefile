@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-peers lint bench clean
+.PHONY: demo test test-peers test-install lint bench clean
 
 demo: .venv/installed
 	.venv/bin/viewstack show fixtures/im2col.view
@@ -13,11 +13,17 @@ test: .venv/installed
 test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest -q tests/peers
 
+# As users get it: from a wheel and from a git URL, each in a clean environment outside the checkout.
+test-install:
+	PYTHON=$(PYTHON) .ci/install
+
 bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/conv.py
 	.venv-peers/bin/python benchmarks/gather.py
 	.venv-peers/bin/python benchmarks/costs.py
 	.venv-peers/bin/python benchmarks/tracker.py
+	.venv-peers/bin/python benchmarks/executor.py
+	.venv-peers/bin/python benchmarks/cluster.py
 
 lint: .venv/installed-lint
 	.venv/bin/ruff check .

@@ -43,22 +43,21 @@ def main():
     parser.add_argument("--planes", type=int, default=6144, help="the length of the volume (default: 6144, 3.2 GB)")
     parser.add_argument("--side", type=int, default=512, help="its height and width (default: 512)")
     args = parser.parse_args()
+    if min(args.planes, args.side) < 134:
+        parser.error("the volume needs at least 134 cells a side, to be checked where chunks meet")
     options = {"threads_per_worker": 1, "memory_limit": WORKER_BYTES, "host": "127.0.0.1", "dashboard_address": None}
     with (
         tempfile.TemporaryDirectory() as folder,
         LocalCluster(n_workers=WORKERS, **options) as cluster,
         Client(cluster) as client,
     ):
-        source, target, volume = (
-            Path(folder, "volume.zarr"),
-            Path(folder, "blurred.zarr"),
-            stripes(args.planes, args.side),
-        )
+        source, target = Path(folder, "volume.zarr"), Path(folder, "blurred.zarr")
+        volume = stripes(args.planes, args.side)
         volume.to_zarr(source)
         blur(client, source, target)
         check(source, target)
         peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
-    print(f"blurred {volume.nbytes / 1e9:.1f} GB with {WORKERS} workers of {WORKER_BYTES / 1e6:.0f} MB")
+    print(f"blurred {volume.nbytes / 1e9:.3g} GB with {WORKERS} workers of {WORKER_BYTES / 1e6:.0f} MB")
     print("peak memory per worker:", ", ".join(f"{peak:.0f} MB" for peak in peaks.values()))
 
 

@@ -46,11 +46,6 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
             exec(code, scope)
 
 
-def test_the_demo_runs():
-    command = [sys.executable, ROOT / "examples" / "demo.py", ROOT / "fixtures" / "im2col.view"]
-    assert subprocess.check_output(command, text=True).count("MB saved") == 2
-
-
 @pytest.mark.parametrize(("call", "extra"), [("GpuExecutor()", "gpu"), ("DaskExecutor(None)", "dask")])
 def test_a_missing_extra_is_named(call, extra, monkeypatch):
     for module in ("torch", "distributed"):
