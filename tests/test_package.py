@@ -7,7 +7,6 @@ import pytest
 
 import viewstack as vs
 
-ROOT = Path(__file__).parents[1]
 
 
 def modules_after(code):
@@ -28,22 +27,6 @@ def test_convolution_loads_no_sympy():
 
 def test_every_public_name_exists():
     assert all(getattr(vs, name).__name__ == name for name in vs.__all__)
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
-)
-def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    scope = {}
-    for block in page.read_text().split("```python\n")[1:]:
-        code = block.split("```")[0]
-        if code.startswith(">>>"):
-            example = doctest.DocTestParser().get_doctest(code, scope, page.name, None, 0)
-            assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
-            scope = example.globs
-        else:
-            exec(code, scope)
 
 
 @pytest.mark.parametrize(("call", "extra"), [("GpuExecutor()", "gpu"), ("DaskExecutor(None)", "dask")])

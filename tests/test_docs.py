@@ -1,0 +1,72 @@
+import inspect
+import re
+import shlex
+from operator import attrgetter
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import viewstack as vs
+from tests.pages import DOCS, ROOT, blocks, run_python
+from viewstack.cli.app import app
+
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def pages_with(language):
+    # The GPU's page needs PyTorch, so the peers' tests run it.
+    pages = [page for page in PAGES if blocks(page, language) and page.name != "gpu.md"]
+    return pytest.mark.parametrize("page", pages, ids=attrgetter("name"))
+
+
+def run(command):
+    return CliRunner().invoke(app, shlex.split(command), env={"COLUMNS": "80"}, catch_exceptions=False).output
+
+
+@pages_with("python")
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_python(page)
+
+
+@pages_with("console")
+def test_the_commands_print_what_is_shown(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for example in "".join(blocks(page, "console")).split("$ viewstack ")[1:]:
+        command, _, shown = example.partition("\n")
+        assert run(command) == shown
+
+
+def test_the_picture_is_what_draw_gives():
+    (command,) = re.findall(r"`viewstack (draw [^`]+)`", (ROOT / "README.md").read_text())
+    assert run(f"{command} --svg -") == (DOCS / "im2col.svg").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=attrgetter("name"))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            assert anchor.replace("-", " ") in re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+
+
+def test_the_api_reference_is_whole_and_true():
+    quoted = dict(re.findall(r"`(\w+)(\(.*?\))?`", (DOCS / "api.md").read_text()))
+    assert {*vs.__all__, *(name for name in dir(vs.View) if not name.startswith("_"))} <= quoted.keys()
+    shared = ("executor", "threads", "out", "dtype", "bindings")
+    for name in (name for name in vs.__all__ if quoted[name]):
+        own = [p for p in inspect.signature(getattr(vs, name)).parameters.values() if p.name not in shared]
+        real = str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in own]))
+        assert re.sub(r"(, \*)?, \.\.\.", "", quoted[name]).replace('"', "'") == real
+
+
+def test_the_command_reference_names_every_command_and_option():
+    text, pending = (DOCS / "cli.md").read_text(), [("", typer.main.get_command(app))]
+    while pending:
+        name, command = pending.pop()
+        assert f"`{name}" in text
+        for option in (option for option in command.params if option.opts[0].startswith("-")):
+            assert any(f"`{flag}" in text or f" {flag} " in text for flag in option.opts), option.opts
+        pending += [(f"{name} {key}".strip(), inner) for key, inner in getattr(command, "commands", {}).items()]
