@@ -51,7 +51,7 @@ def chain_ratios(layer, threads):
         view = build(padded, w.shape[2], stride, dilation).permute((0, 2, 3, 1, 4, 5)).reshape((-1, w[0].size))
         calls[build] = partial(through, view)
         np.testing.assert_allclose(calls[build](), expected, atol=1e-5 * np.abs(expected).max())
-    times = race(calls, ROUNDS)
+    times = race(calls, 3 * ROUNDS)
     return times[by_window] / times["conv"], times[by_tiling] / times["conv"]
 
 

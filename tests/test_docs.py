@@ -68,5 +68,5 @@ def test_the_command_reference_names_every_command_and_option():
         name, command = pending.pop()
         assert f"`{name}" in text
         for option in (option for option in command.params if option.opts[0].startswith("-")):
-            assert any(f"`{flag}" in text or f" {flag} " in text for flag in option.opts), option.opts
+            assert set(option.opts) & set(re.findall(r"-[\w-]+", text))
         pending += [(f"{name} {key}".strip(), inner) for key, inner in getattr(command, "commands", {}).items()]

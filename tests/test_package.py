@@ -1,12 +1,9 @@
-import doctest
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import viewstack as vs
-
 
 
 def modules_after(code):

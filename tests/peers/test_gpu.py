@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from torch.nn import functional
 
 import viewstack as vs
-from tests import chains, drawn, oracle, reference, test_conv, test_conv_transpose, test_server
+from tests import chains, drawn, oracle, pages, reference, test_conv, test_conv_transpose, test_server
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from viewstack.jobs.foreign import Tensor
@@ -135,6 +135,10 @@ def test_tensors_stay_tensors_of_their_dtype(gpu, rng, dtype):
     ]:
         assert (result.dtype, result.device.type) == (dtype, DEVICE)
         assert torch.equal(result.cpu(), expected.to(dtype))
+
+
+def test_the_example_in_the_docs_runs():
+    pages.run_python(pages.DOCS / "gpu.md")
 
 
 def test_halves_are_summed_in_float32(gpu):
