@@ -54,6 +54,28 @@ def test_a_window_view_has_tight_halos(rnd):
     check_windows(rnd)
 
 
+@settings(max_examples=60)
+@given(drawn.randoms)
+def test_a_large_im2col_view_has_tight_halos(rnd):
+    def per_axis(*values):
+        return [rnd.choice(values) for _ in range(2)]
+
+    shape = (rnd.randint(1, 3), rnd.randint(1, 3), rnd.randint(40, 130), rnd.randint(40, 130))
+    view = vs.im2col(shape, per_axis(1, 2, 3, 3), per_axis(1, 1, 2, 3), per_axis(0, 1, 1, (3, 0)), per_axis(1, 1, 3))
+    offsets = vs.offsets(view)
+    for _, source, target in view.shard(rnd.randint(1, 7), axis=0):
+        cells = np.unravel_index(offsets[target][offsets[target] >= 0], shape)
+        assert source == tuple(slice(k.min(), k.max() + 1) for k in cells)
+
+
+def test_padding_that_keeps_the_size_does_not_hide_the_rows():
+    view = vs.im2col((1, 3, 224, 224), 3, padding=1)
+    assert [shard.source[2] for shard in view.shard(2, axis=0)] == [slice(0, 113), slice(111, 224)]
+    index = view.index()
+    row, tap = index.variables
+    assert (index.coordinates[0], index.coordinates[3]) == (0, vs.mod(row, 224) + vs.mod(tap, 3) - 1)
+
+
 def test_a_huge_view_is_not_listed():
     windows = vs.View.contiguous((10**12, 4)).pad([(3, 3), (0, 0)]).window(4, axis=0, step=2, dilation=2)
     half = 5 * 10**11

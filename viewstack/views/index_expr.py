@@ -16,7 +16,7 @@ from viewstack.views import merging
 from viewstack.views.arguments import items
 from viewstack.views.axis_maps import AxisMap, axis_map
 from viewstack.views.draft import Draft
-from viewstack.views.indexing import NOTHING, Access, access, as_indices, index_variables, require, unravel
+from viewstack.views.indexing import NOTHING, Access, access, as_indices, coordinates_of, index_variables, require
 from viewstack.views.movable import build
 from viewstack.views.polish import polish, standing_facts
 from viewstack.views.render import render
@@ -102,17 +102,16 @@ class IndexExpr:
     @cached_property
     def _coordinates(self) -> tuple[list[Dim], list[Dim]]:
         facts = guards.facts_from(self._stack.guards, thorough=True)
-        read, source = self._trace(facts), self._stack.source
-        cells: list[Dim] = [0] * len(source) if read == NOTHING or 0 in source else unravel(read.offset, source, facts)
-        return polish(self._stack, cells, read.conditions, self._indices)
+        read = self._trace(facts, joined=False)
+        return polish(self._stack, coordinates_of(read, self._stack.source, facts), read.conditions, self._indices)
 
-    def _trace(self, facts: Facts) -> Access:
+    def _trace(self, facts: Facts, joined: bool = True) -> Access:
         """The caller's indices may overshoot, as a last tile does. An element outside the shape is not valid."""
         inside: list[Dim] = []
         for index, size in zip(self._indices, self._stack.shape, strict=True) if self._given else ():
             if not (require(index, inside, facts) and require(size - 1 - index, inside, facts)):
                 return NOTHING
-        read = access(self._stack.levels, self._indices, facts)
+        read = access(self._stack.levels, self._indices, facts, joined)
         return read if read == NOTHING else Access(read.offset, (*inside, *read.conditions))
 
     def _adopt(self, indices: Sequence[object]) -> None:

@@ -9,6 +9,7 @@ from viewstack.expr.core import Dim, Symbol, index_variable
 from viewstack.expr.digits import recombined
 from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
+from viewstack.expr.walk import calls_in
 from viewstack.views.stack import Axis, Level, Stack, runs
 
 
@@ -39,11 +40,11 @@ def as_indices(variables: Sequence[Symbol]) -> list[Dim]:
     return [0 if variable.maximum == 0 else variable.expr for variable in variables]
 
 
-def access(levels: Sequence[Level], indices: Sequence[Dim], facts: Facts) -> Access:
+def access(levels: Sequence[Level], indices: Sequence[Dim], facts: Facts, joined: bool = True) -> Access:
     """What the element at `indices`, which are inside the top level, reads under all the levels.
 
     Each step is simplified as if every condition before it held: where one fails, the rest does not matter.
-    `facts` is left knowing those conditions.
+    `facts` is left knowing those conditions. Unless `joined`, the last level's digits are not recombined.
     """
     conditions: list[Dim] = []
     offset: Dim = 0
@@ -60,8 +61,22 @@ def access(levels: Sequence[Level], indices: Sequence[Dim], facts: Facts) -> Acc
             if axis.padded and not _is_inside(axis, digit, conditions, facts):
                 return NOTHING
             offset += (digit - axis.left) * axis.stride
-        offset = recombined(offset, facts) if height else offset
+        offset = recombined(offset, facts) if height and (joined or height < len(levels) - 1) else offset
     return Access(offset, tuple(conditions))
+
+
+def coordinates_of(read: Access, source: Sequence[Dim], facts: Facts) -> list[Dim]:
+    """The index along each source axis, from an access that is not `joined`.
+
+    Joining a row and a column gives a shorter offset, but loses what is known of each, so both ways are tried.
+    """
+    if read == NOTHING or 0 in source:
+        return [0] * len(source)
+    joined = recombined(read.offset, facts)
+    options = [unravel(joined, source, facts)]
+    if joined != read.offset:
+        options.append([recombined(cell, facts) for cell in unravel(read.offset, source, facts)])
+    return min(options, key=lambda cells: len(calls_in(cells)))
 
 
 def require(value: Dim, conditions: list[Dim], facts: Facts) -> bool:
