@@ -3,6 +3,7 @@ import pty
 import re
 import subprocess
 import sys
+from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
@@ -65,6 +66,9 @@ def test_show_prints_blocks_symbols_guards_and_the_index(tmp_path):
         ("im2col((1,1,8), 3, padding=[(4,0)], dilation=2)", "windows of 3, stride 1, dilation 2, padding (4, 0); over"),
         ("im2col((1,3,8,8), 4, 4)", f"4{X}4 windows, stride 4; each cell is read exactly once"),
         ("contiguous((2,3)).reshape(6)", "contiguous"),
+        ("contiguous(6).reshape(2,3).T", "each cell is read exactly once block"),
+        ("im2col((1,3,3,3), 3, 3, 1)", f"3{X}3 windows, padding"),
+        ("contiguous(n).repeat(2, 0)", "some cells are read more than once"),
         ("contiguous((4,5))[::-2].pad([(0,0),(1,0)])", "reversed along axis 0; padded along axis 1; no cell is read"),
         ("contiguous(3).expand(2,3)", "broadcast along axis 0 block"),
         ("contiguous(8).dilate(3, axis=0)[::3]", "contiguous simplifies to 1 block"),
@@ -101,6 +105,11 @@ def test_every_format_comes_from_any_file_or_standard_input(tmp_path):
         ("contiguous((2,3)).pad([(0,0),(1,0)]).reshape(8)", "axis 1 is padded, so it cannot merge into axis 0"),
         ("contiguous(5).pad([(1,2)]).reshape(2,4)", "the pads (1, 2) of axis 0 do not fill whole rows of 4 cells"),
         ("contiguous(5).pad([(1,1)]).window(3, axis=0)", "shape (5, 3), pushed a block a padded axis"),
+        (
+            "(contiguous(2, 3)  # rows\n).T  # turn\n  .flip(axis=0)",
+            "block .T shape (3, 2), in place .flip(axis=0) shape",
+        ),
+        ("contiguous(2, 3, 4).pad([(0, 0)] + 2 * [(1, 1)])", "shape (2, 5, 6)"),
         ("contiguous(n).window(3, axis=0)", ".window(3, axis=0) shape (n - 2, 3), in place needs n >= 3"),
         ("contiguous((2,3)).T.reshape(6).reshape(3,2)", "in place, and dropped 1 block 1 block in all"),
     ],
@@ -146,6 +155,13 @@ def test_draw_puts_the_source_beside_the_view_and_cuts_a_large_one():
     output = run("draw", "contiguous((10**9, 10**9)).T")
     assert "cut to 20 of 1000000000 rows" in output
     assert max(map(len, output.splitlines())) <= 80
+
+
+def test_a_picture_never_wraps_on_a_terminal():
+    output = on_a_terminal(
+        COMMAND, "draw", "contiguous(40, 40).T", "--columns", "30", "--rows", "2", NO_COLOR="1", COLUMNS="80"
+    )
+    assert "cut to 2 of 40 rows and 15 of 40 columns" in output
 
 
 def test_colour_is_only_for_a_terminal_that_wants_it():
@@ -200,6 +216,19 @@ def test_run(tmp_path, monkeypatch, rng):
     assert sorted(os.listdir()) == ["m.npy", "w.npy", "x.npy", "y.npy"]
 
 
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        run("convert", IM2COL, pipe)
+        assert reader.read() == IM2COL.read_bytes()
+        run("run", "offsets", "contiguous(3)", "-o", pipe)
+        assert np.load(BytesIO(reader.read())).tolist() == [0, 1, 2]
+    assert pipe.is_fifo()
+    assert "not a pipe" in run("run", "gather", "contiguous(3)", pipe, "-o", "-", status=2)
+    piped = subprocess.check_output([COMMAND, "run", "offsets", "contiguous(2)", "-o", "-"])
+    assert np.load(BytesIO(piped)).tolist() == [0, 1]
+
+
 def test_long_work_shows_a_progress_bar(tmp_path):
     quick = "from viewstack.cli import app, running as r; r._PIECE_CELLS, r._QUIET_SECONDS = 8, 0; app.app()"
     output = on_a_terminal(sys.executable, "-c", quick, "run", "offsets", "contiguous(64)", "-o", tmp_path / "y.npy")
@@ -227,6 +256,15 @@ def test_a_bad_file_is_one_line_and_exit_2(tmp_path, content, message):
         (["show", IM2COL, "--bind", "H=3.5"], "--bind takes names and integers"),
         (["trace", "contiguous(4)", 4], "index 4 is outside axis 0"),
         (["trace", "contiguous(4)", "1,1"], "2 indices do not fit"),
+        (["show", "contiguous(2, 3).flatten()"], "use reshape(-1)"),
+        (["show", "contiguous(2, 3).T()"], "use T without brackets"),
+        (["show", "contiguous(2, 3).shape"], "shape gives no view"),
+        (["show", "contiguous(2).pad((1, 1))"], "a list of one pair"),
+        (["show", "contiguous([1] * 10**12)"], "past the limit of 64"),
+        (["show", "contiguous([[[1] * 64] * 64] * 64)"], "nothing deeper"),
+        (["explain", "contiguous(n).reshape(n // 2, 2)", "--bind", "n=3"], "column 15: cannot reshape"),
+        (["draw", "contiguous(3)", "-o", "a.png"], "the picture is SVG"),
+        (["run", "offsets", "contiguous(n)", "-o", "-"], "--bind"),
         (["diff", "-", "-"], "only one view"),
         (["convert", IM2COL, "a.zyx"], "can only be read"),
         (["convert", IM2COL, FIXTURES / "missing" / "a.view"], "a.view: No such file"),

@@ -127,15 +127,43 @@ def test_memory_maps_stream_in_this_process(tmp_path):
         (2, lambda: vs.scatter_add(x, turned, out=out)),
     ]
     for value, job in jobs:
-        job()
+        assert job() is out
         out[...] = 0
-        tracemalloc.start()
-        try:
-            assert job() is out
-            assert tracemalloc.get_traced_memory()[1] < 4e6
-        finally:
-            tracemalloc.stop()
+        assert peak_bytes(job) < 4e6
         assert out.min() == out.max() == value
+
+
+def test_two_maps_of_one_file_overlap(tmp_path):
+    np.save(path := tmp_path / "x.npy", x := np.arange(10**6).reshape(1000, -1))
+    vs.gather(
+        np.load(path, mmap_mode="r")[1:], vs.View.contiguous(999, 1000).flip(0), out=np.load(path, mmap_mode="r+")[:-1]
+    )
+    assert_same(np.load(path)[:-1], x[:0:-1])
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_dask_array_streams_into_out():
+    x, out = da.ones((1, 1, 2000, 2000), chunks=250, dtype="f4"), np.zeros((1, 1, 2000, 2000), "f4")
+    with dask.config.set(scheduler="sync"):
+        vs.max_pool(x, 1, out=np.empty_like(out))
+        assert peak_bytes(lambda: vs.max_pool(x, 1, out=out)) < out.nbytes / 3
+    assert out.all()
+
+
+@pytest.mark.parametrize(("side", "copies"), [(2800, 1.2), (4000, 0.2)])
+def test_a_numpy_array_beside_a_dask_array_is_copied_at_most_once(side, copies):
+    x, chunks, results = np.full((side, side), 2, "f4"), da.ones((side, side), chunks=500), []
+    assert peak_bytes(lambda: results.append(vs.einsum("ij,ij->", chunks, x))) < copies * x.nbytes
+    assert computed(results[0]) == 2 * side**2
+    assert vs.conv(x[None, None], da.ones((1, 1, 3, 3), dtype="f4")).npartitions <= 32
 
 
 @pytest.fixture(scope="module")
@@ -171,6 +199,7 @@ def test_the_other_jobs_on_a_cluster(client, rng):
 def test_a_layers_weights_reach_each_worker_once(client, rng):
     x, w = whole_numbers(rng, (1, 8, 64, 64)), whole_numbers(rng, (8, 8, 3, 3))
     layer = vs.Conv(w, padding=1, executor=vs.DaskExecutor(client))
+    client.amm.stop()  # Dask's memory manager may drop an idle copy between two calls.
     for _ in range(2):
         y = layer(da.from_array(x, (1, 8, 16, 16)))
         assert_same(client.compute(y).result(), vs.conv(x, w, padding=1))
@@ -193,7 +222,22 @@ def test_a_worker_is_killed_in_the_middle_of_a_job(client, rng, tmp_path):
     assert (tmp_path / "killed").exists()
 
 
+def test_asarray_runs_on_the_executors_cluster(client):
+    pids = da.zeros(4, chunks=2, dtype=int).map_blocks(lambda block: block + os.getpid())
+    found = np.asarray(vs.lazy(pids, executor=vs.DaskExecutor(client)).flip(0))
+    assert set(found.tolist()) <= set(client.run(os.getpid).values())
+
+
+def test_a_layer_outlives_a_restart(client):
+    layer, x = vs.Conv(np.ones((1, 1, 3)), executor=vs.DaskExecutor(client)), np.ones((1, 1, 4))
+    before = layer(x)
+    client.restart()
+    assert before.tolist() == layer(x).tolist() == [[[3, 3]]]
+
+
 def test_refusals(client):
+    with pytest.raises(vs.ShapeError, match="store or to_zarr"):
+        vs.gather(da.ones(4), vs.View.contiguous(4), out=da.ones(4))
     with pytest.raises(vs.ShapeError, match=r"distributed\.Client"):
         vs.DaskExecutor("tcp://scheduler:8786")
     with pytest.raises(vs.ShapeError, match="compute_chunk_sizes"):

@@ -87,6 +87,11 @@ def test_shapes_and_axes_as_numpy_users_write_them():
     )
     assert view.permute(1, 0) == view.permute(range(1, -1, -1)) == view.T
     assert view.flip(0, 1) == view.flip() == view.flip(np.int64(0)).flip([-1])
+    assert (view.flip(axis=1), view.roll(1, 0), view.repeat(2, 1)) == (
+        view.flip(1),
+        view.roll(1, axis=0),
+        view.repeat(2, axis=1),
+    )
     assert (view.expand(4, 2, 3).shape, view.T.reshapes_in_place(2, 3)) == ((4, 2, 3), False)
     with pytest.raises(vs.ShapeError, match="must be an integer"):
         view.reshape((3,), 2)

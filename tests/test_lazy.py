@@ -56,3 +56,12 @@ def test_a_binding_cannot_contradict_the_array_after_an_op():
     assert vs.einsum("ij,j", moved, np.ones(2), bindings={"N": 2}).tolist() == [2, 2, 2]
     with pytest.raises(vs.BindError, match="N is given as both 2 and 5"):
         vs.einsum("ij,j", moved, np.ones(2), bindings={"N": 5})
+
+
+def test_comparing_with_an_array_or_a_number_is_by_element():
+    x = np.arange(3)
+    flipped = vs.lazy(x).flip(0)
+    assert (flipped == x).tolist() == (x == flipped).tolist() == (flipped == 1).tolist() == [False, True, False]
+    assert (x != flipped).tolist() == [True, False, True]
+    assert flipped in {flipped}
+    assert flipped not in [vs.lazy(x), None]

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 
 import viewstack as vs
 from tests import chains, drawn, oracle
+from viewstack.pytest_plugin import ViewRegression
 from viewstack.testing import assert_equivalent
 
 N = vs.dim("n")
@@ -52,6 +53,12 @@ def test_given_bindings():
     for bindings in ([], [{}], [{"m": 1}], [{"n": 0}]):
         with pytest.raises(vs.BindError):
             assert_equivalent(ROW, ROW, bindings)
+
+
+def test_nothing_is_stored_with_a_mistyped_binding(tmp_path):
+    with pytest.raises(vs.BindError, match="'N'"):
+        ViewRegression(tmp_path, "test", update=True)(ROW, bindings=[{"N": 3}])
+    assert not list(tmp_path.iterdir())
 
 
 def test_view_regression(tmp_path):

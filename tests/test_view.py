@@ -131,8 +131,8 @@ def test_offsets_past_32_bits_are_exact():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: CUBE.reshape((5, -1)), r"cannot reshape \(2, 3, 4\): to \(5, -1\), 24 is not a multiple of 5"),
-        (lambda: CUBE.reshape((5, 5)), "24 elements are not 25"),
+        (lambda: CUBE.reshape((5, -1)), r"cannot reshape \(2, 3, 4\) to \(5, -1\): 24 is not a multiple of 5"),
+        (lambda: CUBE.reshape((5, 5)), r"\) to \(5, 5\): 24 elements are not 25"),
         (lambda: CUBE.reshape((-1, -1)), "only one size may be -1"),
         (lambda: CUBE.reshape((-2, 12)), "axis 0 has the negative size -2"),
         (lambda: CUBE[:0].reshape((0, -1)), "-1 is ambiguous"),

@@ -37,6 +37,7 @@ class ViewRegression:
             problem = str(error)
         if not self._update:
             raise AssertionError(f"{problem}\nTo store this view, run pytest with --update-views.")
+        assert_equivalent(view, view, bindings)  # Refuses bindings that no later run could use.
         self._folder.mkdir(exist_ok=True)
         save(view, path)
 

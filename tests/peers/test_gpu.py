@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -147,6 +148,43 @@ def test_halves_are_summed_in_float32(gpu):
     assert vs.lazy(on_device(np.ones(2**15), torch.bfloat16), executor=gpu).sum().item() == 2**15
 
 
+def test_a_lazy_dtype_widens_bfloat16(gpu):
+    total = vs.lazy(on_device(np.ones(257), torch.bfloat16), dtype="f4", executor=gpu).sum()
+    assert (total.dtype, total.item()) == (torch.float32, 257)
+
+
+def test_a_long_sum_is_accurate_with_every_tile(gpu):
+    x = np.ones((2, 1500), "f4")
+    x[:, 0] = 2**24
+    for _ in range(3):
+        assert vs.lazy(x, executor=gpu).sum(1)[0] == pytest.approx(2**24 + 1499, abs=64)
+
+
+def test_tensors_that_cannot_be_used_as_they_are(gpu):
+    class Backwards:
+        __cuda_array_interface__ = MappingProxyType({"strides": (-4,)})
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+    view, x = vs.View.contiguous(2), torch.ones(2, dtype=torch.cfloat)
+    for message, call in {
+        "negative strides": lambda: vs.gather(Backwards(), view),
+        "resolve_conj": lambda: vs.gather(on_device(x), view, out=on_device(x.to(DEVICE).conj()), executor=gpu),
+        "sparse": lambda: vs.gather(on_device(x.real.to_sparse()), view, executor=gpu),
+        "swapped bytes": lambda: vs.gather(on_device(x.real), view, dtype=">f4", executor=gpu),
+    }.items():
+        with pytest.raises(vs.ShapeError, match=message):
+            call()
+
+
+def test_out_may_overlap_an_input_from_another_storage(gpu):
+    x = torch.arange(9001.0, device=DEVICE)
+    a, b = (on_device(torch.from_dlpack(part)) for part in (x[:-1], x[1:]))
+    vs.gather(a, vs.View.contiguous(9000).flip(0), executor=gpu, out=b)
+    assert x[1:].tolist() == list(range(8999, -1, -1))
+
+
 def test_out_may_be_an_input(gpu):
     x = torch.arange(3000.0, device=DEVICE)
     vs.gather(on_device(x), vs.View.contiguous(3000).flip(0), executor=gpu, out=on_device(x))
@@ -176,17 +214,8 @@ def test_a_nan_reaches_only_its_windows(gpu):
 
 def test_a_negative_numerator_is_floored(gpu):
     x = np.arange(5.0).reshape(1, 1, 5)
-    assert vs.conv(x, np.ones((1, 1, 1)), padding=2, padding_mode="circular", executor=gpu).ravel().tolist() == [
-        3,
-        4,
-        0,
-        1,
-        2,
-        3,
-        4,
-        0,
-        1,
-    ]
+    wrapped = vs.conv(x, np.ones((1, 1, 1)), padding=2, padding_mode="circular", executor=gpu)
+    assert wrapped.ravel().tolist() == [3, 4, 0, 1, 2, 3, 4, 0, 1]
     view = vs.View.contiguous(4).affine([(9, 2)], axis=0, offset=-5, divisor=3)
     assert vs.offsets(view, executor=gpu).tolist() == [-1, -1, -1, 0, 1, 1, 2, 3, 3]
 
@@ -234,6 +263,29 @@ def test_the_autotuner_tries_each_tile_once_and_does_not_add_twice(monkeypatch):
     assert len(trials) == 3
 
 
+def compiled(kernels, cache):
+    """The sm_90 PTX of each `(plan, tensors, tile)`."""
+
+    def described(plan, tensors, tile):
+        types = [triton.runtime.jit.mangle_type(tensor) for tensor in tensors]
+        types += ["i32" if abs(n) < 2**31 else "i64" for n in plan.numbers]
+        return plan.source, types, dict(tile.blocks), tile.warps, tile.stages
+
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(cache)}
+    command, text = [sys.executable, "-m", "tests.peers.gpu_compile"], json.dumps([described(*k) for k in kernels])
+    return json.loads(subprocess.check_output(command, input=text, env=environment, cwd=ROOT, text=True))
+
+
+def test_a_sum_of_billions_of_cells_keeps_its_loop(gpu, monkeypatch, tmp_path):
+    kernels = []
+    monkeypatch.setattr(launch, "launch", lambda plan, tensors, _: kernels.append((plan, tensors, plan.tiles[0])))
+    for count in (2**31 - 1, 3 * 10**9):
+        ones = on_device(torch.ones(1, device=DEVICE).expand(count))
+        vs.einsum("k,k->", ones, ones, executor=gpu)
+    assert ["ld.global" in ptx for ptx in compiled(kernels, tmp_path)] == [True, True]
+    assert all(re.search(r"range\(0, tl.cast\(\d+, INDEX\)", plan.source) for plan, _, _ in kernels)
+
+
 def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
     x, w = np.ones((2, 9, 9, 16)), np.ones((32, 16, 3, 3))
     view = vs.View.contiguous(x.shape).roll(2, axis=1).dilate(2, axis=2).pad([(0, 1)] * 4)
@@ -264,18 +316,9 @@ def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
         np.asarray(lazy), lazy.max((1, 2)), lazy.mean(3), vs.scatter_add(np.asarray(lazy), view, executor=gpu)
     vs.gather(x, view, dtype="?", executor=gpu), vs.gather(x.astype("c16"), view, 1j, executor=gpu)
 
-    def kernel(plan, tensors, tile):
-        types = [triton.runtime.jit.mangle_type(tensor) for tensor in tensors]
-        types += ["i32" if abs(n) < 2**31 else "i64" for n in plan.numbers]
-        return plan.source, types, dict(tile.blocks), tile.warps, tile.stages
-
-    kernels = [kernel(*each, each[0].tiles[0]) for each in launches]
-    kernels += [kernel(*launches[k], tile) for k in (0, 2, 4, -1) for tile in launches[k][0].tiles[1:]]
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "tests.peers.gpu_compile"]
-    found = json.loads(
-        subprocess.check_output(command, input=json.dumps(kernels), env=environment, cwd=ROOT, text=True)
-    )
+    kernels = [(*each, each[0].tiles[0]) for each in launches]
+    kernels += [(*launches[k], tile) for k in (0, 2, 4, -1) for tile in launches[k][0].tiles[1:]]
+    found = compiled(kernels, tmp_path)
     assert all(re.search(r"st\.global|(atom|red)\.global", ptx) for ptx in found)
     instructions = [set(re.findall(r"mma\S*\.f32\.(\w+)", ptx)) for ptx in found[:4]]
     assert instructions == [{"f16"}, {"bf16"}, set(), {"tf32"}]

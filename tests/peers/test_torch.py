@@ -83,3 +83,8 @@ def test_tensors_go_in_with_no_copy():
     assert np.asarray(moved).ctypes.data == x.data_ptr()
     vs.gather(x, vs.View.contiguous((2, 3)).T, out=out)
     assert out.tolist() == np.asarray(moved).tolist() == [[0, 3], [50, 4], [2, 5]]
+
+
+def test_a_pending_negation_is_not_lost():
+    with pytest.raises(vs.ShapeError, match="resolve_neg"):
+        vs.lazy(torch.tensor([1 + 2j]).conj().imag)

@@ -87,9 +87,10 @@ def explain(
 ) -> None:
     """Follow a chain op by op, and say why blocks are pushed."""
     (view, text), values = read_given(chain), read_values(bind)
-    bound = view.bind(values)
-    if text is not None:
-        print_all(report.explain(read_chain(text, values)))
+    # The chain goes first, since its refusal has a column.
+    links, bound = text and read_chain(text, values), view.bind(values)
+    if links:
+        print_all(report.explain(links))
     else:
         print_all(["A stored view keeps its blocks, and not the ops that made them.\n", *report.describe(bound)])
 
@@ -124,7 +125,11 @@ def draw(
     """Draw the offsets as a coloured grid beside the source."""
     stack = concrete(read_view(view, bind))
     if path is None:
-        print_all([report.picture(stack, rows or _TERMINAL_ROWS, columns, console().width)])
+        screen = console()
+        fit = screen.is_terminal or not columns
+        print_all([report.picture(stack, rows or _TERMINAL_ROWS, columns or screen.width // 2, screen.width, fit)])
+    elif path.suffix.lower() in (".png", ".jpg", ".jpeg", ".gif", ".pdf"):
+        raise FormatError(f"the picture is SVG, so it cannot be written as {path}")
     else:
         with writing(path, binary=False) as file:
             file.write(svg.as_svg(draw_grids(stack, rows or svg.ROWS, columns or svg.COLUMNS)).encode())

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import operator
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -39,6 +40,22 @@ _ON_INTS: dict[str, Callable[[Any, Any], Any]] = {
     "min": min,
     "max": max,
 }
+# What other libraries call the ops.
+_KNOWN_AS = {
+    "broadcast_to": "expand",
+    "expand_dims": "unsqueeze",
+    "flatten": "reshape(-1)",
+    "moveaxis": "permute",
+    "ravel": "reshape(-1)",
+    "sliding_window_view": "window",
+    "T": "T without brackets",
+    "t": "T",
+    "transpose": "permute",
+    "unflatten": "reshape",
+    "unfold": "window",
+    "view": "reshape",
+}
+_BEFORE_AN_OP = re.compile(r"(?:[\s()]|#.*)*")
 _EXCERPT = 72
 
 
@@ -105,8 +122,7 @@ class _Reader:
         links = [Link(_name_of(node.func), self._text(node), self._call(STARTS[_name_of(node.func)], node, node))]
         for outer, inner in reversed(pending):
             op = inner.attr if isinstance(inner, ast.Attribute) else "index"
-            typed = self._text(outer).removeprefix(self._text(inner.value)).lstrip("() ")
-            links.append(Link(op, typed, self._apply(links[-1].view, outer, inner)))
+            links.append(Link(op, self._text(outer, inner.value), self._apply(links[-1].view, outer, inner)))
         return links
 
     def _apply(self, view: View, outer: ast.expr, inner: ast.Attribute | ast.Subscript) -> View:
@@ -117,7 +133,11 @@ class _Reader:
             if name == "T" and outer is inner:
                 return view.T
             if name not in _OPS:
-                raise FormatError(f"{name} is not an op to call: use {_choices(name, sorted(_OPS))}")
+                if name[0] not in "T_" and hasattr(View, name):
+                    raise FormatError(f"{name} gives no view, so it cannot be in a chain")
+                raise FormatError(
+                    f"{name} is not an op to call: use {_KNOWN_AS.get(name) or _choices(name, sorted(_OPS))}"
+                )
             if not isinstance(outer, ast.Call):
                 raise FormatError(f"{name} must be called: write {name}(...)")
             result: View | None = self._call(getattr(view, name), outer, inner)
@@ -171,8 +191,11 @@ class _Reader:
     def _dim(self, name: str) -> Any:
         return self._dims.setdefault(name, viewstack.dim(name))
 
-    def _text(self, node: ast.expr) -> str:
-        return " ".join((ast.get_source_segment(self._source, node) or "").split())
+    def _text(self, node: ast.expr, before: ast.expr | None = None) -> str:
+        """What was typed for a node, on one line, less the part `before` it."""
+        whole, start = (n and ast.get_source_segment(self._source, n) for n in (node, before))
+        added = (whole or "").split(start, 1)[-1] if start else whole or ""
+        return " ".join(_BEFORE_AN_OP.sub("", added, 1).split())
 
     @contextmanager
     def _at(self, node: ast.expr) -> Iterator[None]:
@@ -218,11 +241,19 @@ def _name_of(node: ast.expr) -> str:
 
 
 def _choices(given: str, names: list[str]) -> str:
-    close = get_close_matches({"transpose": "permute", "view": "reshape"}.get(given, given).lower(), names, 1)
+    close = get_close_matches(given.lower(), names, 1, 0.7)
     return close[0] if close else f"{', '.join(names[:-1])} or {names[-1]}"
 
 
 def _compute(op: str, a: Any, b: Any) -> Any:
+    if op == "+" and type(a) is type(b) and isinstance(a, list | tuple):
+        return a + b
+    if op == "*" and {type(a), type(b)} in ({list, int}, {tuple, int}):
+        items, count = (a, b) if type(b) is int else (b, a)
+        limits.check(max(len(items), 1) * count, limits.RANK, "the length of a repeated list")
+        if any(isinstance(part, list | tuple) for item in items if isinstance(item, list | tuple) for part in item):
+            raise LimitError("a repeated list holds numbers or pairs, and nothing deeper")
+        return items * max(count, 0)
     if not all(type(value) is int or is_sympy(value) for value in (a, b)):
         raise ShapeError(f"{op} takes integers and dims, not {a!r:.40} and {b!r:.40}")
     if op == "**" and not (type(b) is int and 0 <= b <= limits.DEGREE):

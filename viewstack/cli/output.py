@@ -33,10 +33,14 @@ def print_all(parts: Iterable[RenderableType]) -> None:
     sys.stdout.flush()
 
 
+def is_stdout(path: Path) -> bool:
+    return str(path) in ("-", "/dev/stdout")
+
+
 @contextmanager
 def writing(path: Path, binary: bool) -> Iterator[BinaryIO]:
     """Standard output for `-`, and else a file that appears only once it is whole."""
-    if str(path) != "-":
+    if not is_stdout(path):
         with replacing(path) as file:
             yield file
     elif binary and sys.stdout.isatty():

@@ -85,11 +85,10 @@ def trace(stack: Stack, index: Sequence[int]) -> Iterator[RenderableType]:
     yield _labelled([("source", Text(cell_text, "green"))])
 
 
-def picture(stack: Stack, rows: int, columns: int | None, width: int) -> RenderableType:
-    """Without `columns`, as many as fit the width."""
-    count = columns or width // 2
+def picture(stack: Stack, rows: int, count: int, width: int, fit: bool) -> RenderableType:
+    """With `fit`, no more of the `count` columns than fit the width."""
     grids = draw(stack, rows, count)
-    while not columns and count > 1 and max(map(_width, grids)) > width:
+    while fit and count > 1 and max(map(_width, grids)) > width:
         grids = draw(stack, rows, count := min(count, max(len(grid.columns) for grid in grids)) - 1)
     texts = [_grid_text(grid) for grid in grids]
     if sum(max(_width(grid), len(grid.title), len(grid.note)) for grid in grids) + 4 <= width:

@@ -6,14 +6,15 @@ from contextlib import ExitStack, contextmanager
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, BinaryIO
+from types import SimpleNamespace
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import typer
 from rich.progress import Progress
 
 from viewstack.cli.options import Device
-from viewstack.cli.output import console, writing
+from viewstack.cli.output import console, is_stdout, writing
 from viewstack.errors import FormatError, ShapeError
 from viewstack.executors.base import Executor
 from viewstack.executors.gpu import GpuExecutor
@@ -29,6 +30,8 @@ _QUIET_SECONDS = 0.5
 
 
 def load_array(path: Path) -> Array:
+    if path.is_fifo():
+        raise FormatError(f"{path}: an array is mapped into memory, so it must be a file and not a pipe")
     try:
         array: Array = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, TypeError, SyntaxError, TokenError, OverflowError) as error:
@@ -44,7 +47,10 @@ class Running(Executor):
         self.summary = ""
 
     def save(self, result: Array) -> None:
-        np.save(self._file, result)
+        # Given a real file, NumPy asks for its position, which a pipe does not have.
+        np.save(
+            self._file if self._file.seekable() else cast(BinaryIO, SimpleNamespace(write=self._file.write)), result
+        )
         self.summary = f"{result.dtype} {result.shape}"
 
     def _with_own_dtype(self, job: Job, like: Sequence[Any]) -> Job:
@@ -63,7 +69,7 @@ class Running(Executor):
         shares = isinstance(self._inner, ProcessExecutor) and self._inner.share
         kept: list[Input] = [shares(array_of(value)) if shares else Constant(array_of(value)) for value in inputs]
         bar = Progress(console=screen, transient=True, disable=not screen.is_terminal)
-        task = bar.add_task(job.op, total=count)
+        task = bar.add_task("multiplying" if job.op in _PIECE_WORK else job.op, total=count)
         try:
             for span in even_ranges(job.shape[axis], count):
                 part = out[(slice(None),) * axis + (slice(*span),)]
@@ -87,5 +93,5 @@ def running(output: Path, device: Device, socket: Path | None) -> Iterator[Runni
         else:
             job = Running(stack.enter_context(ProcessExecutor.connect(socket) if socket else ProcessExecutor()), file)
         yield job
-    if str(output) != "-":
+    if not is_stdout(output):
         typer.echo(f"wrote {job.summary}")

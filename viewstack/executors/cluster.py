@@ -28,7 +28,14 @@ class Lazily(Executor):
         return self._graph(request.job, request.inputs, request.threads).reshape(request.shape)
 
     def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-        out[...] = self._graph(job, inputs, threads).compute()
+        from dask import base, local, threaded
+
+        result = self._graph(job, inputs, threads)
+        # Another process would write to its own copy of `out`.
+        if out.ndim and base.get_scheduler(collections=[result]) in (threaded.get, local.get_sync):
+            result.store(out, lock=False)
+        else:
+            out[...] = result.compute()
 
     def _graph(self, job: Job, inputs: Sequence[Any], threads: int | None) -> Any:
         from viewstack.executors.graphs import lazy_result
@@ -84,22 +91,15 @@ class DaskExecutor(Lazily):
 
     def _spread(self, array: Array) -> Any:
         """As tasks and not by `scatter`, since Dask can run a task again when its worker dies."""
-        import dask.array as da
+        from viewstack.executors.graphs import in_chunks
 
         share = array.nbytes // (2 * max(sum(self._client.nthreads().values()), 1))
         limit = min(max(share, _LEAST_CHUNK_BYTES), _MOST_CHUNK_BYTES)
-        chunks = da.core.normalize_chunks("auto" if array.size else -1, array.shape, limit=limit, dtype=array.dtype)
-        name = f"array-{uuid.uuid4().hex}"
-        places = zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks), strict=True)
-        graph = {
-            (name, *place): self._client.submit(np.asarray, array[(*box, ...)], key=(name, *place))
-            for place, box in places
-        }
-        return da.Array(graph, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))
+        return in_chunks(array, limit, lambda key, chunk: self._client.submit(np.asarray, chunk, key=key))
 
     def _kept(self, weights: Constant) -> Any:
-        """A layer's weights stay on the cluster for as long as the layer lives."""
-        if weights not in self._weights:
+        """A layer's weights stay on the cluster for as long as the layer lives, or until the cluster restarts."""
+        if weights not in self._weights or self._weights[weights].cancelled():
             self._weights[weights] = self._client.submit(Constant, weights.array, key=f"weights-{uuid.uuid4().hex}")
         return self._weights[weights]
 

@@ -1,7 +1,8 @@
 """A job on chunked inputs as a lazy Dask array. Each piece depends on just the parts of chunks that it reads."""
 
+import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from math import prod
@@ -17,13 +18,15 @@ from viewstack.executors import tasks
 from viewstack.executors.chunking import Cuts, Source, aligned, grid, refined
 from viewstack.executors.halos import Chunked
 from viewstack.executors.tasks import Assembly, Piece, Placement
-from viewstack.jobs.job import Constant, DType, Job, array_of, working_dtype
+from viewstack.jobs.job import Array, Constant, DType, Job, array_of, working_dtype
 from viewstack.jobs.pieces import Spans, box_of, concrete_job, label_sizes
 from viewstack.jobs.wire import pack_job
 from viewstack.views.footprint import Footprint, Ranges
 
 # What stands for the size of a chunk in a job with no chunked input.
 _DEFAULT_CHUNK_BYTES = 2**21
+# A NumPy array up to this size goes to each worker whole, as weights do.
+_WHOLE_BYTES = 2**25
 # A task costs more than sending this many bytes, so such parts of a chunk, mostly its edges and corners, go together.
 _BUNDLED_BYTES = 2**15
 
@@ -34,16 +37,30 @@ def lazy_result(job: Job, inputs: Sequence[Any], threads: int) -> Any:
     return graph.scatter() if job.op == "scatter" else graph.compute()
 
 
+def in_chunks(array: Array, limit: int, hold: Callable[[Any, Array], Any] = lambda _, chunk: chunk) -> Any:
+    """The array in chunks of at most `limit` bytes. `da.from_array` would copy it and hash it first."""
+    chunks = da.core.normalize_chunks("auto" if array.size else -1, array.shape, limit=limit, dtype=array.dtype)
+    name = f"array-{uuid.uuid4().hex}"
+    places = zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks), strict=True)
+    graph = {(name, *place): hold((name, *place), array[(*box, ...)]) for place, box in places}
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))
+
+
 class _Graph:
     def __init__(self, job: Job, inputs: Sequence[Any], threads: int) -> None:
         self._job, self._threads, self._inputs = job, threads, list(inputs)
         for k, (operand, value) in enumerate(zip(job.operands, inputs, strict=False)):
+            if isinstance(value, np.ndarray) and value.nbytes > _WHOLE_BYTES:
+                self._inputs[k] = value = in_chunks(value, 2 * _DEFAULT_CHUNK_BYTES)
             if isinstance(value, da.Array) and job.op != "scatter" and len(operand.view.source) == 1 != value.ndim:
                 self._inputs[k] = value.reshape(-1)
         self._chunked = {k: value for k, value in enumerate(self._inputs) if isinstance(value, da.Array)}
         sizes = [prod(array.chunksize) * array.itemsize for array in self._chunked.values()]
-        self._chunk_bytes = max(sizes, default=_DEFAULT_CHUNK_BYTES)
-        self._name = f"{job.op}-{tokenize(pack_job(job), job.dtype, threads, *map(array_of, inputs))}"
+        # Small chunks of weights are no reason to cut up the result of an image that goes whole.
+        whole = [value.nbytes // 8 for value in self._inputs if isinstance(value, np.ndarray)]
+        self._chunk_bytes = max(*sizes, *whole, 0) if sizes else _DEFAULT_CHUNK_BYTES
+        self._name = f"{job.op}-{tokenize(pack_job(job), job.dtype, threads, *map(array_of, self._inputs))}"
+        self._wholes: dict[int, Any] = {}
         self._tasks: dict[Any, Any] = {}
         self._bundles: dict[Any, list[Sequence[range]]] = defaultdict(list)
 
@@ -125,8 +142,12 @@ class _Graph:
         value = self._inputs[number]
         if not isinstance(value, np.ndarray | Constant):
             return value
-        array = array_of(value)
-        return self._add(f"weights-{tokenize(array)}", Constant, array.copy())
+        if number not in self._wholes:
+            array = array_of(value)
+            self._wholes[number] = Task(f"weights-{tokenize(array)}", Constant, array.copy())
+        task = self._wholes[number]
+        self._tasks[task.key] = task
+        return TaskRef(task.key)
 
     def _cut(
         self, name: str, chunk: Any, source: Sequence[range], target: Sequence[range], dtype: DType

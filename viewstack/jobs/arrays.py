@@ -1,8 +1,10 @@
 """Users' arrays and dtypes, as the ones that a job can run on."""
 
+import os
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from viewstack.errors import LimitError, ShapeError
 from viewstack.jobs.job import Array, DType
@@ -11,6 +13,8 @@ from viewstack.jobs.job import Array, DType
 def as_array(value: Any) -> Array:
     """A plain NumPy array, on the same memory where `value` is an array or has `__dlpack__`."""
     if type(value) is not np.ndarray:
+        if callable(negated := getattr(value, "is_neg", None)) and negated():
+            raise ShapeError("DLPack would drop this tensor's pending negation: use tensor.resolve_neg()")
         try:
             foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
             value = np.from_dlpack(value) if foreign else np.asarray(value)
@@ -20,6 +24,26 @@ def as_array(value: Any) -> Array:
     if array.dtype.hasobject:
         raise ShapeError(f"an array must have a fixed-size dtype, not {array.dtype}")
     return array
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    """Two maps of one file share memory too, at different addresses."""
+    if np.may_share_memory(a, b):
+        return True
+    if (first := _in_file(a)) is None or (second := _in_file(b)) is None:
+        return False
+    return first[0] == second[0] and first[1] < second[2] and second[1] < first[2]
+
+
+def _in_file(array: Array) -> tuple[object, int, int] | None:
+    """The file of an `np.memmap` or of a view of one, and the range of its bytes that the array spans."""
+    whole: Any = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not isinstance(whole, np.memmap) or whole.filename is None:
+        return None
+    start, stop = (address - byte_bounds(whole)[0] + whole.offset for address in byte_bounds(array))
+    return os.path.realpath(whole.filename), start, stop
 
 
 def as_dtype(value: Any) -> DType:
@@ -42,7 +66,7 @@ def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
-        raise LimitError(f"a {dtype} result of shape {shape} does not fit in memory") from None
+        raise LimitError(f"a result of {dtype} and shape {shape} does not fit in memory") from None
 
 
 def fill_bytes(fill: Any, dtype: DType) -> bytes:

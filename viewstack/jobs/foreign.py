@@ -18,7 +18,11 @@ class Tensor:
     def __init__(self, tensor: Any) -> None:
         if tensor.requires_grad:
             raise ShapeError("a tensor that requires grad cannot be read: use tensor.detach()")
-        self.tensor, self.kind = tensor.resolve_conj().resolve_neg(), str(tensor.dtype).removeprefix("torch.")
+        if tensor.is_conj() or tensor.is_neg():
+            raise ShapeError("the tensor's memory does not hold its values: use tensor.resolve_conj().resolve_neg()")
+        if str(tensor.layout) != "torch.strided":
+            raise ShapeError("a sparse tensor cannot be read: use tensor.to_dense()")
+        self.tensor, self.kind = tensor, str(tensor.dtype).removeprefix("torch.")
         self.shape: tuple[int, ...] = tuple(tensor.shape)
         self.ndim = len(self.shape)
         try:
@@ -54,6 +58,9 @@ def as_input(value: Any) -> Any:
     if _is_instance(value, "torch", "Tensor"):
         return Tensor(value) if value.is_cuda or str(value.dtype) == "torch.bfloat16" else as_array(value)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
+        # PyTorch aborts the process on such an array.
+        if min(getattr(value, "__cuda_array_interface__", {}).get("strides") or (), default=0) < 0:
+            raise ShapeError("a CUDA array cannot have negative strides: copy it, or flip the view instead")
         try:
             import torch
         except ImportError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Number
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
-from viewstack.jobs.arrays import fill_bytes
-from viewstack.jobs.foreign import Tensor, as_input
+from viewstack.jobs.arrays import fill_bytes, new_array
+from viewstack.jobs.foreign import Tensor, as_input, is_dask
 from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype, comparison_dtype
 from viewstack.ops import subscripts
 from viewstack.ops.gather import gather_job, gathered_dtype
@@ -46,6 +47,8 @@ class LazyArray(Movable):
     dtype: DType
     executor: Executor | None
     _threads: int | None
+    # Whether `dtype` is not the source's own. A bfloat16 source only passes for float32.
+    _converts: bool
 
     # So that `array @ lazy` comes here, where NumPy would materialize the view.
     __array_priority__ = 100
@@ -66,8 +69,19 @@ class LazyArray(Movable):
         if copy is False:
             raise ShapeError("this LazyArray needs a copy: it has padding, another dtype, or no stride for each axis")
         job = gather_job(bound, self._fill, self.dtype)
-        result = submit(job, [self._array], self.executor, self._threads, None)
+        # A lazy Dask result would be computed by the default client, and not by the executor's.
+        out = new_array(job.shape, job.dtype) if is_dask(self._array) else None
+        result = submit(job, [self._array], self.executor, self._threads, out)
         return np.asarray(result.cpu() if isinstance(self._array, Tensor) else result, dtype)
+
+    def __eq__(self, other: object) -> Any:
+        """Element by element with an array or a number, as for any array. Two lazy arrays compare by identity."""
+        return np.asarray(self) == other if isinstance(other, np.ndarray | np.generic | Number) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return equal if (equal := self.__eq__(other)) is NotImplemented else ~equal
+
+    __hash__ = object.__hash__
 
     def __matmul__(self, other: Any) -> Array:
         return _matmul(self, _as_lazy(other))
@@ -165,7 +179,8 @@ def lazy(
     if kind.kind in "biu" and not np.can_cast(array.dtype, kind):
         raise ShapeError(f"a lazy {array.dtype} array cannot be read as {kind}, which would change its values")
     fill_bytes(fill, kind)
-    return LazyArray(array, stack, given, pairs, fill, kind, executor, threads)
+    converts = dtype is not None and (kind != array.dtype or (isinstance(array, Tensor) and kind.name != array.kind))
+    return LazyArray(array, stack, given, pairs, fill, kind, executor, threads, converts)
 
 
 def einsum(
@@ -251,7 +266,7 @@ def _rounded(side: LazyArray, dtype: DType) -> Array:
 
 
 def _like(dtype: DTypeLike | None, *sides: LazyArray) -> Sequence[Any]:
-    converted = any(side.dtype != side._array.dtype for side in sides)
+    converted = any(side._converts for side in sides)
     return () if converted else unless_given(dtype, *(side._array for side in sides))
 
 

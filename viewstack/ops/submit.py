@@ -12,7 +12,7 @@ from viewstack.executors.base import Executor, InProcess, Request
 from viewstack.executors.cluster import Lazily
 from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
-from viewstack.jobs.arrays import as_array, as_dtype, new_array
+from viewstack.jobs.arrays import as_array, as_dtype, may_overlap, new_array
 from viewstack.jobs.foreign import Tensor, as_input, is_dask
 from viewstack.jobs.job import Array, DType, Input, Job, arithmetic_dtype, array_of, comparison_dtype
 
@@ -99,7 +99,7 @@ def submit(
         run(job, inputs, result.reshape(job.shape), threads)
         return result
     target = result_array(out, shape, job.dtype)
-    overlaps = any(type(array) is np.ndarray and np.may_share_memory(target, array) for array in arrays)
+    overlaps = any(type(array) is np.ndarray and may_overlap(target, array) for array in arrays)
     result = new_array(shape, job.dtype) if overlaps else target
     run(job, inputs, result.reshape(job.shape, copy=False), threads)
     if overlaps:
@@ -126,6 +126,8 @@ def result_array(out: object, shape: tuple[int, ...], dtype: DType) -> Array:
     """`out`, checked, or a new array."""
     if out is None:
         return new_array(shape, dtype)
+    if is_dask(out):
+        raise ShapeError("out cannot be a Dask array: leave it out, and call store or to_zarr on the result")
     if not hasattr(out, "__dlpack__"):
         raise ShapeError(f"out must be an array, not {type(out).__name__}")
     array = as_array(out)

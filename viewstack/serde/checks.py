@@ -2,7 +2,7 @@
 
 from viewstack.errors import FormatError, ShapeError
 from viewstack.expr import guards
-from viewstack.expr.text import show
+from viewstack.expr.text import show, show_shape
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
 from viewstack.views.stack import Stack, canonical_levels, check_stack_limits
@@ -14,7 +14,7 @@ def check_version(version: object) -> None:
     if type(version) is int and version > VERSION:
         raise FormatError(f"the view has format version {version}, and this reads up to {VERSION}: upgrade viewstack")
     if type(version) is not int or version != VERSION:
-        raise FormatError("the view has no valid format version")
+        raise FormatError(f"the format version must be the integer {VERSION}, not {version!r:.40}")
 
 
 def checked(stack: Stack) -> Stack:
@@ -39,6 +39,6 @@ def _check_known_sizes(stack: Stack) -> None:
         for k, axis in enumerate(level.axes):
             if any(isinstance(size, int) and size < 0 for size in (axis.size, axis.left, axis.right, axis.real)):
                 raise FormatError(
-                    f"axis {k} of block {number} has dim {show(axis.size)}: it and its pads may not be negative,"
-                    " and the pads must fit in the dim"
+                    f"axis {k} of block {number} has dim {show(axis.size)} and pads {show_shape(axis[2:])}:"
+                    " none may be negative, and the pads must fit in the dim"
                 )

@@ -41,7 +41,8 @@ def pair(value: object, what: str) -> tuple[Any, Any]:
 def pair_per_axis(value: object, ndim: int, what: str) -> list[tuple[Any, Any]]:
     values = items(value, what)
     if len(values) != ndim:
-        raise ShapeError(f"{what} must be one pair for each of the {ndim} axes, not {value!r:.80}")
+        wanted = f"one pair for each of the {ndim} axes" if ndim != 1 else "a list of one pair, as in [(0, 1)]"
+        raise ShapeError(f"{what} must be {wanted}, not {value!r:.80}")
     return [pair(entry, f"the entry for axis {axis}") for axis, entry in enumerate(values)]
 
 

@@ -61,7 +61,7 @@ def bind(stack: Stack, values: Mapping[str, int]) -> Stack:
 def bind_all(stack: Stack, values: Mapping[str, int]) -> Stack:
     """The concrete stack, for values that cover every symbol."""
     if missing := [declared.name for declared in stack.symbols if declared.name not in values]:
-        raise BindError(f"no value for {', '.join(missing)}: bind the view, or pass bindings=")
+        raise BindError(f"no value for {', '.join(missing)}: use bind(), bindings= or, in a command, --bind")
     return bind(stack, values)
 
 

@@ -19,14 +19,17 @@ Axes: TypeAlias = int | Sequence[int]
 
 
 def build(action: str, stack: Stack | None, edit: Callable[..., None], *arguments: object) -> Stack:
-    """Apply `edit` to a draft of `stack`, or to an empty one, and name the action in any refusal."""
+    """Apply `edit` to a draft of `stack`, or to an empty one, and name the action in any refusal.
+
+    A refusal that starts with a space goes on with the action's own sentence.
+    """
     try:
         draft = Draft(stack)
         edit(draft, *arguments)
         return draft.finish()
     except (ShapeError, LimitError) as error:
         subject = "" if stack is None else f" {show_shape(stack.shape)}"
-        raise type(error)(f"cannot {action}{subject}: {error}") from None
+        raise type(error)(f"cannot {action}{subject}{'' if str(error).startswith(' ') else ': '}{error}") from None
 
 
 class Movable(ABC):
@@ -87,9 +90,11 @@ class Movable(ABC):
         stack = quick.expand(self._stack, shape)
         return self._with_stack(stack) if stack else self._move("expand", arrange.expand, shape)
 
-    def flip(self, axes: Axes | None = None, *more: int) -> Self:
-        """As NumPy's `flip`."""
-        chosen = (axes, *more) if more else axes
+    def flip(self, axes: Axes | None = None, *more: int, axis: Axes | None = None) -> Self:
+        """As NumPy's `flip`, whose name for `axes` is `axis`."""
+        if axis is not None and axes is not None:
+            raise ShapeError("flip takes axes or axis, not both")
+        chosen = (axes, *more) if more else axis if axes is None else axes
         stack = quick.flip(self._stack, chosen)
         return self._with_stack(stack) if stack else self._move("flip", arrange.flip, chosen)
 
@@ -122,11 +127,11 @@ class Movable(ABC):
         """Put `factor - 1` cells of padding between neighbours."""
         return self._move("dilate", resample.dilate, factor, axis)
 
-    def repeat(self, count: UserDim, *, axis: int) -> Self:
+    def repeat(self, count: UserDim, axis: int) -> Self:
         """As NumPy's `repeat`, with one count for every cell."""
         return self._move("repeat", resample.repeat, count, axis)
 
-    def roll(self, shift: Dims, *, axis: Axes) -> Self:
+    def roll(self, shift: Dims, axis: Axes) -> Self:
         """As NumPy's `roll`."""
         return self._move("roll", resample.roll, shift, axis)
 

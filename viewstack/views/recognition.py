@@ -40,6 +40,11 @@ def axes_named(axes: Sequence[int]) -> str:
 
 def _pattern(stack: Stack) -> list[str]:
     slides, top = find_slides(stack) or [], stack.levels[-1].axes
+    padded, cells = bool(merging.read_of(stack).conditions), product(stack.shape)
+    disjoint = not any(map(_overlaps, slides)) and inversion.is_disjoint(stack)
+    once = disjoint and not padded and cells == product(stack.source)
+    if once and any(slide.dilation != 1 for slide in slides):
+        slides = []  # Any transposed split of an axis is dilated windows, but nobody thinks of it so.
     words = [_windows(slides, stack)] if slides else []
     kinds = {"broadcast along": [k for k, axis in enumerate(top) if axis.stride == 0 and axis.real != 1]}
     if len(stack.levels) == 1 and not slides:
@@ -48,9 +53,10 @@ def _pattern(stack: Stack) -> list[str]:
     words += [f"{kind} {axes_named(axes)}" for kind, axes in kinds.items() if axes]
     if any(map(_overlaps, slides)):
         words.append("overlapping")
-    elif inversion.is_disjoint(stack):
-        whole = product(stack.shape) == product(stack.source) and not merging.read_of(stack).conditions
-        words.append("each cell is read exactly once" if whole else "no cell is read twice")
+    elif disjoint:
+        words.append("each cell is read exactly once" if once else "no cell is read twice")
+    elif not (padded or kinds["broadcast along"]) and standing_facts(stack).proves(cells - product(stack.source) - 1):
+        words.append("some cells are read more than once")
     lines = ["; ".join(words)] if words else []
     return [*lines, f"sliding along source {axes_named([slide.axis for slide in slides])}"] if slides else lines
 
@@ -66,6 +72,8 @@ def _windows(slides: Sequence[Slide], stack: Stack) -> str:
         "padding": common([_padding(slide, stack) for slide in slides]),
     }
     usual = {"dilation": "1", "padding": "0"}
+    if all(slide.windows == 1 for slide in slides):
+        del options["stride"]  # One window has none.
     kind = f"{TIMES.join(sizes)} windows" if len(sizes) > 1 else f"windows of {sizes[0]}"
     return ", ".join([kind, *(f"{name} {text}" for name, text in options.items() if usual.get(name) != text)])
 

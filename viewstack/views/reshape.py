@@ -22,7 +22,7 @@ def reshape(draft: Draft, shape: object, axes: object = None) -> None:
         sizes = _resolve(draft, wanted, product(draft.shape[start:stop]))
     except ShapeError as error:
         where = "" if axes is None else f"on axes {start} to {stop} "
-        raise ShapeError(f"{where}to {show_shape(wanted)}, {error}") from None
+        raise ShapeError(f" {where}to {show_shape(wanted)}: {error}") from None
     regroup(draft, start, stop, sizes)
 
 

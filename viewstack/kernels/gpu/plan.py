@@ -96,8 +96,7 @@ def plan_job(job: Job, buffers: Sequence[Buffer], result: Buffer, options: Optio
     else:
         op = "contract" if job.op == "winograd" else job.op
         generators.reduction(code, op, groups["m"], groups["k"], arrays, out, kind)
-        shapes = ((256, 4), (512, 1), (64, 16)) if groups["k"].inner <= 64 else ((16, 128), (256, 1), (1, 2048))
-        tiles = [Tile((("ROWS", rows), ("DEPTH", depth)), stages=1) for rows, depth in shapes]
+        tiles = _reduction_tiles(groups["k"].inner)
     steps = {f"{array.name}_step": array.pointer.step for array in (*arrays, out) if array.pointer.step is not None}
     names = [*(array.name for array in arrays[: len(buffers)]), "out", "batch", *steps]
     cut_by = {"g": "", "m": "ROWS", "n": "COLUMNS"}
@@ -129,6 +128,17 @@ def _multiplied_as(buffers: Sequence[Buffer], arrays: Sequence[Argument], option
     kinds, halves = {buffer.kind for buffer in buffers[:2]}, ["float16"] if options.widen else ["float16", "bfloat16"]
     plain = len(kinds) == 1 and all(array.fill == 0 for array in arrays[:2])
     return buffers[0].kind if plain and buffers[0].kind in halves else "float32"
+
+
+def _reduction_tiles(depth: int) -> list[Tile]:
+    """A long sum needs many lanes: with few it rounds badly, and even the autotuner's trial takes too long."""
+    if depth <= 64:
+        shapes = [(256, 4), (512, 1), (64, 16)]
+    elif depth <= 2**10:
+        shapes = [(16, 128), (256, 1), (1, 1024)]
+    else:
+        shapes = [(16, 128), (64, 32), (1, 2048)] if depth <= 2**16 else [(8, 512), (1, 2048)]
+    return [Tile((("ROWS", rows), ("DEPTH", lanes)), stages=1) for rows, lanes in shapes]
 
 
 def _product_tiles(tensor_cores: bool, columns: int | None) -> list[Tile]:

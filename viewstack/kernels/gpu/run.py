@@ -46,12 +46,13 @@ def run_on_tensors(job: Job, inputs: Sequence[Any], out: Any, shape: tuple[int, 
     device, dtype = given[0].device, torch.bfloat16 if kind == "bfloat16" else _torch_dtype(job.dtype)
     if any(tensor.device != device for tensor in given) or not (device.type == "cuda" or launch.interpreted()):
         raise ShapeError(f"the tensors must be on one CUDA device, not on {', '.join(str(t.device) for t in given)}")
+    if not job.dtype.isnative:
+        raise ShapeError(f"a tensor cannot have swapped bytes, as {job.dtype} does")
     if out is not None:
         _check_out(out, shape, kind)
     with _on(device):
         tensors = _inputs_on(device, job, inputs, False)
-        memories = {tensor.untyped_storage().data_ptr() for tensor in tensors}
-        direct = out is not None and out.tensor.untyped_storage().data_ptr() not in memories
+        direct = out is not None and not any(_may_overlap(tensor, out.tensor) for tensor in tensors)
         result = out.tensor if direct else torch.empty(shape, dtype=dtype, device=device)
         # bfloat16 goes through float32, which is the type of its fill.
         if raw := job.op == "gather" and tensors[0].dtype == dtype != torch.bfloat16:
@@ -78,6 +79,12 @@ def _run(job: Job, tensors: Sequence[Any], result: Any, raw: bool, tf32: bool) -
     launch.launch(plan, arrays, scatters)
     if sums is not result:
         result.copy_(sums)
+
+
+def _may_overlap(a: Any, b: Any) -> bool:
+    """By address, since DLPack gives each slice of one array a storage of its own."""
+    first, second = a.untyped_storage(), b.untyped_storage()
+    return bool(-first.nbytes() < first.data_ptr() - second.data_ptr() < second.nbytes())
 
 
 def _buffer(tensor: Any, raw: bool) -> Buffer:

@@ -52,7 +52,9 @@ class Source:
         self._loop, self._looping = [], set(group.variables)
         yield
         body, self._loop = self._loop, None
-        self._lines += [f"for start in range(0, {group.total}, {step}):", *(f"    {line}" for line in body)]
+        # The counter takes the type of a bare number: int32 could wrap, and Triton drops a loop that ends at a uint32.
+        stop = group.total if group.size(self._batch) + _OVERSHOOT < 2**31 else f"tl.cast({group.total}, INDEX)"
+        self._lines += [f"for start in range(0, {stop}, {step}):", *(f"    {line}" for line in body)]
 
     def address(self, name: str, pointer: Pointer, tile: Sequence[Group]) -> tuple[str, str]:
         """The offset of each lane of a tile, and the mask of those that are real."""
