@@ -141,6 +141,14 @@ def test_two_maps_of_one_file_overlap(tmp_path):
     assert_same(np.load(path)[:-1], x[:0:-1])
 
 
+def test_two_maps_of_one_file_overlap_in_a_transposed_convolution(tmp_path):
+    np.save(path := tmp_path / "x.npy", x := np.arange(8000.0).reshape(1, 1, -1))
+    w = np.array([[[1.0, 2.0, 3.0]]])
+    options = {"stride": 2, "padding": 1, "output_padding": 1}
+    vs.conv_transpose(np.load(path, mmap_mode="r")[..., :4000], w, out=np.load(path, mmap_mode="r+"), **options)
+    assert_same(np.load(path), vs.conv_transpose(x[..., :4000], w, **options))
+
+
 def peak_bytes(call):
     tracemalloc.start()
     try:

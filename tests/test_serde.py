@@ -3,6 +3,7 @@ import os
 import struct
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,12 @@ def test_every_cut_and_every_changed_byte_is_noticed():
 def test_bad_files_name_their_cause(data, message):
     with pytest.raises(vs.FormatError, match=message):
         vs.loads(data)
+
+
+def test_a_deeply_nested_version_is_refused():
+    data = b"\x94\xa9viewstack" + b"\x91" * 1020 + b"\x01\x90\xc4\x04"
+    with pytest.raises(vs.FormatError, match="version must be"):
+        vs.loads(data + zlib.crc32(data).to_bytes(4, "big"))
 
 
 def test_a_symbolic_file_that_leaves_its_source_is_caught_when_bound():

@@ -5,6 +5,8 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests import chains, drawn, oracle
 from tests.chains import assert_same
+from viewstack.views.footprint import Footprint
+from viewstack.views.view import stack_of
 
 
 def check_shards(chain, parts, axis):
@@ -80,6 +82,13 @@ def test_a_huge_view_is_not_listed():
     windows = vs.View.contiguous((10**12, 4)).pad([(3, 3), (0, 0)]).window(4, axis=0, step=2, dilation=2)
     half = 5 * 10**11
     assert [shard.source[0] for shard in windows.shard(2, axis=0)] == [slice(1, half + 2), slice(half - 3, 10**12)]
+
+
+def test_a_box_that_cuts_many_split_axes_is_still_covered():
+    order = [axis ^ 1 for axis in range(12)]
+    view = vs.View.contiguous([5] * 12).permute(order).reshape([25] * 6)
+    # Cells 9 to 16 of each axis are the end of row 1, all of row 2 and the start of row 3.
+    assert Footprint(stack_of(view)).of(((9, 17),) * 6) == ((0, 5), (1, 4)) * 6
 
 
 def test_several_axes_give_a_grid():

@@ -61,6 +61,12 @@ def test_nothing_is_stored_with_a_mistyped_binding(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_view_is_updated_with_bindings_from_a_generator(tmp_path):
+    for view in (ROW, ROW.flip(0)):
+        ViewRegression(tmp_path, "test", update=True)(view, bindings=({"n": n} for n in (2, 3)))
+    assert vs.load(tmp_path / "test.view") == ROW.flip(0)
+
+
 def test_view_regression(tmp_path):
     def run(ops, *flags):
         source = f"import viewstack as vs\ndef test_it(view_regression): view_regression(vs.View.contiguous(6){ops})"

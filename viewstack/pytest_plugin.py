@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class ViewRegression:
 
         __tracebackhide__ = True
         path = self._path(self._test if name is None else f"{self._test}.{name}")
+        bindings = list(bindings) if isinstance(bindings, Iterator) else bindings
         try:
             assert_equivalent(load(path), view, bindings)
             return

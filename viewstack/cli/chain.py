@@ -193,9 +193,10 @@ class _Reader:
 
     def _text(self, node: ast.expr, before: ast.expr | None = None) -> str:
         """What was typed for a node, on one line, less the part `before` it."""
-        whole, start = (n and ast.get_source_segment(self._source, n) for n in (node, before))
-        added = (whole or "").split(start, 1)[-1] if start else whole or ""
-        return " ".join(_BEFORE_AN_OP.sub("", added, 1).split())
+        typed = ast.get_source_segment(self._source, node) or ""
+        if before is not None:
+            typed = typed.split(ast.get_source_segment(self._source, before), 1)[-1]
+        return " ".join(_BEFORE_AN_OP.sub("", typed, 1).split())
 
     @contextmanager
     def _at(self, node: ast.expr) -> Iterator[None]:

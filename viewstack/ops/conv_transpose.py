@@ -18,6 +18,7 @@ from viewstack.executors.base import Executor
 from viewstack.executors.cluster import Lazily
 from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
+from viewstack.jobs.arrays import may_overlap
 from viewstack.jobs.foreign import as_input
 from viewstack.jobs.job import Array, DType, Job, Operand
 from viewstack.ops.images import (
@@ -115,7 +116,7 @@ def conv_transpose(
         return submit(job, inputs, executor, threads, out, shape, unless_given(dtype, *inputs))
     result = result_array(out, shape, kind)
     # Each phase reads the inputs again, after others have written.
-    inputs = [array.copy() if np.may_share_memory(array, result) else array for array in inputs]
+    inputs = [array.copy() if may_overlap(array, result) else array for array in inputs]
     planes = np.moveaxis(result, -1, 1) if last else result
     phases = [axis.phases() for axis in axes]
     if [sum(run.width * run.places for run in runs) for runs in phases] != lengths:

@@ -1,5 +1,7 @@
 """What every format checks of a stack that it has read."""
 
+import reprlib
+
 from viewstack.errors import FormatError, ShapeError
 from viewstack.expr import guards
 from viewstack.expr.text import show, show_shape
@@ -14,7 +16,7 @@ def check_version(version: object) -> None:
     if type(version) is int and version > VERSION:
         raise FormatError(f"the view has format version {version}, and this reads up to {VERSION}: upgrade viewstack")
     if type(version) is not int or version != VERSION:
-        raise FormatError(f"the format version must be the integer {VERSION}, not {version!r:.40}")
+        raise FormatError(f"the format version must be the integer {VERSION}, not {reprlib.repr(version):.40}")
 
 
 def checked(stack: Stack) -> Stack:
