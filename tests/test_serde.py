@@ -20,7 +20,7 @@ SAMPLE = (FIXTURES / "strided-windows.view").read_bytes()
 N = ["dim", "n", 1, None, 1]
 
 
-@pytest.mark.parametrize("name", sorted({path.name for path in FIXTURES.iterdir()} - {"README.md", "expected.json"}))
+@pytest.mark.parametrize("name", sorted({path.name for path in FIXTURES.glob("*.*")} - {"README.md", "expected.json"}))
 def test_stored_files_keep_their_offsets(name):
     assert EXPECTED[name]
     for case in EXPECTED[name]:
