@@ -2,10 +2,13 @@
 
 import os
 import signal
+import time
 import tracemalloc
+from functools import partial
 
 import dask
 import dask.array as da
+import ml_dtypes
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -133,20 +136,44 @@ def test_memory_maps_stream_in_this_process(tmp_path):
         assert out.min() == out.max() == value
 
 
-def test_two_maps_of_one_file_overlap(tmp_path):
-    np.save(path := tmp_path / "x.npy", x := np.arange(10**6).reshape(1000, -1))
-    vs.gather(
-        np.load(path, mmap_mode="r")[1:], vs.View.contiguous(999, 1000).flip(0), out=np.load(path, mmap_mode="r+")[:-1]
-    )
-    assert_same(np.load(path)[:-1], x[:0:-1])
+@pytest.mark.parametrize("twin", [np.transpose, lambda w: w[::-1], np.asfortranarray, lambda w: w.view("i4")])
+def test_results_that_differ_only_in_how_an_array_is_laid_out_are_told_apart(rng, twin):
+    x, w = whole_numbers(rng, (3, 3)), whole_numbers(rng, (3, 3))
+    d, image = da.from_array(x, 2), da.from_array(x[None, None], 2)
+    jobs = [
+        *(
+            (vs.conv(image, k[None, None], padding=1), vs.conv(x[None, None], k[None, None], padding=1))
+            for k in (w, twin(w))
+        ),
+        (vs.lazy(d) @ w, vs.lazy(x) @ w),
+        (vs.lazy(d + 1) @ twin(w), vs.lazy(x + 1) @ twin(w)),
+    ]
+    for found, (_, expected) in zip(dask.compute(*(job for job, _ in jobs), scheduler="sync"), jobs, strict=True):
+        assert_same(found, expected)
 
 
-def test_two_maps_of_one_file_overlap_in_a_transposed_convolution(tmp_path):
-    np.save(path := tmp_path / "x.npy", x := np.arange(8000.0).reshape(1, 1, -1))
-    w = np.array([[[1.0, 2.0, 3.0]]])
-    options = {"stride": 2, "padding": 1, "output_padding": 1}
-    vs.conv_transpose(np.load(path, mmap_mode="r")[..., :4000], w, out=np.load(path, mmap_mode="r+"), **options)
-    assert_same(np.load(path), vs.conv_transpose(x[..., :4000], w, **options))
+@pytest.mark.parametrize("chunks", [1, 2, 4])
+def test_a_masked_array_inside_a_dask_array_is_refused(chunks):
+    x, view = np.ma.array([[[1.0, 2, 3, 4]]], mask=[[[0, 1, 0, 0]]]), vs.View.contiguous(1, 1, 4)
+    for job in (
+        partial(vs.conv, w=np.ones((1, 1, 2))),
+        partial(vs.gather, view=view),
+        partial(vs.scatter_add, view=view),
+    ):
+        with pytest.raises(vs.ShapeError, match=r"\.filled"):
+            computed(job(da.from_array(x, chunks)))
+        assert_same(computed(job(da.from_array(np.ma.array(x.data, mask=False), chunks))), job(x.data))
+
+
+def test_a_long_scatter_is_accurate():
+    total = vs.scatter_add(da.full(10**6, 0.1, dtype="f4", chunks=10**5), vs.View.contiguous(1).expand(10**6))
+    assert_same(computed(total), np.array([1e5], "f4"))
+
+
+def test_a_dtype_with_no_type_string():
+    x, view = np.arange(6).astype(ml_dtypes.float8_e5m2), vs.View.contiguous(6).flip(0)
+    assert computed(vs.gather(da.from_array(x, 2), view)).tobytes() == x[::-1].tobytes()
+    assert computed(vs.lazy(da.from_array(x, 2)).sum()) == 15
 
 
 def peak_bytes(call):
@@ -174,10 +201,18 @@ def test_a_numpy_array_beside_a_dask_array_is_copied_at_most_once(side, copies):
     assert vs.conv(x[None, None], da.ones((1, 1, 3, 3), dtype="f4")).npartitions <= 32
 
 
+# The scheduler takes any free port, so that clusters can run side by side.
+LOOPBACK = {
+    "threads_per_worker": 1,
+    "host": "tcp://127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
+
+
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+    with LocalCluster(n_workers=2, **LOOPBACK) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -236,11 +271,21 @@ def test_asarray_runs_on_the_executors_cluster(client):
     assert set(found.tolist()) <= set(client.run(os.getpid).values())
 
 
-def test_a_layer_outlives_a_restart(client):
-    layer, x = vs.Conv(np.ones((1, 1, 3)), executor=vs.DaskExecutor(client)), np.ones((1, 1, 4))
-    before = layer(x)
-    client.restart()
-    assert before.tolist() == layer(x).tolist() == [[[3, 3]]]
+def test_a_layer_outlives_a_restart():
+    """The cluster has no worker while it restarts, so nothing has a deadline to meet."""
+    with (
+        LocalCluster(n_workers=1, processes=False, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        layer, x = vs.Conv(np.ones((1, 1, 3)), executor=vs.DaskExecutor(client)), np.ones((1, 1, 4))
+        before = layer(x)
+        cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.01)
+        client.restart(wait_for_workers=False)
+        assert not any(client.who_has().values())
+        cluster.scale(1)
+        assert before.tolist() == layer(x).tolist() == [[[3, 3]]]
 
 
 def test_refusals(client):

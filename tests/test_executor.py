@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
@@ -16,7 +17,7 @@ from tests import endurance
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from tests.spies import sent_jobs, sent_requests
-from viewstack.executors import channel, segments
+from viewstack.executors import channel, link, segments
 from viewstack.executors.session import Session
 from viewstack.jobs.job import Job, Operand
 from viewstack.jobs.wire import pack_job
@@ -96,6 +97,40 @@ def test_a_stalled_child_times_out():
         with pytest.raises(vs.ExecutorError, match=r"within 0\.2 seconds"):
             vs.offsets(ROW, executor=worker)
         assert not is_running(worker.pid)
+
+
+def test_starting_and_compiling_do_not_count_against_the_timeout(monkeypatch, tmp_path):
+    """The child's clock is simulated, so that a busy machine cannot run the job out of time."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    clock, receive, seen = [0.0], link.Link._receive, []
+
+    def slow_while_compiling(self):
+        message = receive(self)
+        clock[0] += 1000 * (seen[-1:] == [True])
+        seen.append(message.get("compiling"))
+        return message
+
+    monkeypatch.setattr(link, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(link, "_START_SECONDS", 10**6)
+    monkeypatch.setattr(link.Link, "_receive", slow_while_compiling)
+    with vs.ProcessExecutor(timeout=100) as worker:
+        layer = vs.Conv(np.ones((1, 1, 3)), executor=worker)
+        assert layer(np.ones((1, 1, 4))).tolist() == [[[3, 3]]]
+        assert (clock[0] >= 1000, worker._link._connection.gettimeout()) == (True, 100)
+        seen.clear()
+        layer(np.ones((1, 1, 4)))
+        assert seen == [None]
+
+
+def test_compiling_has_a_bound_of_its_own(monkeypatch):
+    with vs.ProcessExecutor(timeout=1) as worker:
+        # The child is sent nothing, and is made to seem to have begun compiling.
+        notices, receive = [{"compiling": True}], link.Link._receive
+        monkeypatch.setattr(channel, "send", lambda *_: None)
+        monkeypatch.setattr(link, "_START_SECONDS", 1.25)
+        monkeypatch.setattr(link.Link, "_receive", lambda self: notices.pop() if notices else receive(self))
+        with pytest.raises(vs.ExecutorError, match=r"finish compiling within 1\.25 seconds"):
+            vs.offsets(ROW, executor=worker)
 
 
 def test_a_late_reply_is_not_taken_for_the_next(monkeypatch):

@@ -17,7 +17,7 @@ from tests import reference
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from tests.test_memory_safety import CHECKS, guarded
-from viewstack.kernels.cpu import contraction, copying, jit, movement, multiplying, target
+from viewstack.kernels.cpu import code_cache, contraction, copying, cores, jit, movement, multiplying, target
 from viewstack.kernels.cpu.copy_kernel import copy_kernel
 from viewstack.kernels.cpu.multiply_kernel import multiply_kernel
 from viewstack.kernels.cpu.multiplying import Variant
@@ -143,6 +143,58 @@ def test_the_cache_on_disk(tmp_path):
         path.write_bytes(data)
     assert (compiles(), compiles()) == (3, 0)
     assert compiles(files[0] / "not a directory") == cold
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
+@pytest.mark.parametrize("flaw", ["none", "group's folder", "everyone's folder", "writable file", "link", "owner"])
+def test_code_that_another_user_could_have_written_is_not_run(tmp_path, monkeypatch, flaw):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    code_cache.cached_code("kernel", lambda: b"planted")
+    (path,) = (tmp_path / "viewstack").iterdir()
+    if flaw.endswith("folder"):
+        path.parent.chmod(0o770 if flaw == "group's folder" else 0o1707)
+    elif flaw == "writable file":
+        path.chmod(0o666)
+    elif flaw == "link":
+        path.symlink_to(path.rename(tmp_path / "elsewhere"))
+    elif flaw == "owner":
+        monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    assert code_cache.cached_code("kernel", lambda: b"fresh") == (b"planted" if flaw == "none" else b"fresh")
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "300000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 1024),
+        (
+            "3:cpu,cpuacct:/docker/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "5000", "cpu,cpuacct/cpu.cfs_period_us": "10000"},
+            1,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 1024),
+    ],
+)
+def test_a_containers_quota_is_read(tmp_path, groups, files, expected):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cores.cpu_quota(str(tmp_path)) == expected
+
+
+def test_the_default_number_of_threads(monkeypatch, tmp_path):
+    monkeypatch.delenv("VIEWSTACK_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5000), raising=False)
+    for quota in (cores.cpu_quota(str(tmp_path)), 3):
+        monkeypatch.setattr(cores, "cpu_quota", lambda quota=quota: quota)
+        assert cores.default_threads() == quota <= 1024
+    monkeypatch.setenv("VIEWSTACK_NUM_THREADS", " 7 ")
+    assert cores.default_threads() == 7
+    for bad in ("0", "1025", "many"):
+        monkeypatch.setenv("VIEWSTACK_NUM_THREADS", bad)
+        with pytest.raises(vs.ShapeError, match="VIEWSTACK_NUM_THREADS must be"):
+            vs.offsets(vs.View.contiguous(3))
 
 
 def test_a_long_job_is_driven_from_python(rng, monkeypatch, fresh_plans):

@@ -1,6 +1,7 @@
 """Random chains against the oracle, and the symbolic law: binding gives what building with the numbers gives."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -74,3 +75,14 @@ def test_sympy_forms_agree_with_the_oracle(rnd):
     for position in rnd.sample(list(np.ndindex(expected.shape)), min(expected.size, 3)):
         point = values | dict(zip(index.variables, position, strict=True))
         assert (index.offset.subs(point) if index.valid.subs(point) else -1) == expected[position]
+
+
+@pytest.mark.parametrize("step", [1, -1, -3, 2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("widths", [(0, 0), (2, 3)])
+def test_slices_with_the_extreme_bounds_that_onnx_writes(step, widths):
+    ends = [None, 1, -2, 2**63 - 2, 2**63 - 1, 10**30, 1 - 2**63, -(2**63), -(10**30)]
+    whole = vs.View.contiguous((vs.dim("n", min=0), 4)).pad([widths, (0, 0)])
+    for start, stop in product(ends, ends):
+        view = whole[start:stop:step]
+        for n in (0, 1, 5):
+            assert_same(chains.walk_blocks(view.bind(n=n)), chains.walk_blocks(whole.bind(n=n))[start:stop:step])

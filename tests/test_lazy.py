@@ -1,3 +1,5 @@
+from datetime import date
+
 import numpy as np
 import pytest
 
@@ -65,3 +67,15 @@ def test_comparing_with_an_array_or_a_number_is_by_element():
     assert (x != flipped).tolist() == [True, False, True]
     assert flipped in {flipped}
     assert flipped not in [vs.lazy(x), None]
+
+
+@pytest.mark.parametrize("other", [[0, 5, 2], (0, 5, 2), [[0, 5, 2]], memoryview(bytes([0, 5, 2]))])
+def test_comparing_with_a_sequence_is_by_element(other):
+    x = vs.lazy(np.arange(3))
+    assert (x == other).ravel().tolist() == (~(x != other)).ravel().tolist() == [True, False, True]
+
+
+def test_comparing_with_text_or_a_date_is_by_element():
+    assert (vs.lazy(np.array(["a", "b"])) == "b").tolist() == [False, True]
+    assert (vs.lazy(np.array(["2020-01-02", "2020-01-03"], "M8[D]")) == date(2020, 1, 2)).tolist() == [True, False]
+    assert vs.lazy(np.arange(2)) not in ["b"]

@@ -32,3 +32,26 @@ def test_a_missing_extra_is_named(call, extra, monkeypatch):
         monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(vs.ExecutorError, match=f"extra `{extra}`"):
         eval(f"vs.{call}")
+
+
+WITHOUT_POSIX = """
+import os, select, signal, socket, sys
+sys.modules["fcntl"] = None
+del socket.AF_UNIX, socket.recv_fds, socket.SCM_RIGHTS, select.poll, signal.SIGHUP
+del os.fork, os.register_at_fork, os.geteuid, os.sched_getaffinity, os.O_NOFOLLOW
+from viewstack import *
+from typer.testing import CliRunner
+from viewstack.cli.app import app
+print(conv([[[1.0, 2.0]]], [[[3.0]]]).tolist(), CliRunner().invoke(app, ["serve", "--socket", "s"]).output)
+for start in (ProcessExecutor, lambda: ProcessExecutor.connect("s")):
+    try:
+        start()
+    except ExecutorError as error:
+        print(error)
+"""
+
+
+def test_only_the_child_process_needs_posix(tmp_path):
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_POSIX], text=True, cwd=tmp_path)
+    assert output.startswith("[[[3.0, 6.0]]]")
+    assert output.count("needs a POSIX system") == 3

@@ -5,6 +5,8 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests import chains, drawn, oracle, reference
 from tests.chains import assert_same
+from viewstack.views.inversion import most_readers
+from viewstack.views.view import stack_of
 
 
 def added(y, offsets, shape):
@@ -56,3 +58,21 @@ def test_symbols_come_from_y_from_out_and_from_bindings():
         vs.scatter_add(y, view)
     with pytest.raises(vs.ShapeError, match=r"the view has shape \(1, 3, 2\), and y has shape \(1, 2, 2\)"):
         vs.scatter_add(y, view, bindings={"L": 4})
+
+
+def test_a_long_scatter_is_as_accurate_as_a_long_sum():
+    padded = vs.View.contiguous(1).expand(20_000_000).pad([(1, 1)])
+    assert_same(vs.scatter_add(np.broadcast_to(np.float32(1), padded.shape), padded), np.array([2e7], "f4"))
+    tenths = np.full(10**6, 0.1, "f4")
+    for view in (vs.View.contiguous(1).expand(10**6), vs.View.contiguous(2).tile(500_000)):
+        assert vs.scatter_add(tenths, view)[0] == pytest.approx(1e5 / view.source_shape[0], rel=1e-6)
+    windows = vs.View.contiguous(8000).window(4000, axis=0)
+    assert vs.scatter_add(np.broadcast_to(tenths[0], windows.shape), windows).max() == pytest.approx(400, rel=1e-6)
+
+
+@settings(max_examples=300)
+@given(drawn.randoms)
+def test_the_bound_on_the_readers_of_a_cell_holds(rnd):
+    chain = drawn.legal_chain(rnd)
+    offsets = oracle.offsets(chain)
+    assert np.bincount(offsets[offsets >= 0]).max(initial=0) <= most_readers(stack_of(chains.build(chain)))

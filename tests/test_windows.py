@@ -56,6 +56,21 @@ def assert_reads_those_windows(offsets, found, source, note):
     np.testing.assert_array_equal(counts[0], counts[1] * (offsets.size // cells.size), str(note))
 
 
+@pytest.mark.parametrize(("size", "stride"), [(5, 2), (7, 4)])
+def test_a_lone_window_has_a_stride_that_leaves_no_room_for_another(size, stride):
+    view = View.contiguous(size).window(4, axis=0, step=9)
+    assert view.windows() == ((0,), (4,), (stride,), (1,), (NO_PAD,))
+    assert View.contiguous(size).window(4, axis=0, step=stride) == view
+
+
+@settings(max_examples=1000)
+@given(drawn.randoms)
+def test_the_windows_that_are_reported_rebuild_the_view(rnd):
+    chain = drawn.legal_chain(rnd, length=3)
+    if found := chains.build(chain).windows():
+        assert_reads_those_windows(oracle.offsets(chain), found, chain["shape"], chain)
+
+
 def test_tinygrads_chains():
     checked = 0
     for chain in chains.read(chains.CORPUS[0]):

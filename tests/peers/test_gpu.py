@@ -171,6 +171,9 @@ def test_tensors_that_cannot_be_used_as_they_are(gpu):
     for message, call in {
         "negative strides": lambda: vs.gather(Backwards(), view),
         "resolve_conj": lambda: vs.gather(on_device(x), view, out=on_device(x.to(DEVICE).conj()), executor=gpu),
+        "share memory": lambda: vs.offsets(
+            vs.View.contiguous(2, 2), out=on_device(torch.arange(3, device=DEVICE).unfold(0, 2, 1)), executor=gpu
+        ),
         "sparse": lambda: vs.gather(on_device(x.real.to_sparse()), view, executor=gpu),
         "swapped bytes": lambda: vs.gather(on_device(x.real), view, dtype=">f4", executor=gpu),
     }.items():
@@ -200,6 +203,33 @@ def test_gather_takes_any_dtype(gpu, dtype, fill):
     if x.dtype.kind in "buf":
         assert_same(vs.gather(x, view, 0.1, dtype="f8", executor=gpu), vs.gather(x, view, 0.1, dtype="f8"))
         assert_same(vs.lazy(x, view, fill, executor=gpu).min(1), vs.lazy(x, view, fill).min(1))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_fill_of_negative_zero_keeps_its_sign(gpu, dtype):
+    view = vs.View.contiguous(1).pad([(1, 0)])
+    assert np.signbit(vs.gather(np.ones(1, "i2"), view, -0.0, dtype=dtype, executor=gpu)).tolist() == [True, False]
+    assert np.signbit(vs.lazy(np.ones(1, dtype), view, -0.0, executor=gpu).min())
+
+
+def test_long_scatters_and_very_long_sums_are_accurate(gpu):
+    assert vs.scatter_add(np.full(20_000, 0.1, "f4"), vs.View.contiguous(1).expand(20_000), executor=gpu) == 2000
+    x = np.ones((16, 2**17 + 1), "f4")
+    x[:, :2048] = 2**30
+    exact = np.float32(x[0].sum(dtype="f8"))
+    assert vs.lazy(x, executor=gpu).sum(1)[0] == exact
+    assert vs.einsum("mk,nk->mn", x, np.ones_like(x), executor=gpu)[0, 0] == exact
+
+
+def test_no_tile_overflows_the_grid(gpu, monkeypatch):
+    plans = []
+    monkeypatch.setattr(launch, "launch", lambda plan, *_: plans.append(plan))
+    monkeypatch.setattr(torch, "empty", lambda shape, **options: torch.zeros((), **options).expand(shape))
+    for rows in (2**31 - 1, 2**31):
+        vs.lazy(on_device(torch.ones(100, device=DEVICE).expand(rows, 100)), executor=gpu).sum(1)
+    assert [max(plan.programs(dict(tile.blocks)) for tile in plan.tiles) for plan in plans] == [2**31 - 1, 2**27]
+    with pytest.raises(vs.LimitError, match="thread blocks"):
+        vs.lazy(on_device(torch.ones(100, device=DEVICE).expand(2**40, 100)), executor=gpu).sum(1)
 
 
 def test_a_nan_reaches_only_its_windows(gpu):
@@ -314,6 +344,8 @@ def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
     for dtype in ("?", "u2", "f2", "f8"):
         lazy = vs.lazy(x.astype(dtype), view, 1, executor=gpu)
         np.asarray(lazy), lazy.max((1, 2)), lazy.mean(3), vs.scatter_add(np.asarray(lazy), view, executor=gpu)
+    deep = on_device(torch.ones(1, device=DEVICE).expand(16, 2**17 + 1))
+    vs.einsum("mk,nk->mn", deep, deep, executor=gpu), vs.gather(x, view, -0.0, dtype="f4", executor=gpu)
     vs.gather(x, view, dtype="?", executor=gpu), vs.gather(x.astype("c16"), view, 1j, executor=gpu)
 
     kernels = [(*each, each[0].tiles[0]) for each in launches]

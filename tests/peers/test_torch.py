@@ -88,3 +88,7 @@ def test_tensors_go_in_with_no_copy():
 def test_a_pending_negation_is_not_lost():
     with pytest.raises(vs.ShapeError, match="resolve_neg"):
         vs.lazy(torch.tensor([1 + 2j]).conj().imag)
+
+
+def test_a_lazy_array_compares_with_a_tensor_by_element():
+    assert (vs.lazy(np.arange(3)) == torch.tensor([0, 5, 2])).tolist() == [True, False, True]

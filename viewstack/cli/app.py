@@ -199,9 +199,10 @@ def serve(
     device: DeviceOption = Device.CPU,
 ) -> None:
     """Run jobs for ProcessExecutor.connect, until interrupted."""
-    from viewstack.executors import gpu, server
+    from viewstack.executors import channel, gpu, server
     from viewstack.kernels.cpu.run import run_job
 
+    channel.check_posix("the server")
     runner = gpu.runner() if device is Device.CUDA else run_job
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

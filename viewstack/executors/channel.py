@@ -5,11 +5,12 @@ import select
 import socket
 from array import array
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 import msgpack
 
 from viewstack import limits
-from viewstack.errors import FormatError, LimitError
+from viewstack.errors import ExecutorError, FormatError, LimitError
 
 PROTOCOL = 1
 FRAME_BYTES = 4 * limits.FILE_BYTES
@@ -22,6 +23,11 @@ class OversizedFrame(LimitError):
     """The frame's `length` bytes are still to be read."""
 
     length: int
+
+
+def check_posix(what: str) -> None:
+    if not hasattr(socket, "AF_UNIX") or find_spec("fcntl") is None:
+        raise ExecutorError(f"{what} needs a POSIX system, such as Linux or macOS, for its Unix sockets")
 
 
 def send(connection: socket.socket, message: object, descriptors: Sequence[int] = ()) -> None:

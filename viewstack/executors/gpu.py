@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from viewstack.compiling import compiling
 from viewstack.errors import ExecutorError
 from viewstack.executors.base import Executor, Request
 from viewstack.executors.session import Runner
@@ -55,7 +56,7 @@ def runner() -> Runner:
     _check_extra()
     if os.environ.get("TRITON_INTERPRET") != "1" and not import_module("torch").cuda.device_count():
         raise _no_device()
-    executor = cache(GpuExecutor)
+    executor = cache(compiling()(GpuExecutor))
     return lambda job, inputs, out, threads: executor()._run(job, inputs, out, threads)
 
 

@@ -21,6 +21,7 @@ from viewstack.executors.tasks import Assembly, Piece, Placement
 from viewstack.jobs.job import Array, Constant, DType, Job, array_of, working_dtype
 from viewstack.jobs.pieces import Spans, box_of, concrete_job, label_sizes
 from viewstack.jobs.wire import pack_job
+from viewstack.kernels.checks import scatter_dtype
 from viewstack.views.footprint import Footprint, Ranges
 
 # What stands for the size of a chunk in a job with no chunked input.
@@ -59,8 +60,15 @@ class _Graph:
         # Small chunks of weights are no reason to cut up the result of an image that goes whole.
         whole = [value.nbytes // 8 for value in self._inputs if isinstance(value, np.ndarray)]
         self._chunk_bytes = max(*sizes, *whole, 0) if sizes else _DEFAULT_CHUNK_BYTES
-        self._name = f"{job.op}-{tokenize(pack_job(job), job.dtype, threads, *map(array_of, self._inputs))}"
-        self._wholes: dict[int, Any] = {}
+        # Dask's token of an array hashes its bytes in memory order and ignores its strides, so the copy is row-major.
+        copies = {
+            k: np.array(array_of(value), order="C")
+            for k, value in enumerate(self._inputs)
+            if isinstance(value, np.ndarray | Constant)
+        }
+        self._wholes = {k: Task(f"weights-{tokenize(copy, copy.dtype)}", Constant, copy) for k, copy in copies.items()}
+        names = [self._wholes[k].key if k in copies else value for k, value in enumerate(self._inputs)]
+        self._name = f"{job.op}-{tokenize(pack_job(job), job.dtype, threads, *names)}"
         self._tasks: dict[Any, Any] = {}
         self._bundles: dict[Any, list[Sequence[range]]] = defaultdict(list)
 
@@ -91,7 +99,7 @@ class _Graph:
 
     def scatter(self) -> Any:
         """Each chunk of values is added into the box that it reaches, and the boxes are added where they overlap."""
-        job = replace(self._job, dtype=working_dtype(self._job))
+        job = replace(self._job, dtype=scatter_dtype(self._job))
         (operand,), values = job.operands, self._chunked[0]
         source = Source(operand, Footprint(operand.view), job.dtype.itemsize)
         cuts = {j: [0, *accumulate(lengths)] for j, lengths in zip(operand.labels, values.chunks, strict=True)}
@@ -139,12 +147,8 @@ class _Graph:
 
     def _whole(self, number: int) -> Any:
         """One task holds the array, so Dask sends it to a worker once, and the worker packs it once."""
-        value = self._inputs[number]
-        if not isinstance(value, np.ndarray | Constant):
-            return value
         if number not in self._wholes:
-            array = array_of(value)
-            self._wholes[number] = Task(f"weights-{tokenize(array)}", Constant, array.copy())
+            return self._inputs[number]
         task = self._wholes[number]
         self._tasks[task.key] = task
         return TaskRef(task.key)

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -14,7 +15,8 @@ from viewstack.errors import ExecutorError, ViewError
 from viewstack.executors import channel
 from viewstack.serde.fields import decode_msgpack, mapping
 
-_START_SECONDS = 60
+# The bound on starting, and on all the compiling of one call that has a shorter timeout.
+_START_SECONDS = 120
 
 # A fresh interpreter with the parent's import path. The user's script is never imported, so it needs no guard.
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from viewstack.executors.worker import main; main()"
@@ -71,26 +73,43 @@ class Link:
 
     def call(self, request: object, descriptors: Sequence[int], timeout: float | None) -> dict[str, Any]:
         """The reply to a request, or with None the next message. If none comes, the link is stopped."""
+        # The seconds for the job, and for compiling.
+        allowed = None if timeout is None else (timeout, max(timeout, _START_SECONDS))
+        spent, compiling = [0.0, 0.0], False
         try:
-            if self._connection.gettimeout() != timeout:
-                self._connection.settimeout(timeout)
+            self._wait_at_most(timeout)
             if request is not None:
                 channel.send(self._connection, request, descriptors)
-            reply, unasked = channel.receive(self._connection)
-            for descriptor in unasked:
-                os.close(descriptor)
-            return mapping(decode_msgpack(reply, "the reply"), "a reply")
+            while True:
+                start, message = time.monotonic(), self._receive()
+                if allowed is None or "compiling" not in message:
+                    return message
+                spent[compiling] += time.monotonic() - start
+                compiling = bool(message["compiling"])
+                # A message that is already there counts as in time, however late this process looks.
+                self._wait_at_most(max(allowed[compiling] - spent[compiling], 1e-6))
         except BaseException as error:
             # After Ctrl-C too: a late reply must not be taken for the next call's.
             self.stop()
-            if isinstance(error, TimeoutError):
-                raise ExecutorError(f"the executor did not answer within {timeout} seconds") from None
+            if isinstance(error, TimeoutError) and allowed:
+                task = "finish compiling" if compiling else "answer"
+                raise ExecutorError(f"the executor did not {task} within {allowed[compiling]} seconds") from None
             if isinstance(error, EOFError | OSError):
                 status = "or was stopped" if self._process is None else f"with status {self._process.returncode}"
                 raise ExecutorError(f"the executor died {status}") from None
             if isinstance(error, ViewError):
                 raise ExecutorError(f"the exchange with the executor broke down: {error}") from None
             raise
+
+    def _wait_at_most(self, seconds: float | None) -> None:
+        if self._connection.gettimeout() != seconds:
+            self._connection.settimeout(seconds)
+
+    def _receive(self) -> dict[str, Any]:
+        body, unasked = channel.receive(self._connection)
+        for descriptor in unasked:
+            os.close(descriptor)
+        return mapping(decode_msgpack(body, "the reply"), "a reply")
 
 
 def _start_child() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:

@@ -12,12 +12,13 @@ from numpy.typing import DTypeLike
 from viewstack import errors, limits
 from viewstack.errors import ExecutorError, ShapeError
 from viewstack.executors.base import Executor
+from viewstack.executors.channel import check_posix
 from viewstack.executors.link import Link
 from viewstack.executors.segments import Segment, allocate, segment_of
 from viewstack.expr.public import as_int
 from viewstack.jobs.arrays import as_array, as_dtype
 from viewstack.jobs.job import Array, Constant, Input, Job, array_of
-from viewstack.jobs.wire import pack_job
+from viewstack.jobs.wire import dtype_text, pack_job
 from viewstack.kernels.cpu.memory import address_of
 from viewstack.locks import ForkSafeLock
 from viewstack.views.arguments import items
@@ -33,7 +34,7 @@ class ProcessExecutor(Executor):
     """Runs jobs in a child process: views cross as msgpack, and arrays through shared memory.
 
     A call that takes longer than `timeout` seconds, or whose child dies, raises `ExecutorError`. The next call
-    starts a new child. Calls from several threads take turns.
+    starts a new child. Starting and compiling are not counted. Calls from several threads take turns.
     """
 
     def __init__(self, timeout: float | None = None) -> None:
@@ -51,6 +52,7 @@ class ProcessExecutor(Executor):
     def _open(self, path: str | None, timeout: float | None) -> None:
         if timeout is not None and not (isinstance(timeout, Real) and 0 < timeout < 1e9):
             raise ShapeError(f"timeout must be a positive number of seconds or None, not {timeout!r:.80}")
+        check_posix("a ProcessExecutor")
         self._path, self._timeout = path, timeout
         self._lock = ForkSafeLock()
         self._transit: Segment | None = None
@@ -126,7 +128,7 @@ class ProcessExecutor(Executor):
             return {
                 "segment": segment.id,
                 "offset": address_of(twin) - segment.address if twin.size else 0,
-                "dtype": twin.dtype.str,
+                "dtype": dtype_text(twin.dtype),
                 "shape": shape,
                 "strides": [stride if size > 1 else 0 for size, stride in zip(twin.shape, twin.strides, strict=True)],
             }
@@ -143,6 +145,7 @@ class ProcessExecutor(Executor):
             "attach": [segment.id for segment in attach],
             "release": {"segments": link.segments.take_gone(), "constants": link.constants.take_gone()},
         }
+        request |= {} if self._timeout is None else {"notices": True}
         reply = link.call(request, [segment.descriptor for segment in attach], self._timeout)
         if "error" in reply:
             link.segments.doubt([segment.id for segment in attach])

@@ -1,7 +1,6 @@
 """Memory that two processes share. It has no name, so nothing is left behind when both let go of it."""
 
 import errno
-import fcntl
 import mmap
 import os
 import stat
@@ -54,6 +53,8 @@ def attach(descriptor: int) -> mmap.mmap:
             raise FormatError("a segment must be a file that is not empty")
         _check_size(status.st_size)
         if sys.platform == "linux":
+            import fcntl
+
             if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
                 raise FormatError(_UNSEALED)
             if status.st_blocks * 512 < status.st_size:
@@ -82,6 +83,8 @@ def segment_of(array: Array) -> Segment | None:
 def _reserve(size: int) -> int:
     """A descriptor of `size` bytes. They are allocated now: memory that runs out later gives SIGBUS."""
     if sys.platform == "linux":
+        import fcntl
+
         with open(os.memfd_create("viewstack", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as file:
             os.posix_fallocate(file.fileno(), 0, size)
             fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)

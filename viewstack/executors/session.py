@@ -9,10 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from viewstack import errors, limits
+from viewstack.compiling import listening
 from viewstack.errors import ExecutorError, FormatError, LimitError, ViewError
 from viewstack.executors import segments
 from viewstack.jobs.arrays import new_array
 from viewstack.jobs.job import Array, Constant, Input, Job
+from viewstack.jobs.overlap import check_distinct_elements
 from viewstack.jobs.wire import read_axes, read_dtype, unpack_job
 from viewstack.kernels.layout import Layout
 from viewstack.serde.fields import Pairs, array, decode_msgpack, integer, integers, mapping, record
@@ -26,25 +28,34 @@ _KNOWN_REQUESTS, _KNOWN_BYTES = 256, 2**14
 
 
 class Session:
-    def __init__(self, run: Runner) -> None:
-        self._run = run
+    def __init__(self, run: Runner, send: Callable[[object], None] = lambda _: None) -> None:
+        self._run, self._send = run, send
+        self._notices = False
         self._segments: dict[int, mmap.mmap] = {}
         self._constants: dict[int, Constant] = {}
         # A loop sends the same requests again. Once checked, they hold until a segment or a constant changes.
-        self._known: dict[bytes, tuple[int, _Arguments]] = {}
+        self._known: dict[bytes, tuple[int, bool, _Arguments]] = {}
         self._changes = 0
 
     def answer(self, body: bytes, descriptors: list[int]) -> dict[str, Any]:
+        with listening(self._notify):
+            return self._answer(body, descriptors)
+
+    def _notify(self, compiling: bool) -> None:
+        if self._notices:
+            self._send({"compiling": compiling})
+
+    def _answer(self, body: bytes, descriptors: list[int]) -> dict[str, Any]:
         number = None
         try:
             if descriptors or (known := self._known.get(body)) is None:
                 request = decode_msgpack(body, "the message")
                 number = integer(mapping(request, "a request").get("id", 0), "id")
-                changes = self._changes
-                known = number, self._read(request, descriptors)
+                changes, self._notices = self._changes, mapping(request, "a request").get("notices") is True
+                known = number, self._notices, self._read(request, descriptors)
                 if changes == self._changes and len(body) <= _KNOWN_BYTES and len(self._known) < _KNOWN_REQUESTS:
                     self._known[body] = known
-            number, arguments = known
+            number, self._notices, arguments = known
             self._run(*arguments)
         except Exception as error:
             return refusal(error, number)
@@ -54,7 +65,9 @@ class Session:
         return {"id": number}
 
     def _read(self, request: object, descriptors: list[int]) -> _Arguments:
-        fields = record(request, "a request", "job", "inputs", "out", id=0, threads=None, attach=(), release=_NOTHING)
+        fields = record(
+            request, "a request", "job", "inputs", "out", id=0, threads=None, attach=(), release=_NOTHING, notices=False
+        )
         released = record(fields["release"], "release", segments=(), constants=())
         for key, held in (("segments", self._segments), ("constants", self._constants)):
             for number in integers(released[key], key):
@@ -106,6 +119,8 @@ class Session:
             raise FormatError(f"{what} takes bytes {offset + start} to {offset + stop} of a segment of {len(segment)}")
         if what == "out" and prod(shape) * layout.dtype.itemsize > stop - start:
             raise LimitError(f"a result of shape {shape} does not fit in the {stop - start} bytes of out")
+        if what == "out":
+            check_distinct_elements(shape, strides, layout.dtype.itemsize)
         return np.ndarray(shape, layout.dtype, segment, offset, strides)
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from viewstack.executors.halos import slices
-from viewstack.jobs.arrays import new_array
-from viewstack.jobs.job import Array, DType, Input, array_of
+from viewstack.jobs.arrays import as_array, new_array
+from viewstack.jobs.job import Array, Constant, DType, Input, array_of
 from viewstack.jobs.pieces import Spans, restricted
 from viewstack.jobs.wire import unpack_job
 from viewstack.kernels.cpu.run import run_job
@@ -32,10 +32,10 @@ class Assembly:
 
     def join(self, *parts: Any) -> Array:
         if len(parts) == 1 and self.placements[0].item is None and np.shape(parts[0]) == self.shape:
-            return np.asarray(parts[0])
+            return as_array(parts[0])
         array = new_array(self.shape, self.dtype)
         for (target, item), part in zip(self.placements, parts, strict=True):
-            array[slices(target)] = part if item is None else part[item]
+            array[slices(target)] = as_array(part) if item is None else part[item]
         return array
 
     def add(self, *parts: Any) -> Array:
@@ -58,7 +58,7 @@ class Piece:
     def __call__(self, *arrays: Any) -> Array:
         job, pending = restricted(unpack_job(self.job), self.spans, self.sources), iter(arrays)
         inputs: list[Input] = [
-            next(pending) if assembly is None else assembly.join(*(next(pending) for _ in assembly.placements))
+            _whole(next(pending)) if assembly is None else assembly.join(*(next(pending) for _ in assembly.placements))
             for assembly in self.assemblies
         ]
         if job.dtype.kind == "V":
@@ -69,9 +69,13 @@ class Piece:
         return out
 
 
+def _whole(value: Any) -> Input:
+    return value if isinstance(value, Constant) else as_array(value)
+
+
 def cut(chunk: Array, ranges: Sequence[range]) -> Array:
     """A copy, so that the chunk can be freed."""
-    return np.array(chunk[slices(ranges)])
+    return as_array(chunk[slices(ranges)]).copy("K")
 
 
 def bundle(chunk: Array, parts: Sequence[Sequence[range]]) -> tuple[Array, ...]:

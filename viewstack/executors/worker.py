@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from viewstack.errors import ViewError
 from viewstack.executors import channel
@@ -25,7 +26,7 @@ def work(connection: socket.socket, run: Runner, parent: int, pid: int) -> None:
 
 
 def converse(connection: socket.socket, run: Runner, pid: int) -> None:
-    session, incoming = Session(run), select.poll()
+    session, incoming = Session(run, partial(channel.send, connection)), select.poll()
     incoming.register(connection, select.POLLIN)
     with suppress(EOFError, ConnectionError):
         channel.send(connection, {"viewstack": channel.PROTOCOL, "pid": pid})

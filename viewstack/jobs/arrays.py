@@ -1,10 +1,10 @@
 """Users' arrays and dtypes, as the ones that a job can run on."""
 
-import os
+import sys
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
 
 from viewstack.errors import LimitError, ShapeError
 from viewstack.jobs.job import Array, DType
@@ -17,33 +17,31 @@ def as_array(value: Any) -> Array:
             raise ShapeError("DLPack would drop this tensor's pending negation: use tensor.resolve_neg()")
         try:
             foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
-            value = np.from_dlpack(value) if foreign else np.asarray(value)
+            read = np.from_dlpack(value) if foreign else np.asanyarray(value)
         except (TypeError, ValueError, BufferError, RuntimeError) as error:
             raise ShapeError(f"cannot read a {type(value).__name__} as an array: {error}") from None
+        if _hides_values(read) or _hides_values(value):
+            raise ShapeError("the hidden values of a masked array would be used: replace them with .filled(value)")
+        value = np.asarray(read)
     array: Array = value
     if array.dtype.hasobject:
         raise ShapeError(f"an array must have a fixed-size dtype, not {array.dtype}")
     return array
 
 
-def may_overlap(a: Array, b: Array) -> bool:
-    """Two maps of one file share memory too, at different addresses."""
-    if np.may_share_memory(a, b):
-        return True
-    if (first := _in_file(a)) is None or (second := _in_file(b)) is None:
+def _hides_values(value: object) -> bool:
+    """There is no masked array unless `numpy.ma` is loaded."""
+    if (masked := sys.modules.get("numpy.ma")) is None:
         return False
-    return first[0] == second[0] and first[1] < second[2] and second[1] < first[2]
+    if isinstance(value, list | tuple):
+        return any(_hides_values(item) for item in value if not isinstance(item, int | float))
+    # A record's mask has a field for each of its own.
+    return isinstance(value, masked.MaskedArray) and bool(np.count_nonzero(masked.getmask(value)))
 
 
-def _in_file(array: Array) -> tuple[object, int, int] | None:
-    """The file of an `np.memmap` or of a view of one, and the range of its bytes that the array spans."""
-    whole: Any = array
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if not isinstance(whole, np.memmap) or whole.filename is None:
-        return None
-    start, stop = (address - byte_bounds(whole)[0] + whole.offset for address in byte_bounds(array))
-    return os.path.realpath(whole.filename), start, stop
+def strided(first: Array, shape: tuple[int, ...], strides: tuple[int, ...], writeable: bool = True) -> Array:
+    """NumPy's `as_strided`, which by itself fails on a dtype that has no type string, as some of ml_dtypes do."""
+    return as_strided(first.view(f"V{first.itemsize}"), shape, strides, writeable=writeable).view(first.dtype)
 
 
 def as_dtype(value: Any) -> DType:
@@ -75,7 +73,7 @@ def fill_bytes(fill: Any, dtype: DType) -> bytes:
         return bytes(dtype.itemsize)
     try:
         kind = np.asarray(fill).dtype.kind
-        if dtype.kind not in "biufc" or kind in "biuf" or kind == dtype.kind:
+        if not _hides_values(fill) and (dtype.kind not in "biufc" or kind in "biuf" or kind == dtype.kind):
             with np.errstate(all="raise", under="ignore"):
                 cell = np.array(fill, dtype)
             if fill is not None and cell.ndim == 0 and (dtype.kind not in "biuSU" or cell.item() == fill):

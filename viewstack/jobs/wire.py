@@ -1,13 +1,16 @@
 """A job as msgpack. Its views travel in the format of `dumps`, with their symbols unbound."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
-from typing import get_args
+from importlib import import_module
+from typing import cast, get_args
 
 import msgpack
 import numpy as np
 
 from viewstack import limits
+from viewstack.compiling import compiling
 from viewstack.errors import FormatError
 from viewstack.jobs.job import Border, DType, Job, Operand, Operation
 from viewstack.serde import binary
@@ -23,7 +26,13 @@ def pack_job(job: Job) -> bytes:
         {"view": binary.pack(view), "labels": labels, "bindings": dict(bindings), "fill": fill, "border": border}
         for view, labels, bindings, fill, border in job.operands
     ]
-    fields = {"op": job.op, "operands": operands, "labels": job.labels, "shape": job.shape, "dtype": job.dtype.str}
+    fields = {
+        "op": job.op,
+        "operands": operands,
+        "labels": job.labels,
+        "shape": job.shape,
+        "dtype": dtype_text(job.dtype),
+    }
     return bytes(msgpack.packb(fields))
 
 
@@ -34,6 +43,7 @@ def unpack_job(data: object) -> Job:
 
 
 @lru_cache(maxsize=256)
+@compiling()
 def _unpack_job(data: bytes) -> Job:
     fields = record(decode_msgpack(data, "the job"), "the job", "op", "operands", "labels", "shape", "dtype")
     if fields["op"] not in get_args(Operation):
@@ -48,8 +58,17 @@ def read_axes(value: object, what: str) -> tuple[int, ...]:
     return integers(value, what)
 
 
+def dtype_text(dtype: DType) -> str:
+    """NumPy's type string, or the name of a number of ml_dtypes, whose type string NumPy cannot read."""
+    return dtype.name if dtype.type.__module__ == "ml_dtypes" and dtype.kind != "V" else dtype.str
+
+
 def read_dtype(text: object) -> DType:
-    """A dtype from its `str`. Object dtypes hold addresses, so they never cross."""
+    """A dtype from its `dtype_text`. Object dtypes hold addresses, so they never cross."""
+    if isinstance(text, str) and re.fullmatch(r"(b?float|u?int|b?complex)[0-9]\w*", text):
+        with suppress(ImportError, AttributeError):
+            return cast(DType, np.dtype(getattr(import_module("ml_dtypes"), text)))
+        raise FormatError(f"{text!r:.40} is not a type string, nor a dtype of an ml_dtypes that is installed here")
     if isinstance(text, str) and re.fullmatch(r"[<>|][biufcmMSUV][0-9]{1,8}(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?", text):
         try:
             return np.dtype(text)

@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from math import nan
 
+import numpy as np
+
 from viewstack.errors import ShapeError
 from viewstack.jobs.arrays import check_conversion
-from viewstack.jobs.job import Job, working_dtype
+from viewstack.jobs.job import DType, Job, working_dtype
 from viewstack.kernels.layout import Layout
 from viewstack.kernels.nest import Nest
+from viewstack.views.binding import bind_all
+from viewstack.views.inversion import most_readers
 
 _OPERANDS = {"contract": (2, 3), "winograd": (2, 3), "sum": (1, 2)}
+_SHORT_SCATTER = 256
+# A sum of more terms than this is added up in float64.
+DEEP_SUM = 2**17
 
 
 def checked_nest(job: Job, layouts: Sequence[Layout], result: Layout) -> Nest:
@@ -22,6 +29,13 @@ def checked_nest(job: Job, layouts: Sequence[Layout], result: Layout) -> Nest:
         nest = Nest(job.operands, layouts or [None])
         nest.check_result(job)
     return nest
+
+
+def scatter_dtype(job: Job) -> DType:
+    """The dtype that a `scatter` adds in. Its additions to one cell come one after another, so rounding piles up."""
+    (operand,) = job.operands
+    many = most_readers(bind_all(operand.view, dict(operand.bindings))) > _SHORT_SCATTER
+    return np.dtype(np.float64) if many else working_dtype(job)
 
 
 def constant_result(job: Job, nest: Nest) -> float | None:

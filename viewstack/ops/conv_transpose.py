@@ -10,7 +10,6 @@ from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from viewstack.errors import ShapeError
@@ -18,9 +17,10 @@ from viewstack.executors.base import Executor
 from viewstack.executors.cluster import Lazily
 from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
-from viewstack.jobs.arrays import may_overlap
+from viewstack.jobs.arrays import strided
 from viewstack.jobs.foreign import as_input
 from viewstack.jobs.job import Array, DType, Job, Operand
+from viewstack.jobs.overlap import may_overlap
 from viewstack.ops.images import (
     BATCH,
     CHANNEL,
@@ -131,7 +131,7 @@ def conv_transpose(
         ]
         strides = batch, channel * weights[1], channel, *spatial
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(job.shape, strides, strict=True))
-        submit(job, inputs, executor, threads, as_strided(corner, job.shape, strides))
+        submit(job, inputs, executor, threads, strided(corner, job.shape, strides))
     return out if isinstance(out, np.ndarray) else result
 
 

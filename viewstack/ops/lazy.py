@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from numbers import Number
 from typing import Any, Self, Unpack
 
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from viewstack.errors import ShapeError
 from viewstack.executors.base import Executor
-from viewstack.jobs.arrays import fill_bytes, new_array
+from viewstack.jobs.arrays import as_array, fill_bytes, new_array
 from viewstack.jobs.foreign import Tensor, as_input, is_dask
 from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype, comparison_dtype
 from viewstack.ops import subscripts
@@ -75,8 +76,12 @@ class LazyArray(Movable):
         return np.asarray(result.cpu() if isinstance(self._array, Tensor) else result, dtype)
 
     def __eq__(self, other: object) -> Any:
-        """Element by element with an array or a number, as for any array. Two lazy arrays compare by identity."""
-        return np.asarray(self) == other if isinstance(other, np.ndarray | np.generic | Number) else NotImplemented
+        """Element by element with an array, a sequence or one value. Two lazy arrays compare by identity."""
+        if isinstance(other, str | bytes | date | timedelta):
+            return np.asarray(self) == other if self.dtype.kind in "SUVMm" else NotImplemented
+        if isinstance(other, np.ndarray | np.generic | Number | Sequence):
+            return np.asarray(self) == other
+        return np.asarray(self) == as_array(other) if hasattr(other, "__dlpack__") else NotImplemented
 
     def __ne__(self, other: object) -> Any:
         return equal if (equal := self.__eq__(other)) is NotImplemented else ~equal

@@ -4,8 +4,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
+from viewstack.jobs.arrays import strided
 from viewstack.jobs.job import Array
 from viewstack.kernels.layout import Layout, Vector
 from viewstack.views import inversion, merging
@@ -28,7 +28,7 @@ def as_strided_array(array: Array, stack: Stack) -> Array | None:
     if (found := _find(Layout.of(array), stack)) is None:
         return None
     corner: Any = (*(slice(index, None) for index in np.unravel_index(found.first, array.shape)), ...)
-    return as_strided(array[corner], cast(Vector, stack.shape), found.strides, writeable=found.disjoint)
+    return strided(array[corner], cast(Vector, stack.shape), found.strides, writeable=found.disjoint)
 
 
 @lru_cache(maxsize=256)

@@ -12,9 +12,10 @@ from viewstack.executors.base import Executor, InProcess, Request
 from viewstack.executors.cluster import Lazily
 from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
-from viewstack.jobs.arrays import as_array, as_dtype, may_overlap, new_array
+from viewstack.jobs.arrays import as_array, as_dtype, new_array
 from viewstack.jobs.foreign import Tensor, as_input, is_dask
 from viewstack.jobs.job import Array, DType, Input, Job, arithmetic_dtype, array_of, comparison_dtype
+from viewstack.jobs.overlap import check_distinct_elements, may_overlap
 
 Bindings: TypeAlias = Mapping[Any, int]
 
@@ -135,6 +136,5 @@ def result_array(out: object, shape: tuple[int, ...], dtype: DType) -> Array:
         raise ShapeError(f"the result is {dtype} {shape}, and out is {array.dtype} {array.shape}")
     if not array.flags.writeable:
         raise ShapeError("out is read-only")
-    if array.size and any(size > 1 and not stride for size, stride in zip(shape, array.strides, strict=True)):
-        raise ShapeError("out is broadcast, so its elements share memory")
+    check_distinct_elements(shape, array.strides, array.itemsize)
     return array

@@ -135,3 +135,15 @@ def _undo(draft: Draft, layer: _Layer) -> None:
         regroup(draft, 0, len(draft.axes), [outer, inner])
         resample.rotate(draft, 1, shift)
     regroup(draft, 0, len(draft.axes), below)
+
+
+def most_readers(stack: Stack) -> int:
+    """A bound on how many elements of a concrete stack read any one cell of its source."""
+    most = 1
+    for level in stack.levels:
+        span = 0
+        for stride, cells in sorted((abs(cast(int, axis.stride)), cast(int, axis.real)) for axis in level.axes):
+            # For a given offset, this axis can move only as far as those with smaller strides can make up for.
+            most *= min(cells, span // stride + 1) if stride else cells
+            span += stride * max(cells - 1, 0)
+    return min(most, cast(int, product(stack.shape)))

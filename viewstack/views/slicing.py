@@ -1,7 +1,8 @@
 """Ops that keep a range of each axis, or widen it with padding."""
 
+from viewstack import limits
 from viewstack.errors import OutOfRangeError, ShapeError
-from viewstack.expr.choice import clamp, is_negative, maximum
+from viewstack.expr.choice import clamp, is_negative, maximum, minimum
 from viewstack.expr.core import Dim
 from viewstack.expr.text import show, show_shape
 from viewstack.views import edits
@@ -79,7 +80,12 @@ def _slice(draft: Draft, axis: int, entry: slice, where: str) -> None:
     def position(value: object, default: Dim) -> Dim:
         if value is None:
             return default
-        cell = _from_end(draft, axis, draft.dim(value, f"a slice bound {where}"))
+        cell = draft.dim(value, f"a slice bound {where}")
+        if isinstance(cell, int) and not -limits.INTEGER <= cell < limits.INTEGER:
+            # No axis is that long, so the bound is past one of its ends.
+            cell = size if cell > 0 else -1
+        else:
+            cell = _from_end(draft, axis, cell)
         return clamp(cell + backward * (size - 1 - 2 * cell), size, facts)
 
     start, stop = position(entry.start, 0), position(entry.stop, size)
@@ -88,6 +94,8 @@ def _slice(draft: Draft, axis: int, entry: slice, where: str) -> None:
     for known in (start, stop, size - start, size - stop):
         facts.assume(known)
     length = maximum(stop - start, 0, facts)
+    if isinstance(step, int) and abs(step) >= limits.INTEGER:
+        length, step = minimum(length, 1, facts), 1  # No axis is long enough for a second cell.
     if draft.axes[axis].padded:
         edits.reframe(draft, axis, start, length)
     else:

@@ -168,15 +168,12 @@ def _describe(
     slides = []
     for axis, (windows, taps) in pairs.items():
         beyond = starts[axis] + (windows.extent - 1) * windows.scale + (taps.extent - 1) * taps.scale + 1 - source[axis]
+        # A lone window has the least stride that leaves no room for a second.
+        stride = maximum(1 - beyond, 1, facts) if windows is _SINGLE else windows.scale
         # They run forward from the edge, and stop only where no further window fits.
-        needs = [
-            windows.scale - 1,
-            taps.scale - 1,
-            -starts[axis],
-            0 if windows is _SINGLE else windows.scale - 1 + beyond,
-        ]
+        needs = [stride - 1, taps.scale - 1, -starts[axis], stride - 1 + beyond]
         if not all(map(facts.proves, needs)):
             return None
         padding = -starts[axis], maximum(beyond, 0, facts)
-        slides.append(Slide(axis, windows.extent, taps.extent, windows.scale, taps.scale, *padding))
+        slides.append(Slide(axis, windows.extent, taps.extent, stride, taps.scale, *padding))
     return slides

@@ -14,6 +14,7 @@ import numpy as np
 from viewstack.errors import ShapeError
 from viewstack.jobs.job import Array, DType, Input, Job, neutral, working_dtype
 from viewstack.kernels.band import Band, find_band, stack_up
+from viewstack.kernels.checks import DEEP_SUM
 from viewstack.kernels.cpu import target as targets
 from viewstack.kernels.cpu.calls import Call
 from viewstack.kernels.cpu.copying import Mover
@@ -31,7 +32,7 @@ from viewstack.kernels.tiling import Box, Tiling
 # The depth is cut without regard to threads or to the schedule, so neither changes how a sum is rounded.
 DEPTH, _DEPTH_IN_SMALL_CACHES = 640, 256
 # A deep sum with few results is cut into longer tiles, of this many cells. Those, and very deep sums, use float64.
-_NARROW_CELLS, _NARROW_DEPTH, _DEEP = 2**15, 2**12, 2**17
+_NARROW_CELLS, _NARROW_DEPTH = 2**15, 2**12
 
 
 class Contraction:
@@ -165,7 +166,7 @@ def _cut_depth(job: Job, nest: Nest, factors: int) -> tuple[DType, Tiling]:
     loops = depth_order(nest.readings[:factors], summed, nest.extents)
     size = prod(nest.extents[loop] for loop in loops)
     limit = max(DEPTH, _NARROW_CELLS // prod(job.shape)) if size > _NARROW_DEPTH else DEPTH
-    if job.op not in ("max", "min") and (limit > DEPTH or size > _DEEP):
+    if job.op not in ("max", "min") and (limit > DEPTH or size > DEEP_SUM):
         dtype = np.dtype(np.float64)
     if limit == DEPTH and not targets.host().large_caches:
         limit = _DEPTH_IN_SMALL_CACHES

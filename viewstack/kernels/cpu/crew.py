@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 
 from viewstack import limits
+from viewstack.compiling import compiling
 from viewstack.kernels.band import CACHE_LINE
 from viewstack.kernels.cpu.jit import kernel_address
 from viewstack.kernels.cpu.memory import Memory
@@ -40,6 +41,7 @@ class _Helper:
 
 
 class Crew:
+    @compiling()
     def __init__(self) -> None:
         from viewstack.kernels.cpu.walk_kernel import walk_kernel
 
@@ -53,6 +55,7 @@ class Crew:
 
     def run(self, threads: int, *job: int) -> None:
         """Run a job, given as `walk_kernel` says. The caller works too, so it ends even if no helper takes it up."""
+        limits.check(threads, limits.THREADS, "the number of threads")  # Each helper has a mailbox.
         if threads > 1:
             self._wake(threads - 1)
         self.walk(_packer(len(job))(0, self.give_way, self.mailboxes.address, threads - 1, *job))

@@ -1,18 +1,15 @@
 """From LLVM text to machine code in this process, through a cache on disk."""
 
-import hashlib
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-import platformdirs
-
+from viewstack.compiling import compiling
 from viewstack.kernels.cpu import target as targets
+from viewstack.kernels.cpu.code_cache import cached_code
 from viewstack.kernels.cpu.target import Target
 from viewstack.locks import ForkSafeLock
-from viewstack.serde.files import replacing
 
 # LLVM's global context is not safe to use from two threads.
 _llvm_lock = ForkSafeLock()
@@ -26,7 +23,7 @@ def kernel_address(generator: Callable[..., str], *options: Hashable) -> int:
     target = targets.host()
     key = generator, target, options
     if key not in _loaded:
-        with _llvm_lock:
+        with compiling(), _llvm_lock:
             if key not in _loaded:
                 _loaded[key] = _load(_cached_code(generator(target, *options), target), target)
     return _loaded[key][0]
@@ -50,20 +47,8 @@ def machine_code(text: str, target: Target) -> bytes:
 
 
 def _cached_code(text: str, target: Target) -> bytes:
-    """A file holds a digest of its key and its code, then the code. One that does not match is replaced."""
     versions = import_module("viewstack").__version__, import_module("llvmlite").__version__
-    key = hashlib.sha256(repr((versions, target, text)).encode()).digest()
-    path = platformdirs.user_cache_path("viewstack") / f"{key.hex()}.kernel"
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:32] == hashlib.sha256(key + stored[32:]).digest():
-            return stored[32:]
-    code = machine_code(text, target)
-    with suppress(OSError):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(hashlib.sha256(key + code).digest() + code)
-    return code
+    return cached_code(repr((versions, target, text)), lambda: machine_code(text, target))
 
 
 def _load(code: bytes, target: Target) -> tuple[int, Any]:

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from viewstack.compiling import compiling
 from viewstack.jobs.job import Array, Constant, Input
 from viewstack.kernels.band import CACHE_LINE, Band
 from viewstack.kernels.cpu.memory import Argument, Memory, Place
@@ -60,6 +61,7 @@ def kept(constant: Constant, key: str, make: Callable[[], Array]) -> Array:
     """The constant's packing under this key, which is made if it is not there."""
     found: Array | None = constant.packed.get(key)
     if found is None:
-        found = make()
+        with compiling():
+            found = make()
         constant.packed = dict([*constant.packed.items(), (key, found)][-_KEPT:])
     return found

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
+from viewstack.compiling import compiling
 from viewstack.errors import ShapeError
 from viewstack.jobs.job import Array, Constant, Input, Job
 from viewstack.kernels.checks import check_arrays, checked_nest, constant_result
 from viewstack.kernels.cpu.contraction import Contraction
+from viewstack.kernels.cpu.cores import default_threads
 from viewstack.kernels.cpu.movement import Gather, Offsets
 from viewstack.kernels.cpu.scatter import Scatter, sums_layout
-from viewstack.kernels.cpu.threads import usable_cores
 from viewstack.kernels.cpu.winograd import plan_winograd
 from viewstack.kernels.layout import Layout
 
@@ -37,10 +38,11 @@ def run_job(job: Job, inputs: Sequence[Input], out: Array, threads: int | None) 
         raise ShapeError("the array for the result is read-only")
     arrays = [value.array if isinstance(value, Constant) else value for value in inputs]
     layouts = [(array.dtype, array.shape, array.strides) for array in (*arrays, out)]
-    _plan(job, tuple(layouts), tuple(map(type, inputs)), threads or usable_cores()).run(inputs, [*arrays, out])
+    _plan(job, tuple(layouts), tuple(map(type, inputs)), threads or default_threads()).run(inputs, [*arrays, out])
 
 
 @lru_cache(maxsize=256)
+@compiling()
 def _plan(job: Job, arrays: tuple[Layout, ...], kinds: tuple[type, ...], threads: int) -> Plan:
     *layouts, result = map(Layout._make, arrays)
     check_arrays(job, layouts, result)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from viewstack.jobs.arrays import new_array
-from viewstack.jobs.job import Array, Input, Job, arithmetic_dtype
+from viewstack.jobs.job import Array, Input, Job
 from viewstack.kernels.band import find_band
+from viewstack.kernels.checks import scatter_dtype
 from viewstack.kernels.cpu.calls import Call
 from viewstack.kernels.cpu.copying import Mover
 from viewstack.kernels.cpu.memory import Argument, Literal, Place, Scratch
@@ -20,7 +21,7 @@ from viewstack.kernels.transfer import Stride, find_transfer
 
 def sums_layout(job: Job, result: Layout) -> Layout:
     """The array that is added into: the result itself if it has the working dtype, and else a new one."""
-    dtype = arithmetic_dtype(job.dtype)
+    dtype = scatter_dtype(job)
     return result if result.dtype == dtype else Layout(dtype, job.shape, row_major_strides(job.shape, dtype.itemsize))
 
 

@@ -50,10 +50,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def run_tasks(start: Callable[[], Callable[[int], Iterable[None] | None]], total: int, threads: int) -> None:
     """Each thread gets a function from `start`, and each number below `total` is given to one of those.
 

@@ -90,9 +90,15 @@ def reduction(
 
 
 def product(
-    code: Source, groups: Sequence[Group], arrays: Sequence[Argument], out: Argument, kind: str, precision: str
+    code: Source,
+    groups: Sequence[Group],
+    arrays: Sequence[Argument],
+    out: Argument,
+    kind: str,
+    precision: str,
+    deep: bool,
 ) -> None:
-    """An implicit GEMM, summed in float32. The operands are multiplied as `kind`."""
+    """An implicit GEMM, multiplied as `kind` and summed in float32. If `deep`, its tiles are summed in float64."""
     shared, rows, columns, depth = groups
     a, b, *bias = arrays
     code.line(f"across = ({columns.total} + COLUMNS - 1) // COLUMNS")
@@ -100,7 +106,7 @@ def product(
     code.count(columns, _lanes(f"{_PROGRAM} % across * COLUMNS", "COLUMNS", True))
     code.count(rows, _lanes(f"{_PROGRAM} // across % down * ROWS", "ROWS", False))
     code.count(shared, f"{_PROGRAM} // across // down + tl.zeros((1, 1), INDEX)")
-    code.line("total = tl.zeros((ROWS, COLUMNS), tl.float32)")
+    code.line(f"total = tl.zeros((ROWS, COLUMNS), tl.float{64 if deep else 32})")
     with code.loop(depth, "DEPTH"):
         # The depth runs across `a` and down `b`.
         for array, tile in ((a, [rows, depth]), (b, [depth, columns])):
@@ -108,7 +114,8 @@ def product(
             _load(code, array, tile, kind)
             if array.fill != 0:
                 code.line(f"{array.name}_tile = tl.where(k_ok, {array.name}_tile, 0.0)")
-        code.line(f'total = tl.dot({a.name}_tile, {b.name}_tile, total, input_precision="{precision}")')
+        factors = f'{a.name}_tile, {b.name}_tile, input_precision="{precision}"'
+        code.line(f"total += tl.dot({factors}).to(tl.float64)" if deep else f"total = tl.dot({factors}, acc=total)")
     for last in bias:
         _load(code, last, [rows, columns], "float32")
         code.line(f"total += {last.name}_tile")

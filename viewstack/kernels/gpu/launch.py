@@ -3,12 +3,14 @@
 import hashlib
 import linecache
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
 import triton
 import triton.language as tl
 
+from viewstack.compiling import compiling
 from viewstack.kernels.gpu.plan import Plan, Tile
 from viewstack.locks import ForkSafeLock
 
@@ -23,7 +25,9 @@ def interpreted() -> bool:
 def launch(plan: Plan, tensors: Sequence[Any], accumulates: bool) -> None:
     with _lock:
         kernel = _tuned(plan.source, _tiles_to_try(plan), accumulates)
-        kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers, enable_fp_fusion=True)
+        # Triton compiles here, and only queues the kernel. Its interpreter runs the kernel, and compiles nothing.
+        with nullcontext() if interpreted() else compiling():
+            kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers, enable_fp_fusion=True)
 
 
 def _tiles_to_try(plan: Plan) -> tuple[Tile, ...]:

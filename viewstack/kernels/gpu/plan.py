@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from viewstack import limits
 from viewstack.jobs.job import Job, working_dtype
-from viewstack.kernels.checks import checked_nest, constant_result
+from viewstack.kernels.checks import DEEP_SUM, checked_nest, constant_result, scatter_dtype
 from viewstack.kernels.gpu import generators
 from viewstack.kernels.gpu.generators import Argument
 from viewstack.kernels.gpu.groups import Grouping
@@ -15,6 +16,9 @@ from viewstack.kernels.gpu.source import Source
 from viewstack.kernels.layout import Layout, Vector
 from viewstack.kernels.nest import Nest
 from viewstack.kernels.tiling import ceil_div
+
+# The most thread blocks that CUDA launches along one axis.
+_GRID = 2**31 - 1
 
 
 class Buffer(NamedTuple):
@@ -65,7 +69,7 @@ def plan_job(job: Job, buffers: Sequence[Buffer], result: Buffer, options: Optio
     nest = checked_nest(job, layouts, result.layout)
     if (constant := constant_result(job, nest)) is not None:
         return constant
-    scatters, working = job.op == "scatter", working_dtype(job)
+    scatters, working = job.op == "scatter", scatter_dtype(job) if job.op == "scatter" else working_dtype(job)
     kept = job.operands[0].labels if scatters else job.labels
     members = _members(job, nest, kept, working == np.float32)
     strides = nest.strides(kept, (buffers[0] if scatters else result).strides)
@@ -86,23 +90,27 @@ def plan_job(job: Job, buffers: Sequence[Buffer], result: Buffer, options: Optio
         out = Argument("out", grouping.strided(kept, result.layout))
     code, groups = Source(grouping.batch), grouping.groups
     kind = "uint8" if working.kind == "b" and job.op != "gather" else result.kind if options.raw else working.name
+    deep = job.op not in ("max", "min") and groups["k"].inner > DEEP_SUM
     if "n" in groups:
         kind = _multiplied_as(buffers, arrays, options)
-        generators.product(code, list(groups.values()), arrays, out, kind, "tf32" if options.tf32 else "ieee")
+        generators.product(code, list(groups.values()), arrays, out, kind, "tf32" if options.tf32 else "ieee", deep)
         tiles = _product_tiles(kind != "float32" or options.tf32, None if groups["n"].batched else groups["n"].inner)
     elif job.op in ("offsets", "gather", "scatter"):
         generators.movement(code, job.op, groups["m"], arrays[0], out, kind)
         tiles = [Tile((("ROWS", rows),), warps) for rows, warps in ((1024, 4), (256, 2), (4096, 8))]
     else:
         op = "contract" if job.op == "winograd" else job.op
-        generators.reduction(code, op, groups["m"], groups["k"], arrays, out, kind)
+        generators.reduction(code, op, groups["m"], groups["k"], arrays, out, "float64" if deep else kind)
         tiles = _reduction_tiles(groups["k"].inner)
     steps = {f"{array.name}_step": array.pointer.step for array in (*arrays, out) if array.pointer.step is not None}
     names = [*(array.name for array in arrays[: len(buffers)]), "out", "batch", *steps]
     cut_by = {"g": "", "m": "ROWS", "n": "COLUMNS"}
     sizes = tuple((cut_by[name], group.size(grouping.batch)) for name, group in groups.items() if name != "k")
     source = code.text(names, [name for name, _ in tiles[0].blocks])
-    return Plan(source, tuple(tiles), (grouping.batch, *steps.values()), sizes)
+    plan = Plan(source, tuple(tiles), (grouping.batch, *steps.values()), sizes)
+    grids = {tile: plan.programs(dict(tile.blocks)) for tile in tiles}
+    limits.check(min(grids.values()), _GRID, "on the GPU, the number of thread blocks")
+    return plan._replace(tiles=tuple(tile for tile in tiles if grids[tile] <= _GRID))
 
 
 def _members(job: Job, nest: Nest, kept: Vector, in_float32: bool) -> dict[str, list[int]]:

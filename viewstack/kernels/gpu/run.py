@@ -13,7 +13,8 @@ from viewstack import limits
 from viewstack.errors import LimitError, ShapeError
 from viewstack.jobs.foreign import Tensor
 from viewstack.jobs.job import Array, Constant, DType, Job, array_of, working_dtype
-from viewstack.kernels.checks import check_arrays
+from viewstack.jobs.overlap import check_distinct_elements
+from viewstack.kernels.checks import check_arrays, scatter_dtype
 from viewstack.kernels.gpu import launch
 from viewstack.kernels.gpu.plan import Buffer, Options, plan_job
 from viewstack.kernels.layout import Layout
@@ -66,7 +67,7 @@ def run_on_tensors(job: Job, inputs: Sequence[Any], out: Any, shape: tuple[int, 
 def _run(job: Job, tensors: Sequence[Any], result: Any, raw: bool, tf32: bool) -> None:
     """Where `raw`, each tensor has one more axis, of the words of an element."""
     sums, scatters = result, job.op == "scatter"
-    if scatters and result.dtype != (working := _torch_dtype(working_dtype(job))):
+    if scatters and result.dtype != (working := _torch_dtype(scatter_dtype(job))):
         sums = torch.empty(result.shape, dtype=working, device=result.device)
     arrays = [tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor for tensor in (*tensors, sums)]
     *buffers, written = (_buffer(tensor, raw) for tensor in arrays)
@@ -132,7 +133,8 @@ def _words(itemsize: int) -> tuple[str, int]:
 
 
 def _torch_dtype(dtype: DType) -> Any:
-    if not isinstance(found := getattr(torch, dtype.name, None), torch.dtype):
+    # PyTorch cannot exchange the dtypes that other packages add to NumPy, even where it has one of that name.
+    if not isinstance(found := getattr(torch, dtype.name, None), torch.dtype) or dtype.type.__module__ != "numpy":
         raise ShapeError(f"the GPU does not compute with {dtype}")
     return found
 
@@ -151,8 +153,9 @@ def _check_out(out: Any, shape: tuple[int, ...], kind: str) -> None:
         raise ShapeError("with CUDA tensors, out must be a CUDA tensor too")
     if (out.shape, out.kind) != (shape, kind):
         raise ShapeError(f"the result is {kind} {shape}, and out is {out.kind} {out.shape}")
-    if 0 not in shape and any(size > 1 and not step for size, step in zip(shape, out.tensor.stride(), strict=True)):
-        raise ShapeError("out is broadcast, so its elements share memory")
+    check_distinct_elements(
+        shape, tuple(step * out.tensor.itemsize for step in out.tensor.stride()), out.tensor.itemsize
+    )
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import copysign
 from typing import Any, cast
 
 from viewstack import limits
@@ -115,5 +116,9 @@ class Source:
 
 def literal(value: Any, kind: str) -> str:
     """A tile of one constant. A bare Python float would be rounded to float32."""
+    if "float" in kind and value == 0 and copysign(1, value) < 0:
+        # Triton makes +0.0 of any constant that equals 0.
+        bits = kind[-2:]
+        return f"tl.full((1, 1), {-(2 ** (int(bits) - 1))}, tl.int{bits}).to(tl.{kind}, bitcast=True)"
     number = f'float("{float(value)!r}")' if "float" in kind else str(int(value))
     return f"tl.full((1, 1), {number}, tl.{kind})"

@@ -1,0 +1,45 @@
+"""Machine code on disk. It is run as it is found, so it is kept only where no other user can write."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+
+import platformdirs
+
+from viewstack.serde.files import replacing
+
+
+def cached_code(description: str, make: Callable[[], bytes]) -> bytes:
+    """A file holds a digest of its key and its code, then the code. One that does not match is replaced."""
+    key = hashlib.sha256(description.encode()).digest()
+    path = platformdirs.user_cache_path("viewstack") / f"{key.hex()}.kernel"
+    usable = False
+    with suppress(OSError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        usable = _is_private(path.parent.stat())
+    if not usable:
+        return make()
+    with suppress(OSError), open(path, "rb", opener=_open_no_link) as file:
+        stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+        if stored[:32] == hashlib.sha256(key + stored[32:]).digest():
+            return stored[32:]
+    code = make()
+    with suppress(OSError):
+        path.unlink(missing_ok=True)
+        with replacing(path) as written:
+            os.chmod(written.name, 0o600)
+            written.write(hashlib.sha256(key + code).digest() + code)
+    return code
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Windows has no such bits. There the folder is in the user's own profile."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _open_no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0))
