@@ -47,6 +47,41 @@ _C_WORDS = """
 """
 # The types and macros of <stdint.h>.
 _C_LIBRARY = re.compile(r".*_t|(U?INT|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)\w*_(MAX|MIN|WIDTH|C)")
+# Headers define thousands of macros, which differ between systems. So C keeps a dim's name only if it has one of two
+# forms that they nearly all avoid, and is not among the exceptions.
+_C_PLAIN = re.compile(r"[a-z][a-z0-9]*|[A-Z][A-Za-z0-9]?")
+_C_PLAIN_MACROS = """
+    B0 CS DS ES FS GS HZ I IN OK PI R8 R9 SS basename cdecl complex far hyper imaginary interface mips near noreturn
+    pascal small sparc stderr stdin stdout sun
+"""
+# What nvcc declares in every file, and a function cannot overload: types, constants and variables, and then functions
+# by their number of parameters.
+_CUDA_DECLARED = re.compile(
+    r"(u?(char|short|int|long|longlong)|float|double)[1-4]|(u?long|u?longlong|double)4_(16|32)a|u_(char|short|int|long)"
+    r"|FP_(INFINITE|NAN|NORMAL|SUBNORMAL|ZERO|INT_(DOWNWARD|TONEAREST|TONEARESTFROMZERO|TOWARDZERO|UPWARD))"
+    r"|CUuuid|FILE|MAJOR_VERSION|MINOR_VERSION|PATCH_LEVEL|daylight|dim3|fd_mask|fd_set|getdate_err|libraryPropertyType"
+    r"|signgam|std|stderr|stdin|stdout|timezone|tzname|uint|ulong|ushort|va_list"
+)
+_CUDA_FUNCTIONS = {
+    0: "abort arc4random clearenv clock clock64 drand48 fcloseall getchar getchar_unlocked getpt rand tmpfile "
+    "tmpfile64 tzset",
+    1: "abs ffsl l64a labs make_long1 srand48",
+    2: "difftime div ldiv make_long2 max min",
+    3: "make_long3",
+    4: "make_long4 make_long4_16a make_long4_32a",
+}
+# The runtime's own names, of which each release adds more.
+_CUDA_RUNTIME = re.compile(r"cuda[A-Z]|CUDA_|CUDART|CU_")
+_HEADERS = {
+    "c": ["#include <stdint.h>"],
+    "cuda": [
+        "#if defined(__CUDACC_RTC__) && !__has_include(<stdint.h>)",
+        "typedef long long int64_t;",
+        "#else",
+        "#include <stdint.h>",
+        "#endif",
+    ],
+}
 
 
 def render(program: Program, inputs: Sequence[Symbol], language: object, name: object, coordinates: bool) -> str:
@@ -56,6 +91,9 @@ def render(program: Program, inputs: Sequence[Symbol], language: object, name: o
     language = language.lower()
     if not isinstance(name, str) or not _is_usable(name, language):
         raise ShapeError(f"a function's name must be an ASCII identifier that is not reserved, not {name!r:.80}")
+    overloads = "" if coordinates else _CUDA_FUNCTIONS.get(len(inputs), "")
+    if language == "cuda" and (_CUDA_DECLARED.fullmatch(name) or name in overloads.split()):
+        raise ShapeError(f"CUDA's own headers declare {name!r}: give the function another name")
     body = _Body(program, inputs, language)
     write = _c_function if _DIALECTS[language] is _C else _python_function
     return "\n".join([*write(body, language, name, coordinates), ""])
@@ -73,7 +111,7 @@ class _Body:
         temporaries = (f"t{k}" for k in count() if f"t{k}" not in taken)
         spare = (f"p{k}" for k in count() if f"p{k}" not in taken)
         # A dim's name is any text. Parameters are positional, so one that is no identifier can take another.
-        self.parameters = [s.name if _is_usable(s.name, language) else next(spare) for s in inputs]
+        self.parameters = [_parameter(symbol.name, language) or next(spare) for symbol in inputs]
         self._texts = {node: (name, _ATOM) for node, name in zip(program.nodes, self.parameters, strict=False)}
         uses = Counter([*program.values, program.valid])
         for node in program.nodes:
@@ -165,7 +203,22 @@ def _c_function(body: _Body, language: str, name: str, coordinates: bool) -> lis
     result = "0" if coordinates else body.values[0]
     lines.append(f"return {result};" if body.valid == "1" else f"return {body.valid} ? {result} : -1;")
     head = f"{'__device__ ' * (language == 'cuda')}int64_t {name}({', '.join(parameters) or 'void'}) {{"
-    return ["#include <stdint.h>", "", head, *(f"    {line}" for line in lines), "}"]
+    return [*_HEADERS[language], *_claim(name, language), "", head, *(f"    {line}" for line in lines), "}"]
+
+
+def _claim(name: str, language: str) -> list[str]:
+    """Callers use the function's name, so it cannot be replaced as a dim's is. It is taken from the headers instead."""
+    if name in ("view_index", "defined"):  # The first is ours, and the second can be no macro.
+        return []
+    alias = language == "cuda" and _CUDA_RUNTIME.match(name)
+    return [f"#undef {name}", *([f"#define {name}(...) viewstack_{name}(__VA_ARGS__)"] if alias else [])]
+
+
+def _parameter(name: str, language: str) -> str | None:
+    if not _is_usable(name, language):
+        return None
+    plain = _C_PLAIN.fullmatch(name) and name not in _C_PLAIN_MACROS.split()
+    return name if plain or _DIALECTS[language] is not _C else f"dim_{name}"
 
 
 def _is_usable(name: str, language: str) -> bool:
