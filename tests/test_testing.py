@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -67,12 +68,28 @@ def test_a_view_is_updated_with_bindings_from_a_generator(tmp_path):
     assert vs.load(tmp_path / "test.view") == ROW.flip(0)
 
 
+def run_pytest(folder, source, *flags):
+    """As a user would. `make test-lowest` sets USERS_PYTEST to a folder that holds pytest 6."""
+    (folder / "test_user.py").write_text(source)
+    old = os.environ.get("USERS_PYTEST")
+    others = [f"-pno:{name}" for name in ("hypothesispytest", "xdist", "xdist.looponfail", "zarr")]
+    command, environment = [sys.executable, "-B", "-m", "pytest", *others, *flags], {"PYTHONPATH": old} if old else {}
+    result = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    assert f"pytest-{6 if old else pytest.__version__}" in result.stdout, result.stderr
+    assert "viewstack-" in result.stdout
+    return result
+
+
+@pytest.mark.lowest
+def test_the_plugin_lets_unrelated_tests_run(tmp_path):
+    assert "1 passed" in run_pytest(tmp_path, "def test_it(): pass").stdout
+
+
+@pytest.mark.lowest
 def test_view_regression(tmp_path):
     def run(ops, *flags):
         source = f"import viewstack as vs\ndef test_it(view_regression): view_regression(vs.View.contiguous(6){ops})"
-        (tmp_path / "test_user.py").write_text(source)
-        command = [sys.executable, "-B", "-m", "pytest", "-p", "no:hypothesispytest", *flags]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return run_pytest(tmp_path, source, *flags)
 
     stored, same = tmp_path / "test_user" / "test_it.view", ".roll(2, axis=0).roll(4, axis=0)"
     assert "there is no stored view" in run("").stdout

@@ -1,4 +1,10 @@
-"""The pytest fixture `view_regression`, and its option `--update-views`."""
+"""The pytest fixture `view_regression`, and its option `--update-views`.
+
+Every pytest run in the environment imports this, whatever its version. So the annotations, which name classes of
+pytest 7, are not evaluated.
+"""
+
+from __future__ import annotations
 
 import re
 import zlib
@@ -60,4 +66,5 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def view_regression(request: pytest.FixtureRequest) -> ViewRegression:
     """Call it with a view, to compare that with a stored one by meaning."""
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
-    return ViewRegression(request.path.with_suffix(""), test, request.config.getoption("--update-views"))
+    path = request.path if hasattr(request, "path") else Path(request.node.fspath)  # pytest 6 has no `path`.
+    return ViewRegression(path.with_suffix(""), test, request.config.getoption("--update-views"))
