@@ -1,6 +1,8 @@
 PYTHON ?= python3
+# The aarch64 check takes its Python from Debian's packages, and runs it under qemu.
+AARCH64 ?= $(shell command -v qemu-aarch64 >/dev/null && grep -qsx ID=debian /etc/os-release && echo yes)
 
-.PHONY: demo test test-peers test-install lint bench clean
+.PHONY: demo test test-lowest test-peers test-aarch64 test-install lint bench clean
 
 demo: .venv/installed
 	.venv/bin/viewstack show fixtures/im2col.view
@@ -9,9 +11,22 @@ demo: .venv/installed
 test: .venv/installed
 	.venv/bin/pytest -q
 
+# Old typer uses names that click has since deprecated.
+test-lowest: .venv-lowest/installed
+	USERS_PYTEST="$(CURDIR)/.venv-lowest/pytest6" .venv-lowest/bin/pytest -q -m lowest -W "ignore:'click.:DeprecationWarning"
+
 # PyTorch has an environment of its own, so `make test` cannot come to depend on it.
 test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest -q tests/peers
+	.venv-peers/bin/pytest -q -m nvrtc
+ifeq ($(AARCH64),yes)
+	$(MAKE) test-aarch64
+else
+	@echo "Skipped the aarch64 check, which needs Debian and its package qemu-user."
+endif
+
+test-aarch64: .venv-aarch64/installed
+	.venv-aarch64/python -m tests.peers.aarch64_check
 
 # As users get it: from a wheel and from a git URL, each in a clean environment outside the checkout.
 test-install:
@@ -32,7 +47,7 @@ lint: .venv/installed-lint
 	.venv/bin/lint-imports
 
 clean:
-	rm -rf .venv .venv-peers
+	rm -rf .venv .venv-aarch64 .venv-lowest .venv-peers
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -46,4 +61,18 @@ clean:
 .venv-peers/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -e '.[peers]'
+	touch $@
+
+# uv, since it is quick to find test tools that still accept these versions.
+.venv-lowest/installed: pyproject.toml .ci/lowest
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/pip install -q uv
+	.venv-lowest/bin/python .ci/lowest >.venv-lowest/pins.txt
+	.venv-lowest/bin/uv pip install -q -p .venv-lowest -c .venv-lowest/pins.txt -e '.[test]'
+	.venv-lowest/bin/uv pip install -q -p .venv-lowest --target .venv-lowest/pytest6 pytest==6.2.5
+	touch $@
+
+.venv-aarch64/installed: pyproject.toml .ci/aarch64
+	rm -rf .venv-aarch64
+	PYTHON=$(PYTHON) .ci/aarch64 .venv-aarch64
 	touch $@

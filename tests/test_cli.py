@@ -22,6 +22,8 @@ from tests.spies import sent_jobs
 from viewstack.cli import running
 from viewstack.cli.app import app
 
+pytestmark = pytest.mark.lowest
+
 COMMAND = Path(sys.executable).with_name("viewstack")
 IM2COL = FIXTURES / "im2col.view"
 X = "\N{MULTIPLICATION SIGN}"
@@ -273,6 +275,11 @@ def test_a_bad_file_is_one_line_and_exit_2(tmp_path, content, message):
 )
 def test_bad_arguments_name_their_cause(arguments, message):
     assert message in run(*arguments, status=2)
+
+
+@pytest.mark.parametrize("command", ["show", "explain", "trace", "diff", "convert", "run conv"])
+def test_a_missing_argument_is_named(command):
+    assert "Missing " in run(*command.split(), status=2)
 
 
 def test_version_and_help():

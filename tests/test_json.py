@@ -5,6 +5,8 @@ import pytest
 import viewstack as vs
 from tests.mutation import VIEWS
 
+pytestmark = pytest.mark.lowest
+
 TYPED = """{
   "viewstack": 1,
   "symbols": {"pos": {"min": 0, "max": "last"}, "L": {}},
