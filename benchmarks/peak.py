@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from viewstack.kernels.cpu.builder import Builder
-from viewstack.kernels.cpu.jit import kernel_address
-from viewstack.kernels.cpu.target import host
+from viewstack.backends.cpu.codegen.builder import Builder
+from viewstack.backends.cpu.codegen.jit import kernel_address
+from viewstack.backends.cpu.target import host
 
 CHAINS, STEPS = 12, 10**7
 FLOAT = np.dtype(np.float32)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import viewstack as vs
-from viewstack.kernels.cpu import run
+from viewstack.backends.cpu import executable
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -26,9 +26,9 @@ def kernel_cache(tmp_path_factory):
 
 @pytest.fixture
 def fresh_plans():
-    run._plan.cache_clear()
+    executable._plan.cache_clear()
     yield
-    run._plan.cache_clear()
+    executable._plan.cache_clear()
 
 
 @pytest.fixture(scope="session")

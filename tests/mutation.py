@@ -14,9 +14,9 @@ import numpy as np
 import viewstack as vs
 from tests import chains
 from tests.chains import assert_same
-from viewstack.executors import channel, segments
-from viewstack.executors.session import Session
-from viewstack.kernels.cpu.run import run_job
+from viewstack.backends.cpu.executable import run_job
+from viewstack.backends.process import channel, segments
+from viewstack.backends.process.session import Session
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VIEWS = [vs.load(path) for path in sorted(FIXTURES.glob("*.view"))]

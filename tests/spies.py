@@ -1,6 +1,6 @@
 import msgpack
 
-from viewstack.executors import channel
+from viewstack.backends.process import channel
 
 
 def sent_requests(monkeypatch, keep=lambda request: request):

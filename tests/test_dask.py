@@ -18,7 +18,7 @@ import viewstack as vs
 from tests import chains, drawn, oracle, reference, test_conv, test_conv_transpose, test_pool
 from tests.chains import assert_same
 from tests.reference import whole_numbers
-from viewstack.executors import chunking, tasks
+from viewstack.backends.dask import chunking, tasks
 
 
 def chunked(rnd, x):

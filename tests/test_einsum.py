@@ -6,7 +6,7 @@ import viewstack as vs
 from tests import chains, drawn, oracle, reference
 from tests.chains import assert_same
 from tests.reference import whole_numbers
-from viewstack.kernels.cpu.program import Program
+from viewstack.backends.cpu.runtime.task_list import Program
 
 
 def check_views(rnd, relay=reference.relaid):

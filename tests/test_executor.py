@@ -17,11 +17,11 @@ from tests import endurance
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from tests.spies import sent_jobs, sent_requests
-from viewstack.executors import channel, link, segments
-from viewstack.executors.session import Session
-from viewstack.jobs.job import Job, Operand
-from viewstack.jobs.wire import pack_job
-from viewstack.kernels.cpu.run import run_job
+from viewstack.backends.cpu.executable import run_job
+from viewstack.backends.process import channel, link, segments
+from viewstack.backends.process.session import Session
+from viewstack.graph.job import Job, Operand
+from viewstack.graph.wire import pack_job
 from viewstack.views.stack import Axis, Level, Stack
 from viewstack.views.view import stack_of
 

@@ -17,12 +17,15 @@ from tests import reference
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from tests.test_memory_safety import CHECKS, guarded
-from viewstack.kernels.cpu import code_cache, contraction, copying, cores, jit, movement, multiplying, target
-from viewstack.kernels.cpu.copy_kernel import copy_kernel
-from viewstack.kernels.cpu.multiply_kernel import multiply_kernel
-from viewstack.kernels.cpu.multiplying import Variant
-from viewstack.kernels.cpu.threads import run_tasks
-from viewstack.kernels.cpu.walk_kernel import walk_kernel
+from viewstack.backends.cpu import target
+from viewstack.backends.cpu.codegen import code_cache, jit
+from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
+from viewstack.backends.cpu.codegen.micro_kernel import multiply_kernel
+from viewstack.backends.cpu.codegen.walk_kernel import walk_kernel
+from viewstack.backends.cpu.plan import contraction, copying, movement, multiplying
+from viewstack.backends.cpu.plan.multiplying import Variant
+from viewstack.backends.cpu.runtime import cores
+from viewstack.backends.cpu.runtime.threads import run_tasks
 
 
 @pytest.fixture
@@ -119,7 +122,7 @@ def test_other_processors_compile(processor, machine, instruction, dtype):
 
 _COUNT_COMPILES = """
 import numpy as np, viewstack as vs
-from viewstack.kernels.cpu import jit
+from viewstack.backends.cpu.codegen import jit
 compiled, compile = [], jit.machine_code
 jit.machine_code = lambda *arguments: compiled.append(1) or compile(*arguments)
 assert vs.lazy(np.arange(100.0)).sum() == 4950
@@ -198,7 +201,7 @@ def test_the_default_number_of_threads(monkeypatch, tmp_path):
 
 
 def test_a_long_job_is_driven_from_python(rng, monkeypatch, fresh_plans):
-    monkeypatch.setattr("viewstack.kernels.cpu.program._TABLE_BYTES", 1000)
+    monkeypatch.setattr("viewstack.backends.cpu.runtime.task_list._TABLE_BYTES", 1000)
     x, w = whole_numbers(rng, (1, 80, 50, 50)), whole_numbers(rng, (70, 80, 3, 3))
     expected = reference.conv(x, w, stride=(1, 1), padding=[(1, 1)] * 2, dilation=(1, 1)).astype(np.float32)
     assert_same(vs.Conv(w, padding=1, threads=3)(x), expected)

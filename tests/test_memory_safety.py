@@ -17,9 +17,10 @@ from tests.test_pool import check_avg_pool, check_max_pool
 from tests.test_reductions import check_reduction
 from tests.test_scatter import check_scatter
 from tests.test_winograd import check_winograd
-from viewstack.kernels.cpu import memory, movement, program
-from viewstack.kernels.cpu.calls import Call, Step
-from viewstack.kernels.layout import Layout
+from viewstack.backends.cpu.plan import movement
+from viewstack.backends.cpu.runtime import memory, task_list
+from viewstack.backends.cpu.runtime.calls import Call, Step
+from viewstack.graph.layout import Layout
 
 CHECKS = [
     *(check_conv, check_transpose, check_winograd, check_max_pool, check_avg_pool),
@@ -49,10 +50,10 @@ def guarded(rnd, x):
 def guarded_scratch(request, monkeypatch, fresh_plans):
     """Scratch and packed weights end at a guard page too, and even a small gather runs machine code."""
     monkeypatch.setattr(memory.Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
-    monkeypatch.setattr(program, "take_scratch", memory.Memory.empty)
+    monkeypatch.setattr(task_list, "take_scratch", memory.Memory.empty)
     monkeypatch.setattr(movement, "_SMALLEST_GENERATED", 0)
     if request.param == "driven":
-        monkeypatch.setattr(program, "_TABLE_BYTES", 0)
+        monkeypatch.setattr(task_list, "_TABLE_BYTES", 0)
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -81,8 +82,8 @@ def test_offsets_past_32_bits():
 @pytest.mark.parametrize("table_bytes", [0, 2**20])
 @pytest.mark.parametrize(("offset", "reach"), [(4, (0, 64)), (0, (0, 68)), (44, (-48, 16)), (-4, (0, 64))])
 def test_no_call_gets_an_address_outside_its_buffer(monkeypatch, table_bytes, offset, reach):
-    monkeypatch.setattr(program, "_TABLE_BYTES", table_bytes)
+    monkeypatch.setattr(task_list, "_TABLE_BYTES", table_bytes)
     x = np.zeros(16, np.float32)
     call = Call(Step(0, [reach]), (memory.Place(memory.Argument(0, Layout.of(x)), offset),))
     with pytest.raises(vs.ShapeError, match="would touch bytes"):
-        program.Program(lambda _: [call], 1, 1).run([x])
+        task_list.Program(lambda _: [call], 1, 1).run([x])

@@ -8,7 +8,7 @@ import viewstack as vs
 from tests import chains, drawn, oracle
 from tests.chains import assert_same
 from viewstack import View
-from viewstack.views import enumeration
+from viewstack.views.analysis import enumeration
 
 B, L = vs.dim("B"), vs.dim("L")
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests import chains, drawn, oracle, reference
 from tests.chains import assert_same
-from viewstack.views.inversion import most_readers
+from viewstack.views.analysis.inversion import most_readers
 from viewstack.views.view import stack_of
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests import chains, drawn, oracle
 from tests.chains import assert_same
-from viewstack.views.footprint import Footprint
+from viewstack.views.analysis.footprint import Footprint
 from viewstack.views.view import stack_of
 
 

@@ -3,22 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from viewstack import einops_backend as _einops_backend
 from viewstack.errors import BindError, ExecutorError, FormatError, LimitError, ShapeError, ViewError
 from viewstack.expr.public import dim
+from viewstack.frontends import einops_backend as _einops_backend
+from viewstack.old_pickles import register_old_modules as _register_old_modules
 from viewstack.serde.files import dumps, load, loads, save
-from viewstack.views.axis_maps import AxisMap
 from viewstack.views.blocks import Block, RDim
+from viewstack.views.index.axis_maps import AxisMap
+from viewstack.views.index.steps import Step
 from viewstack.views.index_expr import IndexExpr
 from viewstack.views.patches import im2col
-from viewstack.views.steps import Step
 from viewstack.views.view import Shard, View
 
 if TYPE_CHECKING:
     from viewstack import testing as testing
-    from viewstack.executors.cluster import DaskExecutor
-    from viewstack.executors.gpu import GpuExecutor
-    from viewstack.executors.process import ProcessExecutor
+    from viewstack.backends.dask.executor import DaskExecutor
+    from viewstack.backends.process.executor import ProcessExecutor
+    from viewstack.backends.triton.executor import GpuExecutor
     from viewstack.expr.sympy_types import floordiv, mod
     from viewstack.ops.conv import Conv, conv
     from viewstack.ops.conv_transpose import conv_transpose
@@ -69,9 +70,9 @@ __all__ = [
 
 # These need sympy or NumPy, which are slow to import, so they load on first use.
 _DEFERRED = {
-    "executors.cluster": ("DaskExecutor",),
-    "executors.gpu": ("GpuExecutor",),
-    "executors.process": ("ProcessExecutor",),
+    "backends.dask.executor": ("DaskExecutor",),
+    "backends.triton.executor": ("GpuExecutor",),
+    "backends.process.executor": ("ProcessExecutor",),
     "expr.sympy_types": ("floordiv", "mod"),
     "ops.conv": ("Conv", "conv"),
     "ops.conv_transpose": ("conv_transpose",),
@@ -97,6 +98,7 @@ if not TYPE_CHECKING:
     __getattr__ = _load
 
 _einops_backend.register_with_einops()
+_register_old_modules()
 
 
 def __dir__() -> list[str]:

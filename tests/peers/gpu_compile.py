@@ -7,7 +7,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from viewstack.kernels.gpu.launch import jitted
+from viewstack.backends.triton.launch import jitted
 
 
 def ptx(source, types, blocks, warps, stages):

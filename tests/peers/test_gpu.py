@@ -20,11 +20,11 @@ import viewstack as vs
 from tests import chains, drawn, oracle, pages, reference, test_conv, test_conv_transpose, test_server
 from tests.chains import assert_same
 from tests.reference import whole_numbers
-from viewstack.jobs.foreign import Tensor
-from viewstack.kernels.gpu.plan import Options
+from viewstack.backends.foreign import Tensor
+from viewstack.backends.triton.plan import Options
 
 triton = pytest.importorskip("triton")
-from viewstack.kernels.gpu import launch  # noqa: E402
+from viewstack.backends.triton import launch  # noqa: E402
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ROOT = Path(__file__).parents[2]
@@ -326,7 +326,7 @@ def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
         (torch.float, vs.GpuExecutor(tf32=True)),
     ]:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("viewstack.kernels.gpu.run.Options", lambda raw, tf32, _: Options(raw, tf32))
+            patch.setattr("viewstack.backends.triton.executable.Options", lambda raw, tf32, _: Options(raw, tf32))
             vs.conv(
                 *(on_device(a, dtype) for a in (x, w, w[:, 0, 0, 0])), padding=1, channels_last=True, executor=executor
             )

@@ -14,11 +14,11 @@ from viewstack.cli.chain import read_chain
 from viewstack.cli.inputs import concrete, read_given, read_integers, read_values, read_view, read_views
 from viewstack.cli.options import VIEW_HELP, Bind, Device, DeviceOption, ViewArgument, examples, new_app
 from viewstack.cli.output import console, print_all, refusals, writing
+from viewstack.display import svg
+from viewstack.display.picture import draw as draw_grids
+from viewstack.display.recognition import counted
 from viewstack.errors import FormatError
 from viewstack.serde.files import format_of
-from viewstack.views import svg
-from viewstack.views.picture import draw as draw_grids
-from viewstack.views.recognition import counted
 from viewstack.views.view import stack_of
 
 app = new_app()
@@ -199,11 +199,12 @@ def serve(
     device: DeviceOption = Device.CPU,
 ) -> None:
     """Run jobs for ProcessExecutor.connect, until interrupted."""
-    from viewstack.executors import channel, gpu, server
-    from viewstack.kernels.cpu.run import run_job
+    from viewstack.backends.cpu.executable import run_job
+    from viewstack.backends.process import channel, server
+    from viewstack.backends.triton.executor import runner as gpu_runner
 
     channel.check_posix("the server")
-    runner = gpu.runner() if device is Device.CUDA else run_job
+    runner = gpu_runner() if device is Device.CUDA else run_job
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:

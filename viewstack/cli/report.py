@@ -12,11 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from viewstack.cli.chain import Link
+from viewstack.display import tables
+from viewstack.display.picture import Grid, draw
+from viewstack.display.reasons import why_pushed
+from viewstack.display.recognition import TIMES, counted, recognize
 from viewstack.expr.text import show_comparison, show_shape
-from viewstack.views import layout, merging, tables
-from viewstack.views.picture import Grid, draw
-from viewstack.views.reasons import why_pushed
-from viewstack.views.recognition import TIMES, counted, recognize
+from viewstack.views.analysis import layout, merging
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 

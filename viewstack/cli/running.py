@@ -13,15 +13,15 @@ import numpy as np
 import typer
 from rich.progress import Progress
 
+from viewstack.backends.executor import Executor
+from viewstack.backends.process.executor import ProcessExecutor
+from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.cli.options import Device
 from viewstack.cli.output import console, is_stdout, writing
 from viewstack.errors import FormatError, ShapeError
-from viewstack.executors.base import Executor
-from viewstack.executors.gpu import GpuExecutor
-from viewstack.executors.process import ProcessExecutor
-from viewstack.jobs.job import Array, Constant, Input, Job, array_of
-from viewstack.jobs.pieces import concrete_job, label_sizes, restricted
-from viewstack.views.sharding import even_ranges
+from viewstack.graph.job import Array, Constant, Input, Job, array_of
+from viewstack.graph.pieces import concrete_job, label_sizes, restricted
+from viewstack.views.analysis.sharding import even_ranges
 
 # A piece reads about this many cells, which takes some tenths of a second.
 _PIECE_WORK = {"contract": 2**33, "winograd": 2**33}

@@ -10,8 +10,8 @@ from viewstack import limits
 from viewstack.errors import BindError, LimitError
 from viewstack.expr.text import show_shape
 from viewstack.ops.gather import offsets
+from viewstack.views.analysis.sampling import sample_bindings
 from viewstack.views.binding import bind_all, check_known
-from viewstack.views.sampling import sample_bindings
 from viewstack.views.view import View, stack_of
 
 _SAMPLES, _TRIES = 48, 1000

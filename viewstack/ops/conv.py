@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from viewstack.backends.arrays import as_array, as_dtype
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import as_input, is_dask
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor
 from viewstack.expr.public import as_int
-from viewstack.jobs.arrays import as_array, as_dtype
-from viewstack.jobs.foreign import as_input, is_dask
-from viewstack.jobs.job import BORDER_MODES, Array, Constant, DType, Input, Operation, array_of
+from viewstack.graph.job import BORDER_MODES, Array, Constant, DType, Input, Operation, array_of
 from viewstack.ops.conv_job import Geometry, conv_job, patch_view
 from viewstack.ops.images import Ints, frozen
 from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, submit, unless_given

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, cast
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, symbol
 from viewstack.expr.walk import symbols_in
-from viewstack.jobs.job import Border, DType, Job, Operand, Operation
+from viewstack.graph.job import Border, DType, Job, Operand, Operation
 from viewstack.ops.images import BATCH, CHANNEL, FILTER, GROUP, PLACE, TAP, check_channels, spatial_sizes
 from viewstack.ops.submit import arithmetic_result
 from viewstack.ops.viewed import bind_view
 from viewstack.views import construct
 from viewstack.views.draft import Draft
 from viewstack.views.movable import build
+from viewstack.views.movement.reshape import regroup
 from viewstack.views.patches import read_sweeps, take_patches
-from viewstack.views.reshape import regroup
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from viewstack.backends.arrays import strided
+from viewstack.backends.dask.executor import Lazily
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import as_input
+from viewstack.backends.overlap import may_overlap
+from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor
-from viewstack.executors.cluster import Lazily
-from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
-from viewstack.jobs.arrays import strided
-from viewstack.jobs.foreign import as_input
-from viewstack.jobs.job import Array, DType, Job, Operand
-from viewstack.jobs.overlap import may_overlap
+from viewstack.graph.job import Array, DType, Job, Operand
 from viewstack.ops.images import (
     BATCH,
     CHANNEL,

@@ -5,12 +5,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from viewstack.backends.arrays import as_dtype, check_conversion, fill_bytes
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor
 from viewstack.expr.core import product
-from viewstack.jobs.arrays import as_dtype, check_conversion, fill_bytes
-from viewstack.jobs.foreign import as_input
-from viewstack.jobs.job import Array, DType, Job
+from viewstack.graph.job import Array, DType, Job
 from viewstack.ops.submit import Bindings, submit, unless_given
 from viewstack.ops.viewed import BoundView, bind_view
 from viewstack.views.binding import check_known, read_bindings

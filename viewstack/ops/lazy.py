@@ -9,11 +9,11 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
+from viewstack.backends.arrays import as_array, fill_bytes, new_array
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import Tensor, as_input, is_dask
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor
-from viewstack.jobs.arrays import as_array, fill_bytes, new_array
-from viewstack.jobs.foreign import Tensor, as_input, is_dask
-from viewstack.jobs.job import Array, DType, Job, Operand, arithmetic_dtype, comparison_dtype
+from viewstack.graph.job import Array, DType, Job, Operand, arithmetic_dtype, comparison_dtype
 from viewstack.ops import subscripts
 from viewstack.ops.gather import gather_job, gathered_dtype
 from viewstack.ops.reduction import Reduction, reduce_view

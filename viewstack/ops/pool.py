@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor
-from viewstack.jobs.foreign import as_input
-from viewstack.jobs.job import Array, Border, Job, Operand, comparison_dtype, neutral
+from viewstack.graph.job import Array, Border, Job, Operand, comparison_dtype, neutral
 from viewstack.ops.images import Ints, frozen, per_axis, spatial_sizes
 from viewstack.ops.submit import Bindings, arithmetic_result, comparison_result, submit, unless_given
 from viewstack.ops.viewed import whole

@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
-from viewstack.executors.base import Executor
-from viewstack.jobs.foreign import Tensor
-from viewstack.jobs.job import Array, DType, Job, Operand, comparison_dtype, neutral
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import Tensor
+from viewstack.graph.job import Array, DType, Job, Operand, comparison_dtype, neutral
 from viewstack.ops.submit import submit
 from viewstack.ops.viewed import BoundView, whole
 from viewstack.views.view import View, stack_of

@@ -4,11 +4,11 @@ from typing import Any, cast
 
 from numpy.typing import DTypeLike
 
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor
 from viewstack.expr.text import show_shape
-from viewstack.jobs.foreign import as_input
-from viewstack.jobs.job import Array, Job
+from viewstack.graph.job import Array, Job
 from viewstack.ops.submit import Bindings, arithmetic_result, submit, unless_given
 from viewstack.ops.viewed import bind_view
 from viewstack.views.binding import check_known, read_bindings

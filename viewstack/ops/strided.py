@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from viewstack.jobs.arrays import strided
-from viewstack.jobs.job import Array
-from viewstack.kernels.layout import Layout, Vector
-from viewstack.views import inversion, merging
+from viewstack.backends.arrays import strided
+from viewstack.graph.job import Array
+from viewstack.graph.layout import Layout, Vector
+from viewstack.views.analysis import inversion, merging
+from viewstack.views.analysis.traversal import Walker
 from viewstack.views.stack import Stack
-from viewstack.views.traversal import Walker
 
 
 class _Strided(NamedTuple):

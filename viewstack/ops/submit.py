@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from viewstack import limits
+from viewstack.backends.arrays import as_array, as_dtype, new_array
+from viewstack.backends.dask.executor import Lazily
+from viewstack.backends.executor import Executor, InProcess, Request
+from viewstack.backends.foreign import Tensor, as_input, is_dask
+from viewstack.backends.overlap import check_distinct_elements, may_overlap
+from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
-from viewstack.executors.base import Executor, InProcess, Request
-from viewstack.executors.cluster import Lazily
-from viewstack.executors.gpu import GpuExecutor
 from viewstack.expr.public import as_int
-from viewstack.jobs.arrays import as_array, as_dtype, new_array
-from viewstack.jobs.foreign import Tensor, as_input, is_dask
-from viewstack.jobs.job import Array, DType, Input, Job, arithmetic_dtype, array_of, comparison_dtype
-from viewstack.jobs.overlap import check_distinct_elements, may_overlap
+from viewstack.graph.job import Array, DType, Input, Job, arithmetic_dtype, array_of, comparison_dtype
 
 Bindings: TypeAlias = Mapping[Any, int]
 

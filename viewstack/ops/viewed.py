@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple, cast
 
-from viewstack.jobs.job import Array, Operand
+from viewstack.graph.job import Array, Operand
 from viewstack.views.binding import bind_all
 from viewstack.views.sources import bindings_from_shape, check_source
 from viewstack.views.stack import Stack

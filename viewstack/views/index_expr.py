@@ -12,16 +12,16 @@ from viewstack.expr.facts import Facts
 from viewstack.expr.public import is_sympy
 from viewstack.expr.text import show, show_comparison
 from viewstack.expr.walk import Substitution, atoms_in, symbols_in
-from viewstack.views import merging
+from viewstack.views.analysis import merging
 from viewstack.views.arguments import items
-from viewstack.views.axis_maps import AxisMap, axis_map
 from viewstack.views.draft import Draft
-from viewstack.views.indexing import NOTHING, Access, access, as_indices, coordinates_of, index_variables, require
+from viewstack.views.index.axis_maps import AxisMap, axis_map
+from viewstack.views.index.indexing import NOTHING, Access, access, as_indices, coordinates_of, index_variables, require
+from viewstack.views.index.polish import polish, standing_facts
+from viewstack.views.index.render import render
+from viewstack.views.index.steps import Program, Step, list_steps
 from viewstack.views.movable import build
-from viewstack.views.polish import polish, standing_facts
-from viewstack.views.render import render
 from viewstack.views.stack import Stack
-from viewstack.views.steps import Program, Step, list_steps
 
 # Merging first removes divisions that are constant or affine only by coincidence. It pays for a stack up to this deep.
 _DEEPEST_MERGED = 16

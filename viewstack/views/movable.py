@@ -8,9 +8,9 @@ from viewstack.errors import LimitError, ShapeError
 from viewstack.expr.core import product
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.text import show_shape
-from viewstack.views import arrange, quick, resample, slicing
 from viewstack.views.draft import Draft
-from viewstack.views.reshape import reshape
+from viewstack.views.movement import arrange, quick, resample, slicing
+from viewstack.views.movement.reshape import reshape
 from viewstack.views.stack import Stack
 
 Dims: TypeAlias = "UserDim | Sequence[UserDim]"

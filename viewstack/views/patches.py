@@ -7,12 +7,13 @@ from viewstack.errors import ShapeError
 from viewstack.expr.choice import maximum
 from viewstack.expr.core import Dim, product
 from viewstack.expr.division import ceildiv, floordiv
-from viewstack.views import construct, edits
+from viewstack.views import construct
 from viewstack.views.arguments import is_sequence, one_each, pair
 from viewstack.views.draft import Draft
 from viewstack.views.movable import Dims, build
-from viewstack.views.resample import slide
-from viewstack.views.reshape import regroup
+from viewstack.views.movement import edits
+from viewstack.views.movement.resample import slide
+from viewstack.views.movement.reshape import regroup
 from viewstack.views.view import View
 
 Padding: TypeAlias = "Dims | Sequence[Any] | str"

@@ -5,17 +5,20 @@ from itertools import islice
 from typing import Any, NamedTuple, NoReturn, Self
 
 from viewstack import limits
+from viewstack.display import tables
 from viewstack.errors import ShapeError
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.text import show_shape
-from viewstack.views import binding, compose, construct, inversion, layout, merging, quick, sharding, tables, traversal
+from viewstack.views import binding, construct
+from viewstack.views.analysis import inversion, layout, merging, sharding, traversal
+from viewstack.views.analysis.windows import Windows, find_windows
 from viewstack.views.arguments import is_sequence, items
 from viewstack.views.blocks import Block, RDim, to_block, to_level
 from viewstack.views.draft import Draft
 from viewstack.views.index_expr import IndexExpr
 from viewstack.views.movable import Axes, Dims, Movable, build
+from viewstack.views.movement import compose, quick
 from viewstack.views.stack import Stack
-from viewstack.views.windows import Windows, find_windows
 
 
 class View(Movable):
@@ -194,7 +197,7 @@ class View(Movable):
 
     def _repr_html_(self) -> str:
         """What Jupyter shows: the table and the picture."""
-        from viewstack.views.notebook import as_html
+        from viewstack.display.notebook import as_html
 
         return as_html(self._stack)
 

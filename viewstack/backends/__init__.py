@@ -1,0 +1,1 @@
+"""The executors, and the arrays that they take."""

@@ -1,0 +1,1 @@
+"""The back end that generates SIMD code and runs it in this process."""

@@ -1,0 +1,98 @@
+"""The generator of strided copies, which may convert, add or divide on the way."""
+
+from collections.abc import Callable
+
+from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
+from viewstack.backends.cpu.plan.copying import Combine, Way, ways
+from viewstack.backends.cpu.target import Target
+from viewstack.graph.job import DType
+from viewstack.lowering.panel import CACHE_LINE
+
+
+def copy_kernel(target: Target, source_type: DType, target_type: DType, combine: Combine) -> str:
+    """Copies a box of three axes at each `(source, target)` row of a table, in one of its `ways`.
+
+    Its words are the way, the number of rows, `extent, source stride, target stride` for each axis, and the table.
+    """
+    k = Builder()
+    way, count, planes, *plane, rows, row_from, row_to, cells, cell_from, cell_to, table = k.row(k.words, 12)
+
+    def read(address: Word, lanes: int) -> Value:
+        return _converted(k, k.load(address, source_type, lanes), source_type, target_type)
+
+    def write(vector: Value, address: Word) -> None:
+        if combine != "copy":
+            operation = k.code.fadd if combine == "add" else k.code.fdiv
+            vector = operation(k.load(address, target_type, vector.type.count), vector)
+        k.store(vector, address)
+
+    def along_row(lanes: int, move: Callable[[Word, int], None]) -> None:
+        if combine == "copy":
+            # The last vector is moved back to overlap its neighbour.
+            with k.loop(cells - lanes, lanes) as cell:
+                move(cell, lanes)
+            move(cells - lanes, lanes)
+        else:
+            done = k.variable(0)
+            for width in dict.fromkeys((lanes, max(lanes // 4, 1), 1)):
+                with k.loop(cells - (width - 1), width, done) as cell:
+                    move(cell, width)
+
+    def copy_row(chosen: Way, source: Word, result: Word) -> None:
+        def put(vector: Value, cell: Word) -> None:
+            write(vector, result + cell * target_type.itemsize)
+
+        if chosen.kind == "run":
+            along_row(chosen.lanes, lambda cell, n: put(read(source + cell * source_type.itemsize, n), cell))
+        elif chosen.kind == "splat":
+            value = read(source, 1)
+            along_row(chosen.lanes, lambda cell, n: put(k.shuffle(value, value, [0] * n), cell))
+        else:
+            with k.loop(cells) as cell:
+                write(read(source + cell * cell_from, 1), result + cell * cell_to)
+
+    def transpose(lanes: int, source: Word, result: Word) -> None:
+        """Rows are adjacent in the source, and cells in the target. A last, partial square is moved back."""
+        with k.loop(rows, lanes) as top, k.loop(cells, lanes) as left:
+            i, j = k.minimum(top, rows - lanes), k.minimum(left, cells - lanes)
+            reads = [source + (j + n) * cell_from + i * source_type.itemsize for n in range(lanes)]
+            writes = [result + (i + n) * row_to + j * target_type.itemsize for n in range(lanes)]
+            # These are more streams than the processor follows by itself.
+            below = k.minimum(rows - lanes - i, lanes) * row_to
+            for address, written in zip(reads, writes, strict=True):
+                k.prefetch(address + 3 * CACHE_LINE)
+                k.prefetch(written + below)
+            for vector, written in zip(
+                _transposed(k, [read(address, lanes) for address in reads]), writes, strict=True
+            ):
+                write(vector, written)
+
+    for number, chosen in enumerate(ways(target, source_type, target_type, combine)):
+        with k.when(way.equals(number)), k.loop(count) as entry, k.loop(planes) as p:
+            starts = k.row(k.words + table, 2, entry)
+            source, result = (k.pointers[side] + starts[side] + p * plane[side] for side in (0, 1))
+            if chosen.kind == "transpose":
+                transpose(chosen.lanes, source, result)
+            else:
+                with k.loop(rows) as row:
+                    copy_row(chosen, source + row * row_from, result + row * row_to)
+    return k.finish()
+
+
+def _converted(k: Builder, vector: Value, source: DType, target: DType) -> Value:
+    if source == target:
+        return vector
+    kind = vector_type(target, vector.type.count)
+    if source.kind == "f":
+        return (k.code.fpext if source.itemsize < target.itemsize else k.code.fptrunc)(vector, kind)
+    return (k.code.sitofp if source.kind == "i" else k.code.uitofp)(vector, kind)
+
+
+def _transposed(k: Builder, square: list[Value]) -> list[Value]:
+    """Swap each bit of the row number with the same bit of the lane number."""
+    lanes = len(square)
+    for bit in (1 << power for power in range(lanes.bit_length() - 1)):
+        low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+        high = [lanes + lane if lane & bit else lane + bit for lane in range(lanes)]
+        square = [k.shuffle(square[row & ~bit], square[row | bit], high if row & bit else low) for row in range(lanes)]
+    return square

@@ -1,0 +1,103 @@
+"""The generator of the register-tiled kernel, which every contraction and reduction runs on."""
+
+from llvmlite import ir
+
+from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
+from viewstack.backends.cpu.plan.multiplying import Variant, pace, register_tiles
+from viewstack.backends.cpu.target import Target
+from viewstack.graph.job import neutral
+from viewstack.lowering.panel import CACHE_LINE
+
+
+def multiply_kernel(target: Target, variant: Variant) -> str:
+    """`c[n, m, :] = start[n, m, :] + Σk a[n, m, k] * b[n, k, :]`, or another reduction over `b` alone.
+
+    The last axis is a number of whole vectors. n, m and k each index a table of offsets. `start` may be `c`.
+    """
+    op, dtype, left, step, _ = variant
+    size = target.vector_bytes
+    lanes = size // dtype.itemsize
+    heights, widths = register_tiles(target, variant.tall)
+    k = Builder()
+    outers, rows, depth, vectors, start_step, ahead, *tables = k.row(k.words, 10)
+    outer_table, row_table, depth_table, in_a_row = (k.words + table for table in tables)
+    first = neutral(op, dtype)
+    nothing = ir.Constant(vector_type(dtype, lanes), [float(first) if dtype.kind == "f" else int(first)] * lanes)
+
+    def read_b(address: Word) -> Value:
+        if step == 1:
+            return k.load(address, dtype, lanes)
+        wide = k.load(address, dtype, lanes * step)
+        return k.shuffle(wide, wide, range(0, lanes * step, step))
+
+    def reduced(total: Value, value: Value) -> Value:
+        if op == "sum":
+            return k.code.fadd(total, value)
+        relation = ">" if op == "max" else "<"
+        if dtype.kind == "f":
+            wins = k.code.or_(k.code.fcmp_ordered(relation, value, total), k.code.fcmp_unordered("uno", value, value))
+        else:
+            wins = (k.code.icmp_signed if dtype.kind == "i" else k.code.icmp_unsigned)(relation, value, total)
+        return k.code.select(wins, value, total)
+
+    levels, lines_per_turn = pace(target, variant)
+    turns = depth // levels
+    at_once = k.choose(turns.equals(0), 1, turns) * lines_per_turn
+    fetched, entry, warmed = k.variable(0), k.variable(k.to_warm), k.variable(0)
+
+    def next_to_warm(b: Word) -> tuple[Word, Word]:
+        """An address and a table of lines from it: first the panel `ahead` of `b`, then the list, then `b` itself."""
+        base, offset, lines, count = k.row(entry.get(), 4)
+        address, table = k.variable(b), k.variable(in_a_row)
+        with k.code.if_else(fetched.get() < ahead) as (then, otherwise):
+            with then:
+                address.set(b + ahead + fetched.get())
+                fetched.set(fetched.get() + at_once * CACHE_LINE)
+            with otherwise, k.when(count.differs(0)):
+                address.set(k.row(k.bases, 1, base)[0] + offset)
+                table.set(lines + k.minimum(warmed.get(), count - at_once) * 8)
+                more = warmed.get() + at_once < count
+                warmed.set(k.choose(more, warmed.get() + at_once, 0))
+                entry.set(entry.get() + k.choose(more, 0, 32))
+        return address.get(), table.get()
+
+    def register_tile(a: Word, b: Word, start: Word, c: Word, top: Word, height: int, width: int) -> None:
+        warm, lines = next_to_warm(b)
+        a_rows = [a + k.row(row_table, 3, top + i)[0] for i in range(height)]
+        sums = [[k.variable(nothing) for _ in range(width)] for _ in a_rows]
+
+        def add(level: Word) -> None:
+            a_level, b_level = k.row(depth_table, 2, level)
+            columns = [read_b(b + b_level + j * size * step) for j in range(width)]
+            for a_row, totals in zip(a_rows, sums, strict=True):
+                cell = k.broadcast(a_row + a_level, dtype, lanes) if left == "cell" else None
+                for j, (column, total) in enumerate(zip(columns, totals, strict=True)):
+                    cell = k.load(a_row + a_level + j * size, dtype, lanes) if left == "vector" else cell
+                    total.set(k.multiply_add(cell, column, total.get()) if left else reduced(total.get(), column))
+
+        with k.loop(turns) as turn:
+            for line in k.row(lines, lines_per_turn, turn):
+                k.prefetch(warm + line)
+            for level in range(levels):
+                add(turn * levels + level)
+        if levels > 1:
+            with k.loop(depth, counter=k.variable(turns * levels)) as rest:
+                add(rest)
+        for i, totals in enumerate(sums):
+            _, start_row, c_row = k.row(row_table, 3, top + i)
+            for j, total in enumerate(totals):
+                before = k.load(start + start_row + start_step * j, dtype, lanes)
+                k.store(reduced(before, total.get()), c + c_row + j * size)
+
+    with k.loop(outers) as n:
+        a, b, start, c = map(Word.__add__, k.pointers, k.row(outer_table, 4, n))
+        vectors_done = k.variable(0)
+        fetched.set(0)
+        for width in widths:
+            with k.loop(vectors - (width - 1), width, vectors_done) as j:
+                at = a + j * size * (left == "vector"), b + j * size * step, start + j * start_step, c + j * size
+                rows_done = k.variable(0)
+                for height in heights:
+                    with k.loop(rows - (height - 1), height, rows_done) as top:
+                        register_tile(*at, top, height, width)
+    return k.finish()

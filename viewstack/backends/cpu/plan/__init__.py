@@ -1,0 +1,1 @@
+"""A node as calls of kernels on tiles."""

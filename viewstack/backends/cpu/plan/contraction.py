@@ -1,0 +1,179 @@
+"""The plan for a contraction or a reduction.
+
+A task stages a tile of each operand, lets the kernel sum into scratch, and copies that to the result. So the kernel
+never sees the dtype, the strides or the padding of a user's array, and unused lanes go nowhere.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+
+from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.plan.copying import Mover
+from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
+from viewstack.backends.cpu.plan.multiplying import Strides, Variant, multiply_step
+from viewstack.backends.cpu.plan.prepacking import Packed, can_pack
+from viewstack.backends.cpu.plan.reader import Reader, move
+from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_direct, is_packed
+from viewstack.backends.cpu.runtime.calls import Call
+from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
+from viewstack.backends.cpu.runtime.task_list import Program
+from viewstack.errors import ShapeError
+from viewstack.graph.checks import DEEP_SUM
+from viewstack.graph.job import Array, DType, Input, Job, neutral, working_dtype
+from viewstack.graph.layout import Layout, Vector, dot
+from viewstack.lowering.nest import Nest
+from viewstack.lowering.panel import Band, find_band, stack_up
+from viewstack.lowering.tiling import Box, Tiling
+
+# The depth is cut without regard to threads or to the schedule, so neither changes how a sum is rounded.
+DEPTH, _DEPTH_IN_SMALL_CACHES = 640, 256
+# A deep sum with few results is cut into longer tiles, of this many cells. Those, and very deep sums, use float64.
+_NARROW_CELLS, _NARROW_DEPTH = 2**15, 2**12
+
+
+class Contraction:
+    def __init__(
+        self, job: Job, nest: Nest, layouts: Sequence[Layout], constant: Sequence[bool], result: Layout, threads: int
+    ) -> None:
+        factors = 2 if job.op in ("contract", "winograd") else 1
+        self._op = cast(Any, job.op if job.op in ("max", "min") else "sum")
+        self._dtype, depth = _cut_depth(job, nest, factors)
+        readers = [
+            Reader(reading, Argument(k, layout), self._dtype, _fill(operand.fill, working_dtype(job), self._dtype))
+            for k, (reading, layout, operand) in enumerate(zip(nest.readings, layouts, job.operands, strict=True))
+        ]
+        self._result, self._writes = Argument(len(layouts), result), nest.strides(job.labels, result.strides)
+        packable = [constant[k] and can_pack(readers[k], nest.extents) for k in range(factors)]
+        kept = Layout(result.dtype, nest.extents, self._writes)
+        problem = Problem(nest.extents, depth, readers[:factors], packable, kept, self._dtype, targets.host())
+        self._plan = plan = choose_schedule(problem, threads)
+        roles = plan.roles
+        self._depth, self._vector_bytes, self._direct = depth, problem.target.vector_bytes, is_direct(problem, roles)
+        self._a, self._b = None if roles.a is None else readers[roles.a], readers[roles.b]
+        self._bias = readers[2] if len(readers) == 3 else None
+        self._divisor = readers[1] if factors == 1 and len(readers) == 2 else None
+        self._a_room, self._b_room, self._sums_room, self._spare = (Scratch() for _ in range(4))
+        self._neutral = Place(
+            Literal(np.full(self._vector_bytes, neutral(self._op, self._dtype), self._dtype).tobytes())
+        )
+        self._lanes = lru_cache(maxsize=32)(self._find_lanes)
+        self._band = lru_cache(maxsize=64)(find_band)
+        self._packed = self._pack(len(layouts) + 1) if is_packed(problem, roles) else None
+        self._program = Program(self._task, plan.tasks, plan.threads)
+
+    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+        if self._packed is not None:
+            arrays.append(self._packed.of(inputs[self._plan.roles.b]))
+        self._program.run(arrays)
+
+    def _task(self, number: int) -> Iterator[Call]:
+        plan = self._plan
+        number, strip = divmod(number, plan.rows.count)
+        number, group = divmod(number, plan.groups)
+        batch, rows = plan.batch[number], plan.rows[strip]
+        columns = [plan.columns[k] for k in range(plan.columns.count)[group * plan.group :][: plan.group]]
+        for level, depth in enumerate(self._depth):
+            a, a_strides = yield from self._stage_a(batch & rows & depth)
+            sums = Place(self._sums_room)
+            for column in columns:
+                tile = batch & rows & column
+                lanes = self._lanes(tile.extents)
+                b, b_band = yield from self._stage_b(batch & column & depth, lanes)
+                start, start_strides, splat = (
+                    (sums, lanes.sums.strides, False) if level else (yield from self._start(tile, lanes))
+                )
+                variant = Variant(self._op, self._dtype, plan.roles.left, lanes.step, bool(plan.roles.rows))
+                loops = lanes.kernel_loops(plan.roles, self._depth.loops)
+                strides = Strides(a_strides, b_band.strides, start_strides, lanes.sums.strides)
+                ahead = 0 if self._packed is None else b_band.size
+                step = multiply_step(variant, loops, (tile & depth).extents, strides, lanes.vectors, splat, ahead)
+                yield Call(step, (a, b, start, sums))
+                if level == self._depth.count - 1:
+                    yield from self._finish(tile, sums, lanes.sums.strides)
+                if self._depth.count > 1:
+                    sums = sums.moved(lanes.sums.size)
+
+    def _find_lanes(self, extents: Vector) -> Lanes:
+        tile = Box(extents, extents)
+        shapes = {(tile & self._depth[k]).extents: None for k in (0, self._depth.count - 1)}
+        return lay_out_lanes(self._plan.roles, self._b.reading, list(shapes), self._dtype.itemsize, self._vector_bytes)
+
+    def _stage_a(self, tile: Box) -> Generator[Call, None, tuple[Place, Vector]]:
+        roles = self._plan.roles
+        if self._a is None:
+            return self._neutral, (0,) * len(tile.extents)
+        if self._direct:
+            return self._a.place(tile), self._a.reading.steps
+        lanes = roles.batch[-1:] if roles.left == "vector" else ()
+        band = self._band(self._a.reading, tile.extents, self._dtype.itemsize, lanes, not lanes)
+        yield from self._a.stage(tile, Place(self._a_room, band.start), band.strides)
+        return Place(self._a_room, band.start), band.strides
+
+    def _b_band(self, tile: Box, lanes: Lanes) -> Band:
+        return self._band(self._b.reading, tile.extents, self._dtype.itemsize, lanes.loops, lanes.share)
+
+    def _stage_b(self, tile: Box, lanes: Lanes) -> Generator[Call, None, tuple[Place, Band]]:
+        band = self._b_band(tile, lanes)
+        if self._packed is not None:
+            return self._packed.places[tile], band
+        yield from self._b.stage(tile, Place(self._b_room, band.start), band.strides)
+        return Place(self._b_room, band.start), band
+
+    def _pack(self, position: int) -> Packed:
+        """The tiles of `b`, in the order in which a task uses them."""
+        plan, bands = self._plan, {}
+        for batch in plan.batch:
+            for depth in self._depth:
+                for column in plan.columns:
+                    tile = batch & column & depth
+                    bands[tile] = self._b_band(tile, self._lanes((batch & column).extents))
+        return Packed(self._b, bands, position)
+
+    def _start(self, tile: Box, lanes: Lanes) -> Generator[Call, None, tuple[Place, Vector, bool]]:
+        """What the first tile of the depth is added to, its strides, and whether it is the same in every lane."""
+        nowhere = (0,) * len(tile.extents)
+        if self._bias is None:
+            return self._neutral, nowhere, True
+        uses, extents = self._bias.reading.uses, list(tile.extents)
+        splat = not any(map(uses, lanes.loops))
+        strides = [stride * (loop in lanes.loops and not splat) for loop, stride in enumerate(lanes.sums.strides)]
+        if splat and lanes.loops:
+            extents[lanes.loops[-1]] = self._vector_bytes // self._dtype.itemsize
+            strides[lanes.loops[-1]] = self._dtype.itemsize
+        row = Band(tuple(strides), 0, self._vector_bytes * (1 if splat else lanes.vectors))
+        band = stack_up(row, tile.extents, [k for k in range(len(extents)) if uses(k) and k not in lanes.loops])
+        yield from self._bias.stage(Box(tile.origin, tuple(extents)), Place(self._spare), band.strides)
+        return Place(self._spare), band.strides, splat
+
+    def _finish(self, tile: Box, sums: Place, strides: Vector) -> Iterator[Call]:
+        if self._divisor is not None:
+            band = self._band(self._divisor.reading, tile.extents, self._dtype.itemsize)
+            staged = Place(self._spare, band.start)
+            yield from self._divisor.stage(tile, staged, band.strides)
+            yield move(Mover(self._dtype, self._dtype, "divide"), tile.extents, staged, band.strides, sums, strides)
+        target = self._result.first.moved(dot(tile.origin, self._writes))
+        yield move(Mover(self._dtype, self._result.dtype), tile.extents, sums, strides, target, self._writes)
+
+
+def _cut_depth(job: Job, nest: Nest, factors: int) -> tuple[DType, Tiling]:
+    """The dtype of the sums, and the tiles of the loops that are summed over."""
+    dtype = working_dtype(job)
+    summed = nest.loops(label for label in nest.sizes if label not in job.labels)
+    loops = depth_order(nest.readings[:factors], summed, nest.extents)
+    size = prod(nest.extents[loop] for loop in loops)
+    limit = max(DEPTH, _NARROW_CELLS // prod(job.shape)) if size > _NARROW_DEPTH else DEPTH
+    if job.op not in ("max", "min") and (limit > DEPTH or size > DEEP_SUM):
+        dtype = np.dtype(np.float64)
+    if limit == DEPTH and not targets.host().large_caches:
+        limit = _DEPTH_IN_SMALL_CACHES
+    return dtype, Tiling.runs(nest.extents, loops, limit)
+
+
+def _fill(fill: bytes, given: DType, wanted: DType) -> bytes:
+    if len(fill) not in (0, given.itemsize):
+        raise ShapeError(f"a fill of {len(fill)} bytes is not one {given}")
+    return np.frombuffer(fill, given).astype(wanted).tobytes()

@@ -1,0 +1,158 @@
+"""The step for a strided copy: generated code, or NumPy for a conversion that the generator lacks."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from math import gcd, prod
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.codegen.jit import kernel_address
+from viewstack.backends.cpu.runtime.calls import Reach, Step
+from viewstack.backends.cpu.target import Target
+from viewstack.graph.job import Array, DType
+from viewstack.graph.layout import crossed, offset_table, reach
+from viewstack.lowering.panel import CACHE_LINE
+from viewstack.lowering.transfer import Stride
+
+Combine: TypeAlias = Literal["copy", "add", "divide"]
+
+# More than this would push each other out of a level-2 cache.
+_MOST_LINES = 8192
+_NO_AXIS = Stride(1, 0, 0)
+_ONCE = np.zeros((1, 2), np.int64)
+
+
+class Way(NamedTuple):
+    """How a kernel moves its innermost axis, and the least extent that this needs."""
+
+    kind: Literal["run", "splat", "transpose", "strided"]
+    lanes: int
+
+
+class Mover(NamedTuple):
+    """`target = source`, `target += source` or `target /= source`. Without `generated`, NumPy copies."""
+
+    source: DType
+    target: DType
+    combine: Combine = "copy"
+    generated: bool = True
+
+    def step(self, axes: tuple[Stride, ...], listed: Array | None = None) -> Step:
+        """The step on a source and a target place. They do not overlap."""
+        return _cached_step(targets.host(), self, axes) if listed is None else _step(self, axes, listed)
+
+
+@lru_cache(maxsize=64)
+def ways(target: Target, source_type: DType, target_type: DType, combine: Combine) -> list[Way]:
+    """The ways of one kernel, the quickest first."""
+    most = target.vector_bytes // max(source_type.itemsize, target_type.itemsize)
+    widths = (
+        [most >> shift for shift in range(most.bit_length() - 1)]
+        if combine == "copy"
+        else sorted({most, min(most, 4)})[::-1]
+    )
+    squares = [lanes for lanes in (16, 8, 4, 2) if min(most, 4) <= lanes <= most and combine == "copy"]
+    found = [Way("run", lanes) for lanes in widths] + [Way("splat", lanes) for lanes in widths]
+    return [*found, *(Way("transpose", lanes) for lanes in squares), Way("strided", 1)]
+
+
+@lru_cache(maxsize=1024)
+def _cached_step(_: Target, mover: Mover, axes: tuple[Stride, ...]) -> Step:
+    return _step(mover, axes, _ONCE)
+
+
+def _step(mover: Mover, axes: Sequence[Stride], listed: Array) -> Step:
+    source, target, combine, generated = mover
+    axes = _coalesced(axes)
+    reaches = [_reach(axes, listed, side, dtype) for side, dtype in enumerate((source, target))]
+    if not generated or not (source == target or (_is_plain(source) and _is_plain(target) and target.kind == "f")):
+        return Step(partial(_numpy_copy, mover, axes, listed), reaches)
+    if source == target and combine == "copy":
+        # Any dtype is some unsigned integers in a row.
+        unit = gcd(source.itemsize, 8)
+        axes = _coalesced([*axes, Stride(source.itemsize // unit, unit, unit)])
+        source = target = np.dtype(f"u{unit}")
+    from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
+
+    options = ways(targets.host(), source, target, combine)
+    number, inner = next((n, found) for n, way in enumerate(options) if (found := _fit(way, axes, source, target)))
+    outer = [axis for k, axis in enumerate(axes) if k not in inner]
+    *outer, plane, row, cell = [_NO_AXIS] * 2 + _long_last(outer) + [axes[k] for k in inner]
+    table = crossed(listed, offset_table([a.extent for a in outer], [[a[side] for a in outer] for side in (1, 2)]))
+    code = kernel_address(copy_kernel, source, target, combine)
+    step = _Copy(code, reaches, (number, len(table), *plane, *row, *cell), table)
+    step.axes = axes if len(listed) == 1 else []
+    return step
+
+
+class _Copy(Step):
+    axes: Sequence[Stride]
+
+    def lines(self, side: int) -> Array:
+        extents: list[int] = []
+        strides: list[int] = []
+        start, span = self.reaches[side][0], 1
+        for stride, extent in sorted((abs(axis[1 + side]), axis.extent) for axis in self.axes):
+            if stride <= span + CACHE_LINE and not extents:
+                span += stride * (extent - 1)
+            else:
+                extents.insert(0, extent)
+                strides.insert(0, stride)
+        extents.append(span // CACHE_LINE + 2)
+        if prod(extents) > _MOST_LINES:
+            return super().lines(side)
+        return start + offset_table(extents, [[*strides, CACHE_LINE]]).reshape(-1)
+
+
+def _is_plain(dtype: DType) -> bool:
+    return dtype.isnative and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
+
+
+def _fit(way: Way, axes: Sequence[Stride], source: DType, target: DType) -> list[int]:
+    """The axes that this way would move innermost, if it can be used."""
+    long = [k for k, axis in enumerate(axes) if axis.extent >= way.lanes]
+    if way.kind == "strided":
+        # A short innermost loop spends its time in the loops around it.
+        return [min(long, key=lambda k: (-min(axes[k].extent, 8), abs(axes[k].source) + abs(axes[k].target)))]
+    cells = [k for k in long if axes[k].target == target.itemsize]
+    if way.kind == "transpose":
+        rows = [k for k in long if axes[k].source == source.itemsize and k not in cells]
+        return [rows[0], cells[0]] if rows and cells else []
+    return [k for k in cells if axes[k].source == (source.itemsize if way.kind == "run" else 0)][:1]
+
+
+def _long_last(axes: list[Stride]) -> list[Stride]:
+    """The axes in their order, except that a very short last one changes place with a long one."""
+    if len(axes) > 1 and axes[-1].extent < 4 and axes[-2].extent >= 8:
+        return [*axes[:-2], axes[-1], axes[-2]]
+    return axes
+
+
+def _coalesced(axes: Sequence[Stride]) -> list[Stride]:
+    """The fewest axes that make the same copy, and at least one, by falling target stride."""
+    merged: list[Stride] = []
+    for extent, source, target in sorted((a for a in axes if a.extent > 1), key=lambda axis: -abs(axis.target)):
+        if merged and merged[-1][1:] == (extent * source, extent * target):
+            extent *= merged.pop().extent
+        merged.append(Stride(extent, source, target))
+    return merged or [_NO_AXIS]
+
+
+def _reach(axes: Sequence[Stride], listed: Array, side: int, dtype: DType) -> Reach:
+    start, stop = reach([axis.extent for axis in axes], [axis[1 + side] for axis in axes], dtype.itemsize)
+    return start + int(listed[:, side].min()), stop + int(listed[:, side].max())
+
+
+def _numpy_copy(mover: Mover, axes: Sequence[Stride], listed: Array, *places: tuple[Array, int]) -> None:
+    sides = []
+    for side, (memory, offset) in enumerate(places):
+        # The first axis starts the box at every byte, so that a listed offset is an index into it.
+        starts = listed[:, side]
+        low, high = int(starts.min()), int(starts.max())
+        shape, strides = (high - low + 1, *(a.extent for a in axes)), (1, *(a[1 + side] for a in axes))
+        boxes = np.ndarray(shape, (mover.source, mover.target)[side], memory, offset + low, strides)
+        sides.append((boxes, starts - low if len(listed) > 1 else slice(None)))
+    (source, reads), (target, writes) = sides
+    target[writes] = source[reads]

@@ -1,0 +1,111 @@
+"""The step for one call of the register-tiled kernel."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.codegen.jit import kernel_address
+from viewstack.backends.cpu.runtime.calls import Step
+from viewstack.backends.cpu.target import Target
+from viewstack.graph.job import DType
+from viewstack.graph.layout import Vector, offset_table, reach
+from viewstack.lowering.panel import CACHE_LINE
+
+
+class Variant(NamedTuple):
+    """What a kernel is generated for. Sizes and strides are no part of it, so a new shape compiles nothing.
+
+    `left` is how `a` is read, if there is one. The lanes of `b` are `step` cells apart. A `tall` kernel takes several
+    rows at once.
+    """
+
+    op: Literal["sum", "max", "min"]
+    dtype: DType
+    left: Literal["cell", "vector"] | None
+    step: int = 1
+    tall: bool = True
+
+
+class Loops(NamedTuple):
+    """The loops that a call runs for its indices n, m and k."""
+
+    outer: Vector
+    rows: Vector
+    depth: Vector
+
+
+class Strides(NamedTuple):
+    """In bytes, for each loop."""
+
+    a: Vector
+    b: Vector
+    start: Vector
+    c: Vector
+
+
+def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:
+    """The heights, and the widths in vectors, of the tiles that a kernel has. It takes the largest that fit."""
+    if not tall:
+        return (1,), (8, 4, 2, 1)
+    # Six rows of sums, one of `b` and a cell of `a` fill the vector registers.
+    return (6, 4, 2, 1), (4, 2, 1) if target.registers >= 32 else (2, 1)
+
+
+class Pace(NamedTuple):
+    """One turn of the inner loop takes `levels` of the depth, and asks for `lines` cache lines of later work."""
+
+    levels: int
+    lines: int
+
+
+def pace(target: Target, variant: Variant) -> Pace:
+    """A short tile does less work for each byte. One of 12 sums is so quick that the loop's own steps would show."""
+    if not variant.tall:
+        return Pace(1, 2)
+    return Pace(1, 1) if target.registers >= 32 else Pace(4, 1)
+
+
+def multiply_step(
+    variant: Variant, loops: Loops, extents: Vector, strides: Strides, vectors: int, splat: bool, ahead: int = 0
+) -> Step:
+    """The step on the places `a`, `b`, `start` and `c`. With `splat`, one vector of `start` serves a whole row."""
+    return _step(targets.host(), variant, loops, extents, strides, vectors, splat, ahead)
+
+
+@lru_cache(maxsize=128)
+def _step(
+    target: Target,
+    variant: Variant,
+    loops: Loops,
+    extents: Vector,
+    strides: Strides,
+    vectors: int,
+    splat: bool,
+    ahead: int,
+) -> Step:
+    from viewstack.backends.cpu.codegen.micro_kernel import multiply_kernel
+
+    def picked(values: Sequence[int], *groups: Vector) -> list[int]:
+        return [values[loop] for group in groups for loop in group]
+
+    (outer, rows, depth), (a, b, start, c), size = loops, strides, target.vector_bytes
+    tables = [
+        offset_table(picked(extents, group), [picked(steps, group) for steps in used])
+        for group, used in ((outer, strides), (rows, (a, start, c)), (depth, (a, b)))
+    ]
+    touched = (
+        (a, loops, {"cell": variant.dtype.itemsize, "vector": vectors * size, None: 0}[variant.left]),
+        (b, (outer, depth), vectors * size * variant.step),
+        (start, (outer, rows), size if splat else vectors * size),
+        (c, (outer, rows), vectors * size),
+    )
+    reaches = [reach(picked(extents, *groups), picked(steps, *groups), width) for steps, groups, width in touched]
+    words = *map(len, tables), vectors, 0 if splat else size, ahead
+    levels, lines = pace(target, variant)
+    warms = max(len(tables[2]) // levels, 1) * lines
+    step = Step(kernel_address(multiply_kernel, variant), reaches, words, *tables, np.arange(warms) * CACHE_LINE)
+    step.warms = warms
+    return step

@@ -1,0 +1,1 @@
+"""Calls of kernels, their memory and their threads."""

@@ -1,0 +1,86 @@
+"""A plan's calls as a table that machine code walks.
+
+A row is the code, the parameters, a list to warm, and a base and an offset for each of four places. Arrays come from
+far memory at a fraction of the speed of a cache. So while the register-tiled kernel computes, it asks for the cache
+lines of the calls that follow it: a list has a base, an offset, a table of lines and their number for each.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain, islice
+
+import numpy as np
+
+from viewstack.backends.cpu.runtime.calls import POINTERS, Call, Step
+from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Place
+from viewstack.lowering.panel import CACHE_LINE
+from viewstack.lowering.tiling import round_up
+
+ROW_BYTES = 8 * (3 + 2 * POINTERS)
+
+_SCRATCH, _ABSOLUTE, _FIRST_ARGUMENT = range(3)
+# Fewer lines than this are not worth an entry of a list.
+_FEWEST_LINES = 16
+
+
+class Table:
+    """`arguments` has, for each base after the first two, its array and the offset of its first element."""
+
+    def __init__(self, tasks: Sequence[Sequence[Call]], threads: int) -> None:
+        calls = [call for task in tasks for call in task]
+        self.scratch_bytes = 0
+        self.arguments: list[tuple[int, int]] = []
+        self._homes: dict[Buffer, tuple[int, int]] = {}
+        self._allocate(calls)
+        self._lines = cache(_padded_lines)
+        rows, lists, listed = array("q"), array("q", [0] * 4), []
+        for number, task in enumerate(tasks):
+            # Threads take tasks in turn, so this is the likeliest to come next on the same core.
+            after = tasks[number + threads] if number + threads < len(tasks) else ()
+            for position, (step, places) in enumerate(task):
+                assert isinstance(step.code, int)
+                listed.append(8 * len(lists) * bool(step.warms))
+                if step.warms:
+                    lists.extend([*self._to_warm(step, chain(islice(task, position + 1, None), after)), 0, 0, 0, 0])
+                rows.extend((step.code, step.words.address, 0, *chain.from_iterable(map(self._home, places))))
+                rows.extend([_ABSOLUTE, 0] * (POINTERS - len(places)))
+        self._lists, self.rows = (Memory(np.frombuffer(words, np.int64)) for words in (lists, rows))
+        self.rows.bytes[2 :: ROW_BYTES // 8] = np.add(listed, self._lists.address)
+        self.starts = Memory(np.cumsum([0, *map(len, tasks)], dtype=np.int64))
+        self._steps = {call.step for call in calls}  # They own their parameters.
+
+    def _allocate(self, calls: Iterable[Call]) -> None:
+        ends: dict[Buffer, int] = defaultdict(int)
+        for call in calls:
+            call.check()
+            for (buffer, offset), (_, stop) in zip(call.places, call.step.reaches, strict=True):
+                ends[buffer] = max(ends[buffer], offset + stop)
+        for buffer, end in ends.items():
+            if isinstance(buffer, Argument):
+                self._homes[buffer] = _FIRST_ARGUMENT + len(self.arguments), 0
+                self.arguments.append((buffer.position, buffer.first.offset))
+            elif isinstance(buffer, Literal):
+                self._homes[buffer] = _ABSOLUTE, buffer.memory.address
+            else:
+                self._homes[buffer] = _SCRATCH, self.scratch_bytes
+                self.scratch_bytes += round_up(end, CACHE_LINE)
+
+    def _home(self, place: Place) -> tuple[int, int]:
+        base, start = self._homes[place.buffer]
+        return base, start + place.offset
+
+    def _to_warm(self, multiply: Step, following: Iterable[Call]) -> Iterator[int]:
+        for step, places in following:
+            if step.warms:
+                return
+            for side, place in enumerate(places):
+                if isinstance(place.buffer, Argument) and (lines := self._lines(step, side, multiply.warms)):
+                    yield from (*self._home(place), lines.address, lines.bytes.size)
+
+
+def _padded_lines(step: Step, side: int, least: int) -> Memory | None:
+    """The kernel reads `least` lines at a time."""
+    lines = step.lines(side)
+    return Memory(np.pad(lines, (0, max(least - len(lines), 0)), "edge")) if len(lines) >= _FEWEST_LINES else None

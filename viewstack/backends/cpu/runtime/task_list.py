@@ -1,0 +1,97 @@
+"""Running a plan's tasks: from a table that machine code walks, or else call by call from Python."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+
+from viewstack.backends.cpu.runtime.calls import POINTERS, Call, Step, Tasks
+from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Scratch, address_of, take_scratch
+from viewstack.backends.cpu.runtime.table import ROW_BYTES, Table
+from viewstack.backends.cpu.runtime.threads import run_tasks
+from viewstack.backends.cpu.runtime.walker import crew
+from viewstack.graph.job import Array
+
+# A plan past this size is not kept, so memory does not grow with the job. Its tasks are long, and Python drives them.
+_TABLE_BYTES = 2**21
+# Machine code does not notice Ctrl-C, so it is given only this many tasks for each thread at a time.
+_TASKS_AT_ONCE = 64
+
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (POINTERS + 3))
+_NOTHING_TO_WARM = Memory.zeros(32)
+
+
+class Program:
+    """Tasks that are checked once and then run many times, on arrays of the layouts that they were planned for."""
+
+    def __init__(self, tasks: Tasks, count: int, threads: int) -> None:
+        self._tasks, self._count, self._threads = tasks, count, min(threads, count)
+        calls = _listed(tasks, count)
+        self._table = Table(calls, self._threads) if calls else None
+        at_once = _TASKS_AT_ONCE * self._threads
+        self._batches = [(first, min(first + at_once, count)) for first in range(0, count if calls else 0, at_once)]
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        if (table := self._table) is None:
+            memories = [Memory.spanning(array) for array in arrays]
+            run_tasks(lambda: _Driver(self._tasks, memories), self._count, self._threads)
+            return
+        scratch = take_scratch(table.scratch_bytes * self._threads)
+        bases = [address_of(arrays[k]) - first for k, first in table.arguments]
+        shared = table.starts.address, table.rows.address, table.scratch_bytes, scratch.address, 0, *bases
+        for first, stop in self._batches:
+            crew().run(self._threads, first, stop, *shared)
+
+
+def _listed(tasks: Tasks, count: int) -> list[list[Call]] | None:
+    """Every call of every task, unless they are too many or some are not machine code."""
+    if count * ROW_BYTES > _TABLE_BYTES:
+        return None
+    listed: list[list[Call]] = []
+    steps: set[Step] = set()
+    size = 0
+    for number in range(count):
+        listed.append([])
+        for call in tasks(number):
+            size += ROW_BYTES + call.step.words.bytes.nbytes * (call.step not in steps)
+            if size > _TABLE_BYTES or not isinstance(call.step.code, int):
+                return None
+            steps.add(call.step)
+            listed[-1].append(call)
+        if len(listed[-1]) * ROW_BYTES * (count - number) > 2 * _TABLE_BYTES:
+            return None
+    return listed
+
+
+class _Driver:
+    """Makes the calls of one thread as they are planned."""
+
+    def __init__(self, tasks: Tasks, arguments: Sequence[Memory]) -> None:
+        self._tasks, self._arguments = tasks, arguments
+        self._scratch: dict[Buffer, Memory] = {}
+
+    def __call__(self, number: int) -> Iterator[None]:
+        for call in self._tasks(number):
+            call.check()
+            step, places = call
+            for (buffer, offset), (_, stop) in zip(places, step.reaches, strict=True):
+                if isinstance(buffer, Scratch):
+                    self._reserve(buffer, offset + stop)
+            found = [(self._memory(buffer), offset) for buffer, offset in places]
+            if isinstance(step.code, int):
+                addresses = [memory.address + offset for memory, offset in found]
+                nothing = _NOTHING_TO_WARM.address
+                _KERNEL(step.code)(step.words.address, *addresses, *[0] * (POINTERS - len(places)), nothing, nothing)
+            else:
+                step.code(*((memory.bytes, offset) for memory, offset in found))
+            yield
+
+    def _memory(self, buffer: Buffer) -> Memory:
+        if isinstance(buffer, Argument):
+            return self._arguments[buffer.position]
+        return buffer.memory if isinstance(buffer, Literal) else self._scratch[buffer]
+
+    def _reserve(self, buffer: Scratch, size: int) -> None:
+        old = self._scratch.get(buffer)
+        if old is None or old.bytes.size < size:
+            self._scratch[buffer] = Memory.zeros(size + size // 4)
+            if old is not None:
+                self._scratch[buffer].bytes[: old.bytes.size] = old.bytes

@@ -1,0 +1,61 @@
+"""Which parts of which chunks make up a box of a chunked array, or of that array with a border."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from viewstack.graph.job import Border
+from viewstack.views.analysis.footprint import Ranges
+
+
+class Part(NamedTuple):
+    """`box[target] = chunk[source]`, where one cell may stand for many."""
+
+    chunk: tuple[int, ...]
+    source: tuple[range, ...]
+    target: tuple[range, ...]
+
+
+class Chunked:
+    def __init__(self, chunks: Sequence[Sequence[int]], border: Border | None = None) -> None:
+        self._edges = [[0, *accumulate(lengths)] for lengths in chunks]
+        self._border = border
+
+    def parts(self, box: Ranges) -> Iterator[Part]:
+        for runs in product(*(list(self._runs(axis, *span)) for axis, span in enumerate(box))):
+            yield Part(tuple(r[0] for r in runs), tuple(r[1] for r in runs), tuple(r[2] for r in runs))
+
+    def is_whole(self, part: Part) -> bool:
+        spans = zip(self._edges, part.chunk, part.source, strict=True)
+        return all(cells == range(edges[k + 1] - edges[k]) for edges, k, cells in spans)
+
+    def _runs(self, axis: int, start: int, stop: int) -> Iterator[tuple[int, range, range]]:
+        edges, done = self._edges[axis], 0
+        while done < stop - start:
+            cell, step, length = self._stretch(axis, start + done)
+            chunk = bisect_right(edges, cell) - 1
+            first = cell - edges[chunk]
+            length = min(length, stop - start - done, {1: edges[chunk + 1] - cell, -1: first + 1, 0: length}[step])
+            source = range(first, first + step * length, step) if step else range(first, first + 1)
+            yield chunk, source, range(done, done + length)
+            done += length
+
+    def _stretch(self, axis: int, position: int) -> tuple[int, int, int]:
+        """The cell at a position, the step to the next one, and for how many positions that step holds."""
+        size = self._edges[axis][-1]
+        mode, (before, after) = (self._border.mode, self._border.widths[axis]) if self._border else ("", (0, 0))
+        position -= before
+        if 0 <= position < size:
+            return position, 1, size - position
+        length = -position if position < 0 else size + after - position
+        if mode == "replicate":
+            return (0 if position < 0 else size - 1), 0, length
+        if mode == "circular":
+            return position % size, 1, length
+        twice = int(mode == "symmetric")
+        return (-twice if position < 0 else 2 * (size - 1) + twice) - position, -1, length
+
+
+def slices(ranges: Sequence[range]) -> tuple[slice, ...]:
+    return tuple(slice(cells.start, cells.stop if cells.stop >= 0 else None, cells.step) for cells in ranges)

@@ -1,0 +1,82 @@
+"""What a Dask worker runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from viewstack.backends.arrays import as_array, new_array
+from viewstack.backends.cpu.executable import run_job
+from viewstack.backends.dask.halos import slices
+from viewstack.graph.job import Array, Constant, DType, Input, array_of
+from viewstack.graph.pieces import Spans, restricted
+from viewstack.graph.wire import unpack_job
+from viewstack.views.analysis.footprint import Ranges
+
+
+class Placement(NamedTuple):
+    """Where a part goes. If it comes in a bundle with others, `item` is its place there."""
+
+    target: Sequence[range]
+    item: int | None
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """An array that is put together from parts."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    placements: Sequence[Placement]
+
+    def join(self, *parts: Any) -> Array:
+        if len(parts) == 1 and self.placements[0].item is None and np.shape(parts[0]) == self.shape:
+            return as_array(parts[0])
+        array = new_array(self.shape, self.dtype)
+        for (target, item), part in zip(self.placements, parts, strict=True):
+            array[slices(target)] = as_array(part) if item is None else part[item]
+        return array
+
+    def add(self, *parts: Any) -> Array:
+        array = np.zeros(self.shape, self.dtype)
+        for (target, item), part in zip(self.placements, parts, strict=True):
+            array[slices(target)] += part if item is None else part[item]
+        return array
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A piece of a packed job. An input with no assembly comes whole."""
+
+    job: bytes
+    spans: Spans
+    sources: dict[int, Ranges | None]
+    assemblies: Sequence[Assembly | None]
+    threads: int
+
+    def __call__(self, *arrays: Any) -> Array:
+        job, pending = restricted(unpack_job(self.job), self.spans, self.sources), iter(arrays)
+        inputs: list[Input] = [
+            _whole(next(pending)) if assembly is None else assembly.join(*(next(pending) for _ in assembly.placements))
+            for assembly in self.assemblies
+        ]
+        if job.dtype.kind == "V":
+            # A packed dtype has lost the names of its fields.
+            job = replace(job, dtype=array_of(inputs[0]).dtype)
+        out = new_array(job.shape, job.dtype)
+        run_job(job, inputs, out, self.threads)
+        return out
+
+
+def _whole(value: Any) -> Input:
+    return value if isinstance(value, Constant) else as_array(value)
+
+
+def cut(chunk: Array, ranges: Sequence[range]) -> Array:
+    """A copy, so that the chunk can be freed."""
+    return as_array(chunk[slices(ranges)]).copy("K")
+
+
+def bundle(chunk: Array, parts: Sequence[Sequence[range]]) -> tuple[Array, ...]:
+    return tuple(cut(chunk, ranges) for ranges in parts)

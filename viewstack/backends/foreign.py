@@ -1,0 +1,69 @@
+"""Inputs that stay where they are: Dask arrays, and tensors that NumPy cannot see. Ops read only shape and dtype."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from viewstack.backends.arrays import as_array
+from viewstack.errors import ExecutorError, ShapeError
+from viewstack.graph.job import DType
+
+_DLPACK_CUDA = 2
+
+
+class Tensor:
+    """A PyTorch tensor. NumPy has no bfloat16, so for that `dtype` is float32, which holds all of its values."""
+
+    def __init__(self, tensor: Any) -> None:
+        if tensor.requires_grad:
+            raise ShapeError("a tensor that requires grad cannot be read: use tensor.detach()")
+        if tensor.is_conj() or tensor.is_neg():
+            raise ShapeError("the tensor's memory does not hold its values: use tensor.resolve_conj().resolve_neg()")
+        if str(tensor.layout) != "torch.strided":
+            raise ShapeError("a sparse tensor cannot be read: use tensor.to_dense()")
+        self.tensor, self.kind = tensor, str(tensor.dtype).removeprefix("torch.")
+        self.shape: tuple[int, ...] = tuple(tensor.shape)
+        self.ndim = len(self.shape)
+        try:
+            self.dtype: DType = np.dtype("float32" if self.kind == "bfloat16" else self.kind)
+        except TypeError:
+            raise ShapeError(f"a tensor of {self.kind} is not supported") from None
+
+    def copy(self) -> "Tensor":
+        return Tensor(self.tensor.clone())
+
+    def astype(self, dtype: DType) -> "Tensor":
+        return Tensor(self.tensor.to(getattr(sys.modules["torch"], dtype.name)))
+
+
+def is_dask(value: object) -> bool:
+    return _is_instance(value, "dask.array", "Array")
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Imports nothing: there is no instance of a class whose module is not loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def as_input(value: Any) -> Any:
+    """A NumPy array, a Dask array or a `Tensor`."""
+    if isinstance(value, np.ndarray):
+        return as_array(value)
+    if is_dask(value):
+        if not all(isinstance(size, int | np.integer) for size in value.shape):
+            raise ShapeError("the Dask array's shape is not known: call compute_chunk_sizes() on it")
+        as_array(np.empty(0, value.dtype))
+        return value
+    if _is_instance(value, "torch", "Tensor"):
+        return Tensor(value) if value.is_cuda or str(value.dtype) == "torch.bfloat16" else as_array(value)
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
+        # PyTorch aborts the process on such an array.
+        if min(getattr(value, "__cuda_array_interface__", {}).get("strides") or (), default=0) < 0:
+            raise ShapeError("a CUDA array cannot have negative strides: copy it, or flip the view instead")
+        try:
+            import torch
+        except ImportError:
+            raise ExecutorError("a CUDA array needs PyTorch and Triton: install viewstack's extra `gpu`") from None
+        return Tensor(torch.from_dlpack(value))
+    return value if isinstance(value, Tensor) else as_array(value)

@@ -1,0 +1,1 @@
+"""The back end in another process: its client and its server."""

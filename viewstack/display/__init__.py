@@ -1,0 +1,1 @@
+"""A view as tables, pictures and words."""

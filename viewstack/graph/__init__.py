@@ -1,0 +1,1 @@
+"""The graph of loop nests that every back end compiles."""

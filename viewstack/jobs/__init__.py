@@ -1,1 +1,0 @@
-"""The one unit of work that every executor runs, and its wire form."""

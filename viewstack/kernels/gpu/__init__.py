@@ -1,1 +1,0 @@
-"""Triton kernels, from the same nests as the CPU's."""

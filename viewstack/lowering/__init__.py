@@ -1,0 +1,1 @@
+"""A node as loops, access maps and tiles."""

@@ -1,0 +1,66 @@
+"""Cutting a nest of loops into boxes."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from operator import add, mul
+from typing import NamedTuple
+
+from viewstack.graph.layout import Vector
+
+
+class Box(NamedTuple):
+    """A tile of a nest. `a & b` joins two boxes that cut different loops."""
+
+    origin: Vector
+    extents: Vector
+
+    @property
+    def size(self) -> int:
+        return prod(self.extents)
+
+    def __and__(self, other: "Box") -> "Box":
+        return Box(tuple(map(add, self.origin, other.origin)), tuple(map(mul, self.extents, other.extents)))
+
+
+class Tiling:
+    """Boxes of at most `lengths` that cover the `loops` of a nest, in row-major order. Other loops stay at 0."""
+
+    def __init__(self, extents: Vector, loops: Sequence[int], lengths: Sequence[int]) -> None:
+        self.loops, self.lengths = tuple(loops), tuple(lengths)
+        self.size = prod(extents[loop] for loop in loops)
+        self._extents = extents
+        self._counts = [ceil_div(extents[loop], length) for loop, length in zip(loops, lengths, strict=True)]
+        self.count = prod(self._counts)
+        self.largest = self[0]
+
+    @classmethod
+    def runs(cls, extents: Vector, loops: Sequence[int], limit: int, *, even: bool = True) -> "Tiling":
+        """Row-major runs of at most `limit` cells: inner loops whole, one loop cut, outer loops fixed.
+
+        The cuts are of nearly equal length, unless `even` is false: then all but the last are as long as they can be.
+        """
+        lengths = []
+        for extent in (extents[loop] for loop in reversed(loops)):
+            length = max(min(extent, limit), 1)
+            lengths.append(ceil_div(extent, ceil_div(extent, length)) if even else length)
+            limit //= extent
+        return cls(extents, loops, lengths[::-1])
+
+    def __getitem__(self, number: int) -> Box:
+        origin, extents = [0] * len(self._extents), [1] * len(self._extents)
+        for loop, length, count in zip(self.loops[::-1], self.lengths[::-1], self._counts[::-1], strict=True):
+            number, place = divmod(number, count)
+            origin[loop] = place * length
+            extents[loop] = min(length, self._extents[loop] - place * length)
+        return Box(tuple(origin), tuple(extents))
+
+    def __iter__(self) -> Iterator[Box]:
+        return map(self.__getitem__, range(self.count))
+
+
+def ceil_div(numerator: int, divisor: int) -> int:
+    return -(-numerator // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple

@@ -1,0 +1,157 @@
+"""A tile of an operand as a few strided copies.
+
+Each knot of the reading is cut into patches, and the copies are their products. A knot with too many patches is
+listed cell by cell, so every view has a transfer, and its free loops stay strided.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from viewstack import limits
+from viewstack.expr.core import Atom, terms_of
+from viewstack.expr.walk import fits_64_bits
+from viewstack.graph.job import Array
+from viewstack.graph.layout import Vector, crossed, dot, offset_table, reach
+from viewstack.lowering.access_map import Knot, Reading
+from viewstack.lowering.affine_boxes import Patch, find_patches
+from viewstack.lowering.lines import Line, Member, find_lines
+from viewstack.lowering.tiling import Box, Tiling
+
+_MOST_PIECES = 128
+_MOST_PATCHES = 16
+# A piece costs as much to plan and to start as this many listed cells.
+_CELLS_PER_PIECE = 64
+# Every division keeps an int64 temporary of up to this many cells.
+_EVALUATED = 2**14
+
+
+class Stride(NamedTuple):
+    extent: int
+    source: int
+    target: int
+
+
+class Piece(NamedTuple):
+    """A strided copy. If `listed` is given, it is repeated at each of its `(source, target)` rows."""
+
+    source: int
+    target: int
+    axes: tuple[Stride, ...] = ()
+    listed: Array | None = None
+
+    def __and__(self, other: "Piece") -> "Piece":
+        tables = [piece.listed for piece in (self, other) if piece.listed is not None]
+        listed = reduce(crossed, tables) if tables else None
+        return Piece(self.source + other.source, self.target + other.target, self.axes + other.axes, listed)
+
+
+class Transfer(NamedTuple):
+    """The cells to copy and the cells to fill. Targets count from the tile's first cell."""
+
+    real: list[Piece]
+    padding: list[Piece]
+
+
+def find_transfer(reading: Reading, tile: Box, strides: Vector) -> Transfer:
+    """The transfer of a tile to a target with these strides. A cell that the target holds once is copied once."""
+    slopes = [(*slope, stride) for slope, stride in zip(reading.slopes, strides, strict=True)]
+    lines = find_lines(slopes, tile.extents, abutting=limits.INTEGER)
+    free = [line for line in lines if line.members[0].loop not in reading.tied]
+    first = reading.constant + dot(tile.origin, reading.steps)
+    parts = [Transfer([_strided(free, reading.steps, strides) & Piece(first, 0)], [])]
+    wholes = [_strided(free, None, strides)]
+    budget = min(tile.size // _CELLS_PER_PIECE, _MOST_PIECES)
+    for knot in sorted(reading.knots, key=lambda knot: min((abs(strides[k]) for k in knot.loops), default=0)):
+        own = tuple(line for line in lines if line.members[0].loop in knot.loops)
+        corner = tuple(index if loop in knot.loops else 0 for loop, index in enumerate(tile.origin))
+        parts.append(_untie(reading, knot, own, corner, strides, min(budget, _MOST_PATCHES)))
+        wholes.append(_strided(own, None, strides))
+        if not parts[-1].real:
+            return Transfer([], [_strided(lines, None, strides)])
+        budget //= len(parts[-1].real)
+    real = [reduce(Piece.__and__, pieces) for pieces in product(*(part.real for part in parts))]
+    padding = [
+        reduce(Piece.__and__, wholes[:k] + wholes[k + 1 :], piece)
+        for k, part in enumerate(parts)
+        for piece in part.padding
+    ]
+    return Transfer(real, padding)
+
+
+def find_offsets(reading: Reading, tile: Box) -> Array:
+    """The offset of each cell of a tile, and -1 for padding."""
+    # Terms may pass 64 bits where their sum does not, so they are added as unsigned numbers, which wrap.
+    offsets = np.full(tile.extents, (reading.constant + dot(tile.origin, reading.steps)) % 2**64, np.uint64)
+    real = np.ones(tile.extents, bool)
+    for step, indices in zip(reading.steps, np.indices(tile.extents, np.uint64, sparse=True), strict=True):
+        offsets += indices * np.uint64(step % 2**64)
+    for knot in reading.knots:
+        lines = [Line((Member(loop, 1, tile.extents[loop]),), tile.extents[loop]) for loop in knot.loops]
+        base, table, mask = _tabulate(reading, knot, lines, tile.origin)
+        shape = [extent if loop in knot.loops else 1 for loop, extent in enumerate(tile.extents)]
+        offsets += table.view(np.uint64).reshape(shape)
+        offsets += np.uint64(base % 2**64)
+        real &= mask.reshape(shape)
+    return np.where(real, offsets.view(np.int64), -1)
+
+
+def _strided(lines: Sequence[Line], steps: Vector | None, strides: Vector) -> Piece:
+    axes = tuple(Stride(line.length, line.step(steps) if steps else 0, line.step(strides)) for line in lines)
+    before = [line.before for line in lines]
+    return Piece(-dot(before, [axis.source for axis in axes]), -dot(before, [axis.target for axis in axes]), axes)
+
+
+def _untie(reading: Reading, knot: Knot, lines: Sequence[Line], origin: Vector, strides: Vector, most: int) -> Transfer:
+    if (whole := _if_all_real(reading, knot, lines, origin, strides)) is not None:
+        return Transfer([whole], [])
+    base, offsets, real = _tabulate(reading, knot, lines, origin)
+    corner = _strided(lines, None, strides)
+    steps = [axis.target for axis in corner.axes]
+
+    def piece(patch: Patch) -> Piece:
+        source = 0 if patch.offset is None else base + patch.offset
+        return Piece(
+            source, corner.target + dot(patch.start, steps), tuple(map(Stride, patch.shape, patch.steps, steps))
+        )
+
+    if most > 1 and (patches := find_patches(offsets, real, most)):
+        return Transfer(*([piece(p) for p in patches if (p.offset is None) == padding] for padding in (False, True)))
+    table = offset_table(real.shape, [[0] * len(steps), steps])
+    table[:, 0] = np.where(real, offsets, 0).reshape(-1)
+    kinds = (base, table[real.reshape(-1)]), (0, table[~real.reshape(-1)])
+    return Transfer(*([Piece(source, corner.target, (), rows)] if len(rows) else [] for source, rows in kinds))
+
+
+def _if_all_real(reading: Reading, knot: Knot, lines: Sequence[Line], origin: Vector, strides: Vector) -> Piece | None:
+    """The one piece of a knot that has no division, where the tile has no padding."""
+    if knot.divides:
+        return None
+    pieces = []
+    for terms in map(terms_of, (knot.offset, *knot.conditions)):
+        steps = tuple(terms.get((variable,), 0) for variable in reading.variables)
+        pieces.append(_strided(lines, steps, strides) & Piece(terms.get((), 0) + dot(origin, steps), 0))
+    least = (p.source + reach([a.extent for a in p.axes], [a.source for a in p.axes], 0)[0] for p in pieces[1:])
+    return pieces[0] if min(least, default=0) >= 0 else None
+
+
+def _tabulate(reading: Reading, knot: Knot, lines: Sequence[Line], origin: Vector) -> tuple[int, Array, Array]:
+    """A base, the knot's offset from it at each cell of the lines, and whether the cell is real."""
+    dtype = np.int64 if fits_64_bits([knot.offset, *knot.conditions]) else object
+    shape = tuple(line.length for line in lines)
+    offsets, real = np.empty(shape, dtype), np.empty(shape, bool)
+    for box in Tiling.runs(shape, range(len(shape)), _EVALUATED):
+        part = tuple(slice(first, first + count) for first, count in zip(*box, strict=True))
+        indices: dict[Atom, Array] = {reading.variables[k]: np.array([origin[k]], dtype) for k in knot.loops}
+        for line, cells in zip(lines, np.ogrid[part], strict=True):
+            for loop, values in line.indices(cells).items():
+                indices[reading.variables[loop]] = values.astype(dtype) + origin[loop]
+        for table, values in zip((offsets, real), knot.evaluate(indices), strict=True):
+            table[part] = values if shape else np.asarray(values).item()
+    base = int(offsets[real][0]) if real.any() else 0
+    # Only a tile that some other knot makes all padding can have offsets this far apart.
+    relative = np.where(real, offsets - base, 0).clip(-limits.INTEGER, limits.INTEGER)
+    return base, np.asarray(relative, np.int64), real

@@ -1,0 +1,1 @@
+"""What can be found out about a view: merges, inverses, layouts, windows and shards."""

@@ -1,0 +1,1 @@
+"""Index expressions: tracing them, and listing and printing their steps."""

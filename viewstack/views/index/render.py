@@ -1,0 +1,229 @@
+"""A program as the source of one function, in each language."""
+
+import keyword
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from viewstack import limits
+from viewstack.errors import ShapeError
+from viewstack.expr.core import Expr, Symbol
+from viewstack.expr.intervals import Interval
+from viewstack.views.index.steps import Node, Operand, Program, range_in
+
+# How tightly a piece of text binds.
+_LOOSE, _AND, _SUM, _PRODUCT, _ATOM = range(5)
+
+
+class _Dialect(NamedTuple):
+    """Templates for the operations that differ. `where` is None if the language's own division floors."""
+
+    divide: str
+    conjunction: str
+    minimum: str
+    maximum: str
+    where: str | None
+
+
+_C = _Dialect("/", "&&", "{a} < {b} ? {a} : {b}", "{a} > {b} ? {a} : {b}", "({} ? {} : 0)")
+_DIALECTS = {
+    "python": _Dialect("//", "&", "min({a}, {b})", "max({a}, {b})", None),
+    "triton": _Dialect("//", "&", "tl.minimum({a}, {b})", "tl.maximum({a}, {b})", "tl.where({}, {}, 0)"),
+    "c": _C,
+    "cuda": _C,
+}
+
+_PYTHON_WORDS = frozenset({*keyword.kwlist, "min", "max", "tl", "triton"})
+_C_WORDS = """
+    alignas alignof and and_eq asm auto bitand bitor blockDim blockIdx bool break case catch char class compl
+    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default
+    delete do double dynamic_cast else enum errno explicit export extern false float for friend goto gridDim i386 if
+    inline int linux long main mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected
+    public register reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
+    struct switch template this thread_local threadIdx throw true try typedef typeid typename typeof typeof_unqual
+    union unix unsigned using virtual void volatile warpSize while xor xor_eq EOF INFINITY NAN NULL
+"""
+# The types and macros of <stdint.h>.
+_C_LIBRARY = re.compile(r".*_t|(U?INT|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)\w*_(MAX|MIN|WIDTH|C)")
+# Headers define thousands of macros, which differ between systems. So C keeps a dim's name only if it has one of two
+# forms that they nearly all avoid, and is not among the exceptions.
+_C_PLAIN = re.compile(r"[a-z][a-z0-9]*|[A-Z][A-Za-z0-9]?")
+_C_PLAIN_MACROS = """
+    B0 CS DS ES FS GS HZ I IN OK PI R8 R9 SS basename cdecl complex far hyper imaginary interface mips near noreturn
+    pascal small sparc stderr stdin stdout sun
+"""
+# What nvcc declares in every file, and a function cannot overload: types, constants and variables, and then functions
+# by their number of parameters.
+_CUDA_DECLARED = re.compile(
+    r"(u?(char|short|int|long|longlong)|float|double)[1-4]|(u?long|u?longlong|double)4_(16|32)a|u_(char|short|int|long)"
+    r"|FP_(INFINITE|NAN|NORMAL|SUBNORMAL|ZERO|INT_(DOWNWARD|TONEAREST|TONEARESTFROMZERO|TOWARDZERO|UPWARD))"
+    r"|CUuuid|FILE|MAJOR_VERSION|MINOR_VERSION|PATCH_LEVEL|daylight|dim3|fd_mask|fd_set|getdate_err|libraryPropertyType"
+    r"|signgam|std|stderr|stdin|stdout|timezone|tzname|uint|ulong|ushort|va_list"
+)
+_CUDA_FUNCTIONS = {
+    0: "abort arc4random clearenv clock clock64 drand48 fcloseall getchar getchar_unlocked getpt rand tmpfile "
+    "tmpfile64 tzset",
+    1: "abs ffsl l64a labs make_long1 srand48",
+    2: "difftime div ldiv make_long2 max min",
+    3: "make_long3",
+    4: "make_long4 make_long4_16a make_long4_32a",
+}
+# The runtime's own names, of which each release adds more.
+_CUDA_RUNTIME = re.compile(r"cuda[A-Z]|CUDA_|CUDART|CU_")
+_HEADERS = {
+    "c": ["#include <stdint.h>"],
+    "cuda": [
+        "#if defined(__CUDACC_RTC__) && !__has_include(<stdint.h>)",
+        "typedef long long int64_t;",
+        "#else",
+        "#include <stdint.h>",
+        "#endif",
+    ],
+}
+
+
+def render(program: Program, inputs: Sequence[Symbol], language: object, name: object, coordinates: bool) -> str:
+    """A function of `inputs`. The program's values are the offset or, with `coordinates`, one per source axis."""
+    if not isinstance(language, str) or language.lower() not in _DIALECTS:
+        raise ShapeError(f"cannot render {language!r:.80}: the languages are {', '.join(_DIALECTS)}")
+    language = language.lower()
+    if not isinstance(name, str) or not _is_usable(name, language):
+        raise ShapeError(f"a function's name must be an ASCII identifier that is not reserved, not {name!r:.80}")
+    overloads = "" if coordinates else _CUDA_FUNCTIONS.get(len(inputs), "")
+    if language == "cuda" and (_CUDA_DECLARED.fullmatch(name) or name in overloads.split()):
+        raise ShapeError(f"CUDA's own headers declare {name!r}: give the function another name")
+    body = _Body(program, inputs, language)
+    write = _c_function if _DIALECTS[language] is _C else _python_function
+    return "\n".join([*write(body, language, name, coordinates), ""])
+
+
+class _Body:
+    """The program as assignments. A result that is used once is written where it is used, but a division is named."""
+
+    def __init__(self, program: Program, inputs: Sequence[Symbol], language: str) -> None:
+        self._dialect = _DIALECTS[language]
+        self._ranges = None if self._dialect.where is None else program.ranges()
+        if self._ranges is not None:
+            _check_width(program, self._ranges, concrete=all(symbol.indexed for symbol in inputs))
+        taken = {symbol.name for symbol in inputs}
+        temporaries = (f"t{k}" for k in count() if f"t{k}" not in taken)
+        spare = (f"p{k}" for k in count() if f"p{k}" not in taken)
+        # A dim's name is any text. Parameters are positional, so one that is no identifier can take another.
+        self.parameters = [_parameter(symbol.name, language) or next(spare) for symbol in inputs]
+        self._texts = {node: (name, _ATOM) for node, name in zip(program.nodes, self.parameters, strict=False)}
+        uses = Counter([*program.values, program.valid])
+        for node in program.nodes:
+            uses.update(node.args * (1 + self._repeats_arguments(node)))
+        self.unused = [name for node, (name, _) in self._texts.items() if not uses[node]]
+        self.assignments: list[tuple[str, str]] = []
+        for node in program.nodes[len(inputs) :]:
+            self._texts[node] = self._write(node)
+            if uses[node] > 1 or node.op in ("floordiv", "mod", "min", "max"):
+                self.assignments.append((next(temporaries), self._texts[node][0]))
+                self._texts[node] = self.assignments[-1][0], _ATOM
+        self.values = [self._text(value, _LOOSE) for value in program.values]
+        self.valid = self._text(program.valid, _LOOSE)
+
+    def _text(self, operand: Operand, least: int) -> str:
+        text, strength = (str(operand), _ATOM) if isinstance(operand, int) else self._texts[operand]
+        return text if strength >= least else f"({text})"
+
+    def _write(self, node: Node) -> tuple[str, int]:
+        a, b = node.args
+        if node.op == "le":
+            return f"{self._text(a, _SUM)} <= {self._text(b, _SUM)}", _LOOSE
+        if node.op == "and":
+            return f"{self._text(a, _AND)} {self._dialect.conjunction} {self._text(b, _ATOM)}", _AND
+        if node.op in ("add", "sub"):
+            return f"{self._text(a, _SUM)} {'+' if node.op == 'add' else '-'} {self._text(b, _PRODUCT)}", _SUM
+        if node.op == "mul":
+            return (
+                f"-{self._text(b, _ATOM)}" if a == -1 else f"{self._text(a, _PRODUCT)}*{self._text(b, _ATOM)}"
+            ), _PRODUCT
+        if self._dialect.where is None and self._repeats_arguments(node):
+            # Python's own `min` and `max` do not take arrays.
+            left, right = self._text(a, _ATOM), self._text(b, _ATOM)
+            return f"{right} + ({left} - {right})*({left} {'<' if node.op == 'min' else '>'} {right})", _SUM
+        templates = {"min": self._dialect.minimum, "max": self._dialect.maximum}
+        return (templates.get(node.op) or self._division(node)).format(
+            a=self._text(a, _ATOM), b=self._text(b, _ATOM)
+        ), _LOOSE
+
+    def _division(self, node: Node) -> str:
+        """C's and Triton's division truncates, which floors only if the numerator is not negative."""
+        quotient, remainder, where = f"{{a}} {self._dialect.divide} {{b}}", "{a} % {b}", self._dialect.where
+        if self._ranges is None or where is None or not self._repeats_arguments(node):
+            return quotient if node.op == "floordiv" else remainder
+        short = f"{remainder} < 0"
+        if range_in(self._ranges, node.args[1])[0] < 1:
+            short = f"({remainder} != 0) {self._dialect.conjunction} (({{a}} < 0) != ({{b}} < 0))"
+        if node.op == "floordiv":
+            return f"{quotient} - {where.format(short, 1)}"
+        return f"{remainder} + {where.format(short, '{b}')}"
+
+    def _repeats_arguments(self, node: Node) -> bool:
+        if node.op in ("min", "max"):
+            indexed = isinstance(node.value, Expr) and any(atom.indexed for atom in node.value.atoms())
+            return self._dialect is _C or (indexed and self._dialect.where is None)
+        if self._ranges is None or node.op not in ("floordiv", "mod"):
+            return False
+        return range_in(self._ranges, node.args[0])[0] < 0 or range_in(self._ranges, node.args[1])[0] < 1
+
+
+def _check_width(program: Program, ranges: Mapping[Node, Interval], concrete: bool) -> None:
+    """Refuse what 64-bit arithmetic cannot hold. With symbols, that is known only of the constants."""
+    numbers: list[object] = [*program.values, *(arg for node in program.nodes for arg in node.args)]
+    for number in numbers + [end for ends in ranges.values() for end in ends if concrete]:
+        if isinstance(number, int):
+            limits.check_integer(number, "a value on the way to an offset")
+
+
+def _python_function(body: _Body, language: str, name: str, coordinates: bool) -> list[str]:
+    values, valid, start = body.values, {"1": "True", "0": "False"}.get(body.valid, body.valid), []
+    if language == "triton":
+        # Triton's indices are 32-bit unless they are widened, and a bare constant is no tensor.
+        start = [f"{p} = tl.cast({p}, tl.int64)" for p in body.parameters if p not in body.unused]
+        values = [f"tl.cast({value}, tl.int64)" if value.lstrip("-").isdigit() else value for value in values]
+        valid = f"tl.cast({body.valid}, tl.int1)" if body.valid.isdigit() else valid
+    label = "coordinates" if coordinates else "offset"
+    result = f"({', '.join(values)}{',' * (len(values) == 1)})" if coordinates else values[0]
+    lines = [*start, *(f"{t} = {text}" for t, text in body.assignments), f"{label} = {result}", f"valid = {valid}"]
+    head = [*["@triton.jit"] * (language == "triton"), f"def {name}({', '.join(body.parameters)}):"]
+    return head + [f"    {line}" for line in [*lines, f"return {label}, valid"]]
+
+
+def _c_function(body: _Body, language: str, name: str, coordinates: bool) -> list[str]:
+    parameters = [f"int64_t {p}" for p in body.parameters] + ["int64_t *coordinates"] * coordinates
+    lines = [f"(void){p};" for p in body.unused + ["coordinates"] * (coordinates and not body.values)]
+    lines += [f"const int64_t {t} = {text};" for t, text in body.assignments]
+    if coordinates:
+        lines += [f"coordinates[{axis}] = {value};" for axis, value in enumerate(body.values)]
+    result = "0" if coordinates else body.values[0]
+    lines.append(f"return {result};" if body.valid == "1" else f"return {body.valid} ? {result} : -1;")
+    head = f"{'__device__ ' * (language == 'cuda')}int64_t {name}({', '.join(parameters) or 'void'}) {{"
+    return [*_HEADERS[language], *_claim(name, language), "", head, *(f"    {line}" for line in lines), "}"]
+
+
+def _claim(name: str, language: str) -> list[str]:
+    """Callers use the function's name, so it cannot be replaced as a dim's is. It is taken from the headers instead."""
+    if name in ("view_index", "defined"):  # The first is ours, and the second can be no macro.
+        return []
+    alias = language == "cuda" and _CUDA_RUNTIME.match(name)
+    return [f"#undef {name}", *([f"#define {name}(...) viewstack_{name}(__VA_ARGS__)"] if alias else [])]
+
+
+def _parameter(name: str, language: str) -> str | None:
+    if not _is_usable(name, language):
+        return None
+    plain = _C_PLAIN.fullmatch(name) and name not in _C_PLAIN_MACROS.split()
+    return name if plain or _DIALECTS[language] is not _C else f"dim_{name}"
+
+
+def _is_usable(name: str, language: str) -> bool:
+    if not re.fullmatch(r"_?[A-Za-z][A-Za-z0-9_]*", name) or name in ("offset", "valid", "coordinates"):
+        return False
+    if _DIALECTS[language] is _C:
+        return not (name in _C_WORDS.split() or name.startswith("_") or _C_LIBRARY.fullmatch(name))
+    return name not in _PYTHON_WORDS

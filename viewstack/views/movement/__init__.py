@@ -1,0 +1,1 @@
+"""The movement ops, each an edit of a draft."""
