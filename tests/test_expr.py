@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 
 from tests import drawn
-from viewstack.expr import digits, division, guards
-from viewstack.expr.conditions import undivided, without_fine_terms
+from viewstack.expr import division, guards
 from viewstack.expr.core import Symbol, symbol
-from viewstack.expr.digits import recombined
+from viewstack.expr.division import recombined
 from viewstack.expr.facts import Facts
+from viewstack.expr.guards import undivided, without_fine_terms
 from viewstack.expr.polynomial import factor
 from viewstack.expr.text import show
 from viewstack.expr.walk import OPERATORS, atoms_in, combine, simplified_call
@@ -123,7 +123,7 @@ def build(text, x, y, facts):
     ],
 )
 def test_each_rule_by_brute_force(monkeypatch, rule, template):
-    module = digits if hasattr(digits, rule) else division
+    module = division if hasattr(division, rule) else division
     fired, original = [], getattr(module, rule)
     monkeypatch.setattr(module, rule, lambda *given: fired.append(original(*given)) or fired[-1])
     x, y = symbol("x", -13, 13, index=True).expr, symbol("y", -1, 2, index=True).expr

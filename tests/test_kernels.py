@@ -23,9 +23,9 @@ from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
 from viewstack.backends.cpu.codegen.micro_kernel import multiply_kernel
 from viewstack.backends.cpu.codegen.walk_kernel import walk_kernel
 from viewstack.backends.cpu.plan import contraction, copying, movement, multiplying
-from viewstack.backends.cpu.plan.multiplying import Variant
 from viewstack.backends.cpu.runtime import cores
 from viewstack.backends.cpu.runtime.threads import run_tasks
+from viewstack.backends.cpu.variants import Variant
 
 
 @pytest.fixture

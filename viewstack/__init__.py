@@ -12,8 +12,7 @@ from viewstack.views.blocks import Block, RDim
 from viewstack.views.index.axis_maps import AxisMap
 from viewstack.views.index.steps import Step
 from viewstack.views.index_expr import IndexExpr
-from viewstack.views.patches import im2col
-from viewstack.views.view import Shard, View
+from viewstack.views.view import Shard, View, im2col
 
 if TYPE_CHECKING:
     from viewstack import testing as testing

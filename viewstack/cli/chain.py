@@ -16,8 +16,7 @@ from viewstack.errors import FormatError, LimitError, ShapeError, ViewError
 from viewstack.expr.public import is_sympy
 from viewstack.views.blocks import Block, RDim
 from viewstack.views.movable import Movable
-from viewstack.views.patches import im2col
-from viewstack.views.view import View
+from viewstack.views.view import View, im2col
 
 STARTS: dict[str, Callable[..., View]] = {
     "contiguous": View.contiguous,

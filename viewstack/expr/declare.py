@@ -1,5 +1,8 @@
 """Checked declarations of symbolic dims, shared by `dim`, plain sympy symbols and files."""
 
+import operator
+from typing import SupportsIndex
+
 from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, Symbol, symbol
@@ -8,6 +11,16 @@ from viewstack.expr.text import show_bounds
 from viewstack.expr.walk import check_limits, symbols_in
 
 ASSUMPTIONS = ("integer", "nonnegative", "positive", "real")
+
+
+def as_int(value: object, what: str) -> int:
+    """A Python, NumPy or sympy integer as an `int`. Floats and bools are refused."""
+    if isinstance(value, SupportsIndex) and type(value).__name__ != "bool":
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise ShapeError(f"{what} must be an integer, not {value!r:.80}")
 
 
 def declare(name: str, minimum: Dim, maximum: Dim | None, multiple_of: int) -> Symbol:

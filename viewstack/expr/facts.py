@@ -1,4 +1,4 @@
-"""What is known about the symbols, and a prover for inequalities that follow from it."""
+"""What is known about the symbols, a prover for what follows, and the `min` and `max` that it can decide."""
 
 from collections.abc import Iterator
 from math import inf
@@ -13,6 +13,7 @@ from viewstack.expr.core import (
     Monomial,
     Symbol,
     atom_order,
+    call,
     interval,
     is_parametric,
     lone_atom,
@@ -164,3 +165,30 @@ def _multiple_in(value: Expr, form: Expr) -> int:
     first, weight = next(iter(form.terms.items()))
     scale = value.terms.get(first, 0) // weight
     return scale if scale and all(value.terms.get(m) == scale * c for m, c in form.terms.items()) else 0
+
+
+def minimum(a: Dim, b: Dim, facts: Facts) -> Dim:
+    if facts.proves(b - a):
+        return a
+    return b if facts.proves(a - b) else call("min", a, b)
+
+
+def maximum(a: Dim, b: Dim, facts: Facts) -> Dim:
+    if facts.proves(a - b):
+        return a
+    return b if facts.proves(b - a) else call("max", a, b)
+
+
+def clamp(value: Dim, high: Dim, facts: Facts) -> Dim:
+    """The nearest value in `[0, high]`, for `high >= 0`."""
+    if facts.proves(-value):
+        return 0
+    if facts.proves(value - high):
+        return high
+    raised = maximum(value, 0, facts)
+    return raised if facts.proves(high - value) else minimum(raised, high, facts)
+
+
+def is_negative(value: Dim, facts: Facts) -> Dim:
+    """1 where `value < 0`, and 0 elsewhere."""
+    return clamp(-value, 1, facts)

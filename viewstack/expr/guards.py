@@ -1,12 +1,14 @@
-"""Conditions on symbols that could not be decided when an op was applied."""
+"""Conditions: deciding them, keeping as guards those that cannot be decided, and rewriting them."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from itertools import accumulate
+from math import gcd
 from typing import NamedTuple
 
-from viewstack.expr.core import Call, Dim, Expr, lone_atom, product, sort_key
-from viewstack.expr.division import floordiv
+from viewstack.expr.core import Call, Dim, Expr, lone_atom, product, sort_key, terms_of
+from viewstack.expr.division import floordiv, over_one_divisor, pull_multiples, within_one_period
 from viewstack.expr.facts import Facts
-from viewstack.expr.polynomial import factor, linear_parts, primitive
+from viewstack.expr.polynomial import by_index, factor, linear_parts, primitive
 from viewstack.expr.walk import Substitution, calls_in, simplified_call
 
 RELATIONS = (">=", "==", "!=")
@@ -86,3 +88,25 @@ def _without_positive_factors(value: Expr, facts: Facts) -> Dim:
     """A value of the same sign."""
     content, factors = factor(value)
     return content * product(part for part in factors if not facts.proves(part - 1))
+
+
+def without_fine_terms(value: Expr, facts: Facts) -> Dim:
+    """`g*a + b >= 0` exactly when `a >= 0`, if `0 <= b < g`. Gives the shortest such `a`."""
+    scales = [scale for monomial, scale in by_index(value).items() if monomial]
+    numbers = sorted((abs(scale) for scale in scales if isinstance(scale, int)), reverse=True)
+    units: list[Dim] = [
+        *accumulate(numbers, gcd),
+        *(primitive(scale)[1] for scale in scales if isinstance(scale, Expr)),
+    ]
+    best: Dim = value
+    for unit in dict.fromkeys(units) if len(scales) > 1 else ():
+        if unit != 1 and facts.proves(unit - 1):
+            whole, rest = pull_multiples(value, unit)
+            if found := within_one_period(rest, unit, facts):
+                best = min(best, whole + found[0], key=lambda option: len(terms_of(option)))
+    return best
+
+
+def undivided(value: Dim, facts: Facts, keep: Container[tuple[Dim, ...]] = ()) -> Dim:
+    """A quotient by a positive divisor is negative exactly where its numerator is."""
+    return over_one_divisor(value, facts, keep)[0]

@@ -1,12 +1,10 @@
 """Dims as users give and get them. sympy is imported only once a value is symbolic."""
 
-import operator
 import sys
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
-from viewstack.expr.declare import declare
+from viewstack.expr.declare import as_int, declare
 from viewstack.expr.facts import Facts
 
 if TYPE_CHECKING:
@@ -29,16 +27,6 @@ def dim(name: str, min: UserDim = 1, max: "UserDim | None" = None, multiple_of: 
 def is_sympy(value: object) -> bool:
     module = sys.modules.get("sympy")
     return module is not None and isinstance(value, module.Basic)
-
-
-def as_int(value: object, what: str) -> int:
-    """A Python, NumPy or sympy integer as an `int`. Floats and bools are refused."""
-    if isinstance(value, SupportsIndex) and type(value).__name__ != "bool":
-        try:
-            return operator.index(value)
-        except TypeError:
-            pass
-    raise ShapeError(f"{what} must be an integer, not {value!r:.80}")
 
 
 def to_user(value: Dim) -> Any:

@@ -7,7 +7,7 @@ import sympy
 
 from viewstack import limits
 from viewstack.errors import LimitError, ShapeError
-from viewstack.expr import choice
+from viewstack.expr import facts
 from viewstack.expr.core import Atom, Call, Dim, Symbol, lone_atom, product
 from viewstack.expr.declare import ASSUMPTIONS, declare_plain
 from viewstack.expr.division import divide
@@ -86,7 +86,7 @@ class Reader:
         if isinstance(node, sympy.Min | sympy.Max):
             if not self._facts.proves(common):
                 a, b, common = a * common, b * common, common * common
-            return (choice.minimum if isinstance(node, sympy.Min) else choice.maximum)(a, b, self._facts), common
+            return (facts.minimum if isinstance(node, sympy.Min) else facts.maximum)(a, b, self._facts), common
         quotient, remainder = divide(a, self._divisor(b), self._facts)
         return (quotient, 1) if isinstance(node, floordiv) else (remainder, common)
 

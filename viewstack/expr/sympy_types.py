@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 
 from viewstack.expr.core import Symbol
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 
 
 class Bounded(sympy.Symbol):  # type: ignore[misc]

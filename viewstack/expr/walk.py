@@ -7,9 +7,9 @@ from typing import Any
 
 from viewstack import limits
 from viewstack.errors import LimitError
-from viewstack.expr import choice, division
+from viewstack.expr import division
 from viewstack.expr.core import Atom, Call, Dim, Expr, Symbol, atom_order, interval, terms_of
-from viewstack.expr.facts import Facts
+from viewstack.expr.facts import Facts, maximum, minimum
 from viewstack.expr.intervals import OF_CALL, Interval
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -102,7 +102,7 @@ def fits_64_bits(values: Sequence[Dim]) -> bool:
 
 def simplified_call(op: str, a: Dim, b: Dim, facts: Facts) -> Dim:
     if op in ("min", "max"):
-        return (choice.minimum if op == "min" else choice.maximum)(a, b, facts)
+        return (minimum if op == "min" else maximum)(a, b, facts)
     return division.divide(a, b, facts)[op == "%"]
 
 

@@ -5,19 +5,17 @@ from math import prod
 from typing import cast
 
 from viewstack.errors import ShapeError
-from viewstack.expr.choice import clamp, maximum, minimum
 from viewstack.expr.core import Dim
 from viewstack.expr.division import divide
-from viewstack.expr.facts import Facts
+from viewstack.expr.facts import Facts, clamp, maximum, minimum
 from viewstack.graph.job import Border, Job, Operand
 from viewstack.graph.layout import Layout, Vector, row_major_strides
 from viewstack.lowering.access_map import Reading
-from viewstack.views.binding import bind_all
+from viewstack.views.binding import bind_all, check_source
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
 from viewstack.views.index.indexing import Access, access, as_indices, index_variables, unravel
 from viewstack.views.index.splitting import Splitting
-from viewstack.views.sources import check_source
 from viewstack.views.stack import Stack
 
 

@@ -9,13 +9,13 @@ from viewstack.backends.arrays import as_array, as_dtype
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input, is_dask
 from viewstack.errors import ShapeError
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 from viewstack.graph.job import BORDER_MODES, Array, Constant, DType, Input, Operation, array_of
 from viewstack.ops.conv_job import Geometry, conv_job, patch_view
 from viewstack.ops.images import Ints, frozen
 from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, submit, unless_given
 from viewstack.views.binding import check_known, read_bindings
-from viewstack.views.patches import Padding
+from viewstack.views.movable import Padding
 
 
 class Conv:

@@ -11,10 +11,9 @@ from viewstack.ops.images import BATCH, CHANNEL, FILTER, GROUP, PLACE, TAP, chec
 from viewstack.ops.submit import arithmetic_result
 from viewstack.ops.viewed import bind_view
 from viewstack.views import construct
-from viewstack.views.draft import Draft
-from viewstack.views.movable import build
+from viewstack.views.draft import Draft, build
+from viewstack.views.movement.patches import read_sweeps, take_patches
 from viewstack.views.movement.reshape import regroup
-from viewstack.views.patches import read_sweeps, take_patches
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 

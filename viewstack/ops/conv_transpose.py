@@ -19,7 +19,7 @@ from viewstack.backends.foreign import as_input
 from viewstack.backends.overlap import may_overlap
 from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 from viewstack.graph.job import Array, DType, Job, Operand
 from viewstack.ops.images import (
     BATCH,

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from viewstack import limits
 from viewstack.errors import ShapeError
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 from viewstack.views.arguments import is_sequence, items, one_each
 
 Ints: TypeAlias = int | Sequence[int]

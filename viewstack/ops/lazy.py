@@ -29,9 +29,8 @@ from viewstack.ops.submit import (
 )
 from viewstack.ops.viewed import BoundView, Values, bind_view, whole
 from viewstack.views.arguments import distinct_axes
-from viewstack.views.binding import bind, check_known, merge_bindings, read_bindings
+from viewstack.views.binding import bind, bindings_from_shape, check_known, merge_bindings, read_bindings
 from viewstack.views.movable import Axes, Movable
-from viewstack.views.sources import bindings_from_shape
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 

@@ -14,7 +14,7 @@ from viewstack.backends.foreign import Tensor, as_input, is_dask
 from viewstack.backends.overlap import check_distinct_elements, may_overlap
 from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 from viewstack.graph.job import Array, DType, Input, Job, arithmetic_dtype, array_of, comparison_dtype
 
 Bindings: TypeAlias = Mapping[Any, int]

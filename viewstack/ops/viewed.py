@@ -4,8 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 from viewstack.graph.job import Array, Operand
-from viewstack.views.binding import bind_all
-from viewstack.views.sources import bindings_from_shape, check_source
+from viewstack.views.binding import bind_all, bindings_from_shape, check_source
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 

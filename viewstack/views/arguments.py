@@ -6,7 +6,7 @@ from typing import Any
 
 from viewstack import limits
 from viewstack.errors import OutOfRangeError, ShapeError
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 
 
 def is_sequence(value: object) -> bool:

@@ -1,12 +1,14 @@
-"""Giving values to symbols."""
+"""Giving values to symbols, by name or from the shape of an array."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from math import prod
 
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, Symbol, symbol
-from viewstack.expr.public import as_int, is_sympy
-from viewstack.expr.text import show_bounds, show_comparison
+from viewstack.expr.declare import as_int
+from viewstack.expr.public import is_sympy
+from viewstack.expr.text import show_bounds, show_comparison, show_shape
 from viewstack.expr.walk import Substitution, atoms_in, simplified_call, symbols_in
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
@@ -100,3 +102,30 @@ def _bind_symbol(draft: Draft, declared: Symbol, value: int | None, substitute: 
     if value % declared.multiple_of or not draft.holds(value - low) or not (high is None or draft.holds(high - value)):
         raise ShapeError(f"{declared.name} is declared as {show_bounds(declared)}")
     return value
+
+
+def bindings_from_shape(stack: Stack, shape: tuple[int, ...], given: dict[str, int]) -> dict[str, int]:
+    """The given values of the stack's symbols, and one for each other symbol that is a whole axis of the source."""
+    values = {symbol.name: given[symbol.name] for symbol in stack.symbols if symbol.name in given}
+    sizes = (prod(shape),) if len(stack.source) == 1 else shape
+    if len(sizes) != len(stack.source):
+        raise _mismatch(stack, shape)
+    names = {symbol.value: symbol.name for symbol in stack.symbols}
+    for declared, size in zip(stack.source, sizes, strict=True):
+        if declared in names and values.setdefault(names[declared], size) != size and len(sizes) > 1:
+            name = names[declared]
+            raise BindError(f"{name} is given as both {values[name]} and {size}, by an array of shape {shape}")
+    return values
+
+
+def check_source(stack: Stack, shape: tuple[int, ...]) -> None:
+    """Refuse an array that is not a concrete stack's source. A flat source takes any array at least as large."""
+    match stack.source:
+        case (int(cells),) if cells <= prod(shape):
+            return
+    if stack.source != shape:
+        raise _mismatch(stack, shape)
+
+
+def _mismatch(stack: Stack, shape: tuple[int, ...]) -> ShapeError:
+    return ShapeError(f"the view reads a source of shape {show_shape(stack.source)}, and the array has shape {shape}")

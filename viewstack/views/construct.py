@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from viewstack import limits
 from viewstack.errors import ShapeError
-from viewstack.expr.choice import maximum, minimum
 from viewstack.expr.core import Dim, product
-from viewstack.expr.facts import Facts
+from viewstack.expr.facts import Facts, maximum, minimum
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import items
 from viewstack.views.draft import Draft

@@ -1,13 +1,14 @@
 """A view while one op changes it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from viewstack.errors import ShapeError
+from viewstack.errors import LimitError, ShapeError
 from viewstack.expr import guards
 from viewstack.expr.core import Dim, Symbol
+from viewstack.expr.declare import as_int
 from viewstack.expr.facts import Facts
-from viewstack.expr.public import as_int, is_sympy
-from viewstack.expr.text import show, show_bounds
+from viewstack.expr.public import is_sympy
+from viewstack.expr.text import show, show_bounds, show_shape
 from viewstack.expr.walk import symbols_in
 from viewstack.views.stack import Level, Shape, Stack, canonical_levels, check_stack_limits, row_major
 
@@ -103,3 +104,17 @@ class Draft:
         stack = Stack(levels, self.source, self._symbols, self._guards)
         check_stack_limits(stack, min(settled, len(levels) - 1))
         return stack
+
+
+def build(action: str, stack: Stack | None, edit: Callable[..., None], *arguments: object) -> Stack:
+    """Apply `edit` to a draft of `stack`, or to an empty one, and name the action in any refusal.
+
+    A refusal that starts with a space goes on with the action's own sentence.
+    """
+    try:
+        draft = Draft(stack)
+        edit(draft, *arguments)
+        return draft.finish()
+    except (ShapeError, LimitError) as error:
+        subject = "" if stack is None else f" {show_shape(stack.shape)}"
+        raise type(error)(f"cannot {action}{subject}{'' if str(error).startswith(' ') else ': '}{error}") from None

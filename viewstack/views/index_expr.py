@@ -14,13 +14,12 @@ from viewstack.expr.text import show, show_comparison
 from viewstack.expr.walk import Substitution, atoms_in, symbols_in
 from viewstack.views.analysis import merging
 from viewstack.views.arguments import items
-from viewstack.views.draft import Draft
+from viewstack.views.draft import Draft, build
 from viewstack.views.index.axis_maps import AxisMap, axis_map
 from viewstack.views.index.indexing import NOTHING, Access, access, as_indices, coordinates_of, index_variables, require
 from viewstack.views.index.polish import polish, standing_facts
 from viewstack.views.index.render import render
 from viewstack.views.index.steps import Program, Step, list_steps
-from viewstack.views.movable import build
 from viewstack.views.stack import Stack
 
 # Merging first removes divisions that are constant or affine only by coincidence. It pays for a stack up to this deep.

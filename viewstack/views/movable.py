@@ -4,11 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
-from viewstack.errors import LimitError, ShapeError
+from viewstack.errors import ShapeError
 from viewstack.expr.core import product
 from viewstack.expr.public import UserDim, to_user
-from viewstack.expr.text import show_shape
-from viewstack.views.draft import Draft
+from viewstack.views.draft import build
 from viewstack.views.movement import arrange, quick, resample, slicing
 from viewstack.views.movement.reshape import reshape
 from viewstack.views.stack import Stack
@@ -16,20 +15,7 @@ from viewstack.views.stack import Stack
 Dims: TypeAlias = "UserDim | Sequence[UserDim]"
 Pairs: TypeAlias = "Sequence[Sequence[UserDim]]"
 Axes: TypeAlias = int | Sequence[int]
-
-
-def build(action: str, stack: Stack | None, edit: Callable[..., None], *arguments: object) -> Stack:
-    """Apply `edit` to a draft of `stack`, or to an empty one, and name the action in any refusal.
-
-    A refusal that starts with a space goes on with the action's own sentence.
-    """
-    try:
-        draft = Draft(stack)
-        edit(draft, *arguments)
-        return draft.finish()
-    except (ShapeError, LimitError) as error:
-        subject = "" if stack is None else f" {show_shape(stack.shape)}"
-        raise type(error)(f"cannot {action}{subject}{'' if str(error).startswith(' ') else ': '}{error}") from None
+Padding: TypeAlias = "Dims | Sequence[Any] | str"
 
 
 class Movable(ABC):

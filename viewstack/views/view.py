@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 from viewstack import limits
 from viewstack.display import tables
 from viewstack.errors import ShapeError
+from viewstack.expr.core import product
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.text import show_shape
 from viewstack.views import binding, construct
@@ -14,10 +15,12 @@ from viewstack.views.analysis import inversion, layout, merging, sharding, trave
 from viewstack.views.analysis.windows import Windows, find_windows
 from viewstack.views.arguments import is_sequence, items
 from viewstack.views.blocks import Block, RDim, to_block, to_level
-from viewstack.views.draft import Draft
+from viewstack.views.draft import Draft, build
 from viewstack.views.index_expr import IndexExpr
-from viewstack.views.movable import Axes, Dims, Movable, build
+from viewstack.views.movable import Axes, Dims, Movable, Padding
 from viewstack.views.movement import compose, quick
+from viewstack.views.movement.patches import read_sweeps, take_patches
+from viewstack.views.movement.reshape import regroup
 from viewstack.views.stack import Stack
 
 
@@ -200,6 +203,25 @@ class View(Movable):
         from viewstack.display.notebook import as_html
 
         return as_html(self._stack)
+
+
+def im2col(shape: Dims, kernel: Dims, stride: Dims = 1, padding: Padding = 0, dilation: Dims = 1) -> View:
+    """The `(N·ΠO, C·ΠK)` patch view of an `(N, C, *spatial)` source.
+
+    `padding` is one width, one width or pair per axis, "same" or "valid".
+    """
+
+    def fill(draft: Draft) -> None:
+        construct.contiguous(draft, shape)
+        spatial = draft.shape[2:]
+        if not spatial:
+            raise ShapeError(f"the shape must be (N, C, *spatial), and it has {len(draft.axes)} axes")
+        take_patches(draft, 2, read_sweeps(draft, spatial, kernel, stride, padding, dilation))
+        rows = 1 + len(spatial)
+        draft.axes.insert(rows, draft.axes.pop(1))
+        regroup(draft, 0, len(draft.axes), [product(draft.shape[:rows]), product(draft.shape[rows:])])
+
+    return View(build("make an im2col view", None, fill))
 
 
 class Shard(NamedTuple):

@@ -17,7 +17,7 @@ from viewstack.backends.process.channel import check_posix
 from viewstack.backends.process.link import Link
 from viewstack.backends.process.segments import Segment, allocate, segment_of
 from viewstack.errors import ExecutorError, ShapeError
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 from viewstack.graph.job import Array, Constant, Input, Job, array_of
 from viewstack.graph.wire import dtype_text, pack_job
 from viewstack.locks import ForkSafeLock

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
-from viewstack.expr.choice import clamp, is_negative, maximum, minimum
-from viewstack.expr.conditions import undivided
 from viewstack.expr.core import Atom, Dim, Monomial, Symbol, from_terms, interval, is_parametric, terms_of
 from viewstack.expr.division import ceildiv, floordiv
-from viewstack.expr.facts import Facts
+from viewstack.expr.facts import Facts, clamp, is_negative, maximum, minimum
+from viewstack.expr.guards import undivided
 from viewstack.expr.intervals import Interval
 from viewstack.expr.polynomial import affine_parts, by_index
 from viewstack.expr.walk import variables_in

@@ -12,10 +12,9 @@ from viewstack.expr.text import show_shape
 from viewstack.expr.walk import atoms_in
 from viewstack.views.analysis import merging, traversal
 from viewstack.views.construct import has_real_cell, reach
-from viewstack.views.draft import Draft
+from viewstack.views.draft import Draft, build
 from viewstack.views.index.indexing import access, index_variables
 from viewstack.views.index.polish import polish, standing_facts
-from viewstack.views.movable import build
 from viewstack.views.movement import slicing
 from viewstack.views.stack import Axis, Stack, canonical_levels, runs
 

@@ -7,13 +7,12 @@ from typing import cast
 
 from viewstack import limits
 from viewstack.errors import ShapeError
-from viewstack.expr.public import as_int
+from viewstack.expr.declare import as_int
 from viewstack.views import construct
 from viewstack.views.analysis import merging
 from viewstack.views.analysis.footprint import Footprint, Ranges
 from viewstack.views.arguments import distinct_axes, one_each
-from viewstack.views.draft import Draft
-from viewstack.views.movable import build
+from viewstack.views.draft import Draft, build
 from viewstack.views.movement import compose, slicing
 from viewstack.views.stack import Axis, Level, Stack, canonical_levels
 

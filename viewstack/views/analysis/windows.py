@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from viewstack.expr import guards
-from viewstack.expr.choice import maximum
 from viewstack.expr.core import Dim, Expr, Symbol
-from viewstack.expr.facts import Facts
+from viewstack.expr.facts import Facts, maximum
 from viewstack.expr.polynomial import affine_parts, linear_parts
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.walk import atoms_in, variables_in

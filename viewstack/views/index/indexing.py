@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from viewstack.expr import guards
-from viewstack.expr.conditions import without_fine_terms
 from viewstack.expr.core import Dim, Symbol, index_variable
-from viewstack.expr.digits import recombined
-from viewstack.expr.division import divide
+from viewstack.expr.division import divide, recombined
 from viewstack.expr.facts import Facts
+from viewstack.expr.guards import without_fine_terms
 from viewstack.expr.walk import calls_in
 from viewstack.views.stack import Axis, Level, Stack, runs
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from math import inf
 
 from viewstack.expr import guards
-from viewstack.expr.choice import maximum
-from viewstack.expr.conditions import undivided
 from viewstack.expr.core import Atom, Call, Dim, Expr, call, lone_atom
 from viewstack.expr.division import divide
-from viewstack.expr.facts import Facts
+from viewstack.expr.facts import Facts, maximum
+from viewstack.expr.guards import undivided
 from viewstack.expr.walk import Substitution, atoms_in, calls_in
 from viewstack.views.stack import Stack
 

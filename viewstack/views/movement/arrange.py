@@ -1,7 +1,7 @@
 """Ops that reorder, add or remove whole axes."""
 
 from viewstack.errors import ShapeError
-from viewstack.expr.choice import maximum, minimum
+from viewstack.expr.facts import maximum, minimum
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import axis_number, distinct_axes, items
 from viewstack.views.draft import Draft

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from viewstack.expr.choice import clamp, maximum
 from viewstack.expr.core import Dim
 from viewstack.expr.division import ceildiv
+from viewstack.expr.facts import clamp, maximum
 from viewstack.views.draft import Draft
 from viewstack.views.stack import Axis
 

@@ -1,9 +1,9 @@
 """Ops that read cells of an axis more than once, or spread them apart."""
 
 from viewstack.errors import ShapeError
-from viewstack.expr.choice import maximum, minimum
 from viewstack.expr.core import Dim
 from viewstack.expr.division import divide, floordiv
+from viewstack.expr.facts import maximum, minimum
 from viewstack.expr.text import show
 from viewstack.views.arguments import axis_number, items, one_each, pair
 from viewstack.views.draft import Draft

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, product
+from viewstack.expr.declare import as_int
 from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
 from viewstack.expr.guards import is_zero
 from viewstack.expr.polynomial import exact_quotient
-from viewstack.expr.public import as_int
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import items, pair
 from viewstack.views.draft import Draft

@@ -2,8 +2,8 @@
 
 from viewstack import limits
 from viewstack.errors import OutOfRangeError, ShapeError
-from viewstack.expr.choice import clamp, is_negative, maximum, minimum
 from viewstack.expr.core import Dim
+from viewstack.expr.facts import clamp, is_negative, maximum, minimum
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import axis_number, pair_per_axis
 from viewstack.views.draft import Draft

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from viewstack.backends.cpu.runtime.calls import POINTERS
+from viewstack.backends.cpu.variants import POINTERS
 from viewstack.graph.job import DType
 
 Value = Any

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
-from viewstack.backends.cpu.plan.copying import Combine, Way, ways
 from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import Combine, Way, ways
 from viewstack.graph.job import DType
 from viewstack.lowering.panel import CACHE_LINE
 

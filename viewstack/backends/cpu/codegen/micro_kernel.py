@@ -3,8 +3,8 @@
 from llvmlite import ir
 
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
-from viewstack.backends.cpu.plan.multiplying import Variant, pace, register_tiles
 from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import Variant, pace, register_tiles
 from viewstack.graph.job import neutral
 from viewstack.lowering.panel import CACHE_LINE
 

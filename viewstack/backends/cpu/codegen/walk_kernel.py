@@ -1,8 +1,8 @@
 """The generator of the code that walks a table of calls. `crew` describes the mailboxes."""
 
 from viewstack.backends.cpu.codegen.builder import Builder, Word
-from viewstack.backends.cpu.runtime.calls import POINTERS
 from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import POINTERS
 from viewstack.lowering.panel import CACHE_LINE
 
 # A helper gives up after looking this often at an empty mailbox, which takes a few tenths of a millisecond.

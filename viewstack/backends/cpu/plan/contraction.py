@@ -14,13 +14,14 @@ import numpy as np
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
-from viewstack.backends.cpu.plan.multiplying import Strides, Variant, multiply_step
+from viewstack.backends.cpu.plan.multiplying import Strides, multiply_step
 from viewstack.backends.cpu.plan.prepacking import Packed, can_pack
 from viewstack.backends.cpu.plan.reader import Reader, move
 from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_direct, is_packed
 from viewstack.backends.cpu.runtime.calls import Call
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import Program
+from viewstack.backends.cpu.variants import Variant
 from viewstack.errors import ShapeError
 from viewstack.graph.checks import DEEP_SUM
 from viewstack.graph.job import Array, DType, Input, Job, neutral, working_dtype

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from math import gcd, prod
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,24 +11,16 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.runtime.calls import Reach, Step
 from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import Combine, Way, ways
 from viewstack.graph.job import Array, DType
 from viewstack.graph.layout import crossed, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
 from viewstack.lowering.transfer import Stride
 
-Combine: TypeAlias = Literal["copy", "add", "divide"]
-
 # More than this would push each other out of a level-2 cache.
 _MOST_LINES = 8192
 _NO_AXIS = Stride(1, 0, 0)
 _ONCE = np.zeros((1, 2), np.int64)
-
-
-class Way(NamedTuple):
-    """How a kernel moves its innermost axis, and the least extent that this needs."""
-
-    kind: Literal["run", "splat", "transpose", "strided"]
-    lanes: int
 
 
 class Mover(NamedTuple):
@@ -42,20 +34,6 @@ class Mover(NamedTuple):
     def step(self, axes: tuple[Stride, ...], listed: Array | None = None) -> Step:
         """The step on a source and a target place. They do not overlap."""
         return _cached_step(targets.host(), self, axes) if listed is None else _step(self, axes, listed)
-
-
-@lru_cache(maxsize=64)
-def ways(target: Target, source_type: DType, target_type: DType, combine: Combine) -> list[Way]:
-    """The ways of one kernel, the quickest first."""
-    most = target.vector_bytes // max(source_type.itemsize, target_type.itemsize)
-    widths = (
-        [most >> shift for shift in range(most.bit_length() - 1)]
-        if combine == "copy"
-        else sorted({most, min(most, 4)})[::-1]
-    )
-    squares = [lanes for lanes in (16, 8, 4, 2) if min(most, 4) <= lanes <= most and combine == "copy"]
-    found = [Way("run", lanes) for lanes in widths] + [Way("splat", lanes) for lanes in widths]
-    return [*found, *(Way("transpose", lanes) for lanes in squares), Way("strided", 1)]
 
 
 @lru_cache(maxsize=1024)

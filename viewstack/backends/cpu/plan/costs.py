@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from viewstack.backends.cpu.plan.multiplying import Variant, register_tiles
 from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import Variant, register_tiles
 from viewstack.graph.layout import Layout, Vector
 
 CALL = 400

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,23 +10,9 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.runtime.calls import Step
 from viewstack.backends.cpu.target import Target
-from viewstack.graph.job import DType
+from viewstack.backends.cpu.variants import Variant, pace
 from viewstack.graph.layout import Vector, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
-
-
-class Variant(NamedTuple):
-    """What a kernel is generated for. Sizes and strides are no part of it, so a new shape compiles nothing.
-
-    `left` is how `a` is read, if there is one. The lanes of `b` are `step` cells apart. A `tall` kernel takes several
-    rows at once.
-    """
-
-    op: Literal["sum", "max", "min"]
-    dtype: DType
-    left: Literal["cell", "vector"] | None
-    step: int = 1
-    tall: bool = True
 
 
 class Loops(NamedTuple):
@@ -44,28 +30,6 @@ class Strides(NamedTuple):
     b: Vector
     start: Vector
     c: Vector
-
-
-def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:
-    """The heights, and the widths in vectors, of the tiles that a kernel has. It takes the largest that fit."""
-    if not tall:
-        return (1,), (8, 4, 2, 1)
-    # Six rows of sums, one of `b` and a cell of `a` fill the vector registers.
-    return (6, 4, 2, 1), (4, 2, 1) if target.registers >= 32 else (2, 1)
-
-
-class Pace(NamedTuple):
-    """One turn of the inner loop takes `levels` of the depth, and asks for `lines` cache lines of later work."""
-
-    levels: int
-    lines: int
-
-
-def pace(target: Target, variant: Variant) -> Pace:
-    """A short tile does less work for each byte. One of 12 sums is so quick that the loop's own steps would show."""
-    if not variant.tall:
-        return Pace(1, 2)
-    return Pace(1, 1) if target.registers >= 32 else Pace(4, 1)
 
 
 def multiply_step(

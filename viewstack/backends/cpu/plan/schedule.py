@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from viewstack.backends.cpu.plan import costs
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, Roles, lay_out_lanes, possible_roles
-from viewstack.backends.cpu.plan.multiplying import Variant, register_tiles
 from viewstack.backends.cpu.plan.reader import Reader
 from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import Variant, register_tiles
 from viewstack.graph.job import DType
 from viewstack.graph.layout import Layout, Vector, row_major_strides
 from viewstack.lowering.panel import find_band

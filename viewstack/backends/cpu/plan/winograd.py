@@ -11,12 +11,13 @@ from typing import cast
 
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
-from viewstack.backends.cpu.plan.multiplying import Loops, Strides, Variant, multiply_step, register_tiles
+from viewstack.backends.cpu.plan.multiplying import Loops, Strides, multiply_step
 from viewstack.backends.cpu.plan.reader import Reader, move
 from viewstack.backends.cpu.plan.winograd_weights import Weights
 from viewstack.backends.cpu.runtime.calls import Call
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import Program
+from viewstack.backends.cpu.variants import Variant, register_tiles
 from viewstack.graph.job import Array, Input, Job, arithmetic_dtype
 from viewstack.graph.layout import Layout, Vector, dot, row_major_strides
 from viewstack.lowering.nest import checked_stack, read_axes

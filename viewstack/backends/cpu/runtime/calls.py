@@ -9,8 +9,6 @@ from viewstack.backends.cpu.runtime.memory import Memory, Place
 from viewstack.errors import ShapeError
 from viewstack.graph.job import Array
 
-POINTERS = 4
-
 Reach: TypeAlias = tuple[int, int]
 
 

@@ -13,8 +13,9 @@ from itertools import chain, islice
 
 import numpy as np
 
-from viewstack.backends.cpu.runtime.calls import POINTERS, Call, Step
+from viewstack.backends.cpu.runtime.calls import Call, Step
 from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Place
+from viewstack.backends.cpu.variants import POINTERS
 from viewstack.lowering.panel import CACHE_LINE
 from viewstack.lowering.tiling import round_up
 

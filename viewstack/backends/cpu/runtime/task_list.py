@@ -3,11 +3,12 @@
 import ctypes
 from collections.abc import Iterator, Sequence
 
-from viewstack.backends.cpu.runtime.calls import POINTERS, Call, Step, Tasks
+from viewstack.backends.cpu.runtime.calls import Call, Step, Tasks
 from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Scratch, address_of, take_scratch
 from viewstack.backends.cpu.runtime.table import ROW_BYTES, Table
 from viewstack.backends.cpu.runtime.threads import run_tasks
 from viewstack.backends.cpu.runtime.walker import crew
+from viewstack.backends.cpu.variants import POINTERS
 from viewstack.graph.job import Array
 
 # A plan past this size is not kept, so memory does not grow with the job. Its tasks are long, and Python drives them.

@@ -1,22 +1,16 @@
-"""The patches of a convolution, as a view."""
+"""How a kernel sweeps an image, and the patches that it sees."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from viewstack.errors import ShapeError
-from viewstack.expr.choice import maximum
-from viewstack.expr.core import Dim, product
+from viewstack.expr.core import Dim
 from viewstack.expr.division import ceildiv, floordiv
-from viewstack.views import construct
+from viewstack.expr.facts import maximum
 from viewstack.views.arguments import is_sequence, one_each, pair
 from viewstack.views.draft import Draft
-from viewstack.views.movable import Dims, build
 from viewstack.views.movement import edits
 from viewstack.views.movement.resample import slide
-from viewstack.views.movement.reshape import regroup
-from viewstack.views.view import View
-
-Padding: TypeAlias = "Dims | Sequence[Any] | str"
 
 
 class Sweep(NamedTuple):
@@ -27,25 +21,6 @@ class Sweep(NamedTuple):
     dilation: Dim
     before: Dim
     after: Dim
-
-
-def im2col(shape: Dims, kernel: Dims, stride: Dims = 1, padding: Padding = 0, dilation: Dims = 1) -> View:
-    """The `(N·ΠO, C·ΠK)` patch view of an `(N, C, *spatial)` source.
-
-    `padding` is one width, one width or pair per axis, "same" or "valid".
-    """
-
-    def fill(draft: Draft) -> None:
-        construct.contiguous(draft, shape)
-        spatial = draft.shape[2:]
-        if not spatial:
-            raise ShapeError(f"the shape must be (N, C, *spatial), and it has {len(draft.axes)} axes")
-        take_patches(draft, 2, read_sweeps(draft, spatial, kernel, stride, padding, dilation))
-        rows = 1 + len(spatial)
-        draft.axes.insert(rows, draft.axes.pop(1))
-        regroup(draft, 0, len(draft.axes), [product(draft.shape[:rows]), product(draft.shape[rows:])])
-
-    return View(build("make an im2col view", None, fill))
 
 
 def read_sweeps(
