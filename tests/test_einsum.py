@@ -6,7 +6,7 @@ import viewstack as vs
 from tests import chains, drawn, oracle, reference
 from tests.chains import assert_same
 from tests.reference import whole_numbers
-from viewstack.backends.cpu.runtime.task_list import Program
+from viewstack.backends.cpu.runtime.task_list import TaskList
 
 
 def check_views(rnd, relay=reference.relaid):
@@ -113,8 +113,8 @@ def test_complex_numbers_are_refused():
     ("spec", "shape"), [("ij,ij->ij", (700, 701)), ("bi,bi->b", (200_001, 3)), ("bij,bjk->bik", (50_001, 3, 3))]
 )
 def test_a_long_batch_makes_few_calls(rng, monkeypatch, fresh_plans, spec, shape):
-    tasks, start = [], Program.__init__
-    monkeypatch.setattr(Program, "__init__", lambda *arguments: tasks.append(arguments[2]) or start(*arguments))
+    tasks, start = [], TaskList.__init__
+    monkeypatch.setattr(TaskList, "__init__", lambda *arguments: tasks.append(arguments[2]) or start(*arguments))
     a, b = whole_numbers(rng, shape), whole_numbers(rng, shape)
     assert_same(vs.einsum(spec, a, b), np.einsum(spec, a, b))
     assert tasks[0] < 500

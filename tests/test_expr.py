@@ -123,9 +123,8 @@ def build(text, x, y, facts):
     ],
 )
 def test_each_rule_by_brute_force(monkeypatch, rule, template):
-    module = division if hasattr(division, rule) else division
-    fired, original = [], getattr(module, rule)
-    monkeypatch.setattr(module, rule, lambda *given: fired.append(original(*given)) or fired[-1])
+    fired, original = [], getattr(division, rule)
+    monkeypatch.setattr(division, rule, lambda *given: fired.append(original(*given)) or fired[-1])
     x, y = symbol("x", -13, 13, index=True).expr, symbol("y", -1, 2, index=True).expr
     for a, b, d, op in itertools.product((-3, -1, 2, 3, 5), (-4, 0, 1, 7), (-3, 2, 3, 4, 6), ("//", "%")):
         text = template.format(a=f"({a})", b=f"({b})", d=f"({d})", op=op)

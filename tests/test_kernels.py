@@ -20,7 +20,7 @@ from tests.test_memory_safety import CHECKS, guarded
 from viewstack.backends.cpu import target
 from viewstack.backends.cpu.codegen import code_cache, jit
 from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
-from viewstack.backends.cpu.codegen.micro_kernel import multiply_kernel
+from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel
 from viewstack.backends.cpu.codegen.walk_kernel import walk_kernel
 from viewstack.backends.cpu.plan import contraction, copying, movement, multiplying
 from viewstack.backends.cpu.runtime import cores
@@ -30,20 +30,20 @@ from viewstack.backends.cpu.variants import Variant
 
 @pytest.fixture
 def no_listed_cells(monkeypatch, fresh_plans):
-    step = copying.Mover.step
+    step = copying.Mover.bind
 
     def strided_only(self, axes, listed=None):
         assert listed is None, "a tile was listed cell by cell"
         return step(self, axes)
 
-    monkeypatch.setattr(copying.Mover, "step", strided_only)
+    monkeypatch.setattr(copying.Mover, "bind", strided_only)
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
 def test_a_hand_built_chain_takes_the_path_of_conv(rng, monkeypatch, no_listed_cells, layout):
     x, w = layout(whole_numbers(rng, (2, 8, 20, 30))), whole_numbers(rng, (64, 8, 3, 3))
-    products, step = [], contraction.multiply_step
-    monkeypatch.setattr(contraction, "multiply_step", lambda *call: products.append(sorted(call[2])) or step(*call))
+    products, step = [], contraction.bind_micro_kernel
+    monkeypatch.setattr(contraction, "bind_micro_kernel", lambda *call: products.append(sorted(call[2])) or step(*call))
     expected = np.moveaxis(vs.conv(x, w, padding=1, stride=2, threads=1), 1, -1)
     of_conv = products.copy()
     products.clear()
@@ -74,7 +74,7 @@ def test_a_new_image_size_compiles_nothing(monkeypatch, fresh_plans, weights, op
     used = set()
     for module in (copying, multiplying):
         monkeypatch.setattr(module, "kernel_address", lambda *kernel: used.add(kernel) or jit.kernel_address(*kernel))
-    for steps in (copying._cached_step, multiplying._step):
+    for steps in (copying._cached_bind, multiplying._bind):
         steps.cache_clear()
     layer = vs.Conv(np.ones(weights, np.float32), padding="same", **options)
     layer(np.ones((1, 4, 40, 40), np.float32))
@@ -107,10 +107,10 @@ def test_narrower_vectors(monkeypatch, fresh_plans, cpu, features):
 )
 @pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
 def test_other_processors_compile(processor, machine, instruction, dtype):
-    product = multiply_kernel(processor, Variant("sum", dtype, "cell"))
+    product = micro_kernel(processor, Variant("sum", dtype, "cell"))
     texts = [
         product,
-        multiply_kernel(processor, Variant("max", dtype, None, 2, False)),
+        micro_kernel(processor, Variant("max", dtype, None, 2, False)),
         copy_kernel(processor, np.dtype("u2"), dtype, "copy"),
         copy_kernel(processor, dtype, dtype, "add"),
         walk_kernel(processor),

@@ -19,7 +19,7 @@ from tests.test_scatter import check_scatter
 from tests.test_winograd import check_winograd
 from viewstack.backends.cpu.plan import movement
 from viewstack.backends.cpu.runtime import memory, task_list
-from viewstack.backends.cpu.runtime.calls import Call, Step
+from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
 from viewstack.graph.layout import Layout
 
 CHECKS = [
@@ -84,6 +84,6 @@ def test_offsets_past_32_bits():
 def test_no_call_gets_an_address_outside_its_buffer(monkeypatch, table_bytes, offset, reach):
     monkeypatch.setattr(task_list, "_TABLE_BYTES", table_bytes)
     x = np.zeros(16, np.float32)
-    call = Call(Step(0, [reach]), (memory.Place(memory.Argument(0, Layout.of(x)), offset),))
+    call = KernelCall(BoundKernel(0, [reach]), (memory.Place(memory.Argument(0, Layout.of(x)), offset),))
     with pytest.raises(vs.ShapeError, match="would touch bytes"):
-        task_list.Program(lambda _: [call], 1, 1).run([x])
+        task_list.TaskList(lambda _: [call], 1, 1).run([x])

@@ -21,7 +21,7 @@ from tests import chains, drawn, oracle, pages, reference, test_conv, test_conv_
 from tests.chains import assert_same
 from tests.reference import whole_numbers
 from viewstack.backends.foreign import Tensor
-from viewstack.backends.triton.plan import Options
+from viewstack.backends.triton.plan import LaunchOptions
 
 triton = pytest.importorskip("triton")
 from viewstack.backends.triton import launch  # noqa: E402
@@ -326,7 +326,9 @@ def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
         (torch.float, vs.GpuExecutor(tf32=True)),
     ]:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("viewstack.backends.triton.executable.Options", lambda raw, tf32, _: Options(raw, tf32))
+            patch.setattr(
+                "viewstack.backends.triton.executable.LaunchOptions", lambda raw, tf32, _: LaunchOptions(raw, tf32)
+            )
             vs.conv(
                 *(on_device(a, dtype) for a in (x, w, w[:, 0, 0, 0])), padding=1, channels_last=True, executor=executor
             )

@@ -64,7 +64,7 @@ class ChainError(FormatError):
     excerpt: tuple[str, str]
 
 
-class Link(NamedTuple):
+class ChainLink(NamedTuple):
     """One op of a chain, as it was typed, and its result."""
 
     op: str
@@ -72,7 +72,7 @@ class Link(NamedTuple):
     view: View
 
 
-def read_chain(text: str, numbers: Mapping[str, int] | None = None) -> list[Link]:
+def read_chain(text: str, numbers: Mapping[str, int] | None = None) -> list[ChainLink]:
     """Each step of the chain. A name is a dim, unless `numbers` has it."""
     limits.check(len(text), limits.CHAIN_LENGTH, "the length of the chain")
     reader = _Reader(text, numbers or {})
@@ -109,7 +109,7 @@ class _Reader:
             line, indent + failure.offset - 1 if failure.offset else len(self._lines[line - 1]), failure.msg
         )
 
-    def links(self, node: ast.expr) -> list[Link]:
+    def links(self, node: ast.expr) -> list[ChainLink]:
         pending = []
         while not (isinstance(node, ast.Call) and _name_of(node.func) in STARTS):
             inner = node.func if isinstance(node, ast.Call) else node
@@ -118,10 +118,10 @@ class _Reader:
                     raise FormatError(f"a chain starts with a call of {_choices(_name_of(inner), list(STARTS))}")
             pending.append((node, inner))
             node = inner.value
-        links = [Link(_name_of(node.func), self._text(node), self._call(STARTS[_name_of(node.func)], node, node))]
+        links = [ChainLink(_name_of(node.func), self._text(node), self._call(STARTS[_name_of(node.func)], node, node))]
         for outer, inner in reversed(pending):
             op = inner.attr if isinstance(inner, ast.Attribute) else "index"
-            links.append(Link(op, self._text(outer, inner.value), self._apply(links[-1].view, outer, inner)))
+            links.append(ChainLink(op, self._text(outer, inner.value), self._apply(links[-1].view, outer, inner)))
         return links
 
     def _apply(self, view: View, outer: ast.expr, inner: ast.Attribute | ast.Subscript) -> View:

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from viewstack.cli.chain import Link
+from viewstack.cli.chain import ChainLink
 from viewstack.display import tables
 from viewstack.display.picture import Grid, draw
 from viewstack.display.reasons import why_pushed
@@ -41,7 +41,7 @@ def describe(view: View) -> Iterator[RenderableType]:
     yield view.index().render("python").rstrip()
 
 
-def explain(links: Sequence[Link]) -> Iterator[RenderableType]:
+def explain(links: Sequence[ChainLink]) -> Iterator[RenderableType]:
     before = None
     for link in links:
         after = stack_of(link.view)

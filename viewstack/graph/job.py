@@ -16,18 +16,18 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Operation: TypeAlias = Literal["offsets", "gather", "scatter", "contract", "winograd", "sum", "max", "min"]
 
-BORDER_MODES = ("reflect", "replicate", "circular", "symmetric")
+BOUNDARY_MODES = ("reflect", "replicate", "circular", "symmetric")
 
 
-class Border(NamedTuple):
+class Boundary(NamedTuple):
     """Cells around an array that repeat its own, with `(before, after)` of them on each axis."""
 
     mode: str
     widths: tuple[tuple[int, int], ...]
 
     def around(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of an array with this border, which may wrap or reflect only once."""
-        if self.mode not in BORDER_MODES or len(self.widths) != len(shape):
+        """The shape of an array with this boundary, which may wrap or reflect only once."""
+        if self.mode not in BOUNDARY_MODES or len(self.widths) != len(shape):
             raise ShapeError(f"{self!r:.200} does not fit an array of shape {shape}")
         for axis, (size, pair) in enumerate(zip(shape, self.widths, strict=True)):
             most = limits.INTEGER if self.mode == "replicate" and size else max(size - (self.mode == "reflect"), 0)
@@ -39,14 +39,14 @@ class Border(NamedTuple):
 class Operand(NamedTuple):
     """A view, perhaps symbolic, with a label for each axis. `fill` is one element of the job's working dtype.
 
-    With a `border`, the view's source is the array and that border.
+    With a `boundary`, the view's source is the array and that boundary.
     """
 
     view: Stack
     labels: tuple[int, ...]
     bindings: tuple[tuple[str, int], ...] = ()
     fill: bytes = b""
-    border: Border | None = None
+    boundary: Boundary | None = None
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,9 @@ def box_of(operand: Operand, spans: Spans) -> Ranges:
 
 
 def restricted(job: Job, spans: Spans, sources: Mapping[int, Ranges | None] | None = None) -> Job:
-    """An operand whose number is in `sources` then reads an array of only that box, with any border written in."""
+    """An operand whose number is in `sources` then reads an array of only that box, with any boundary written in."""
     operands = tuple(
-        operand._replace(view=over_box(operand.view, box_of(operand, spans), sources[number]), border=None)
+        operand._replace(view=over_box(operand.view, box_of(operand, spans), sources[number]), boundary=None)
         if sources and number in sources
         else operand._replace(view=shrunk(operand.view, box_of(operand, spans)))
         for number, operand in enumerate(job.operands)

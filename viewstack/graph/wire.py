@@ -12,7 +12,7 @@ import numpy as np
 from viewstack import limits
 from viewstack.backends.compiling import compiling
 from viewstack.errors import FormatError
-from viewstack.graph.job import Border, DType, Job, Operand, Operation
+from viewstack.graph.job import Boundary, DType, Job, Operand, Operation
 from viewstack.serde import binary
 from viewstack.serde.fields import array, decode_msgpack, integer, integers, mapping, record
 
@@ -87,10 +87,10 @@ def _operand(value: object) -> Operand:
     return Operand(binary.unpack(fields["view"]), labels, bindings, fields["fill"], _border(fields["border"]))
 
 
-def _border(fields: object) -> Border | None:
+def _border(fields: object) -> Boundary | None:
     match fields:
         case None:
             return None
         case [str(mode), [*widths]]:
-            return Border(mode, tuple((a, b) for a, b in (integers(pair, "a border's widths", 2) for pair in widths)))
+            return Boundary(mode, tuple((a, b) for a, b in (integers(pair, "a border's widths", 2) for pair in widths)))
     raise FormatError("a border is a mode and a pair of widths for each axis")

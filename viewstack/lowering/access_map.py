@@ -15,11 +15,11 @@ from viewstack.lowering.tiling import Box
 from viewstack.views.index.indexing import Access
 
 _ON_ARRAYS = OPERATORS | {"min": np.minimum, "max": np.maximum}
-# A reading with more divisions than this is no simpler within a tile.
+# An access map with more divisions than this is no simpler within a tile.
 _MOST_DECIDED = 12
 
 
-class Knot(NamedTuple):
+class CoupledLoops(NamedTuple):
     """Loops that divisions or conditions tie together, with those conditions and the loops' share of the offset."""
 
     loops: Vector
@@ -41,12 +41,12 @@ class Knot(NamedTuple):
         return combine(self.offset, known), real
 
 
-class Reading:
-    """An access as `constant + Σ index·step` over the free loops, plus the offset of each knot.
+class AccessMap:
+    """An access as `constant + Σ index·step` over the free loops, plus the offset of each set of coupled loops.
 
     A loop's `slopes` are its coefficients in the offset and in every sum under a division or a condition. Loops with
-    parallel slopes, such as an output row and a kernel row, read the same cells. Its `pace` is a guess at how far
-    one step moves in the source.
+    parallel slopes, such as an output row and a kernel row, read the same cells. Its entry in `distances` is a
+    guess at how far one step moves in the source.
     """
 
     def __init__(self, read: Access, variables: Sequence[Symbol]) -> None:
@@ -56,20 +56,20 @@ class Reading:
         sums = [terms_of(value) for value in (*read.conditions, *(child for atom in calls for child in atom.children))]
         self.slopes = [tuple(row.get((variable,), 0) for row in (terms, *sums)) for variable in variables]
         self.constant = terms.get((), 0)
-        self.knots = _find_knots(read, variables)
-        self.tied = {loop for knot in self.knots for loop in knot.loops}
-        self.paces = tuple(_pace(read.offset, variable) for variable in variables)
-        self.steps = tuple(0 if loop in self.tied else slopes[0] for loop, slopes in enumerate(self.slopes))
+        self.couplings = _find_couplings(read, variables)
+        self.coupled = {loop for coupling in self.couplings for loop in coupling.loops}
+        self.distances = tuple(_distance(read.offset, variable) for variable in variables)
+        self.steps = tuple(0 if loop in self.coupled else slopes[0] for loop, slopes in enumerate(self.slopes))
 
     def uses(self, loop: int) -> bool:
         return any(self.slopes[loop])
 
-    def within(self, tile: Box) -> "Reading":
-        """The same reading in this tile, without the edges that it does not cross. Inner tiles then all look alike."""
-        if not self.knots or len(self._calls) > _MOST_DECIDED:
+    def within(self, tile: Box) -> "AccessMap":
+        """The same map in this tile, without the edges that it does not cross. Inner tiles then all look alike."""
+        if not self.couplings or len(self._calls) > _MOST_DECIDED:
             return self
         box: dict[Atom, Interval] = {
-            self.variables[k]: (tile.origin[k], tile.origin[k] + tile.extents[k] - 1) for k in self.tied
+            self.variables[k]: (tile.origin[k], tile.origin[k] + tile.extents[k] - 1) for k in self.coupled
         }
         known = ranges_over(box, self._calls)
         kept = tuple(value for value in self.access.conditions if interval(value, known)[0] < 0)
@@ -78,11 +78,11 @@ class Reading:
 
 
 @lru_cache(maxsize=256)
-def _simpler(reading: Reading, conditions: tuple[Dim, ...], decided: tuple[tuple[Call, Dim], ...]) -> Reading:
+def _simpler(access_map: AccessMap, conditions: tuple[Dim, ...], decided: tuple[tuple[Call, Dim], ...]) -> AccessMap:
     rebuild = Substitution({}, lambda op, a, b: OPERATORS[op](a, b) if type(a) is type(b) is int else call(op, a, b))
     for atom, value in decided:
         rebuild.known[atom] = rebuild(value)
-    return Reading(Access(rebuild(reading.access.offset), tuple(map(rebuild, conditions))), reading.variables)
+    return AccessMap(Access(rebuild(access_map.access.offset), tuple(map(rebuild, conditions))), access_map.variables)
 
 
 def _decided(atom: Call, known: Mapping[Atom, Interval]) -> Dim | None:
@@ -98,24 +98,26 @@ def _decided(atom: Call, known: Mapping[Atom, Interval]) -> Dim | None:
     return None
 
 
-def _find_knots(read: Access, variables: Sequence[Symbol]) -> list[Knot]:
+def _find_couplings(read: Access, variables: Sequence[Symbol]) -> list[CoupledLoops]:
     terms = terms_of(read.offset)
     divisions = [atom.expr for monomial in terms for atom in monomial if isinstance(atom, Call)]
     groups: list[set[Symbol]] = []
-    for tied in map(variables_in, (*divisions, *read.conditions)):
-        touched = [group for group in groups if group & tied or group == tied]
-        groups = [group for group in groups if group not in touched] + [tied.union(*touched)]
+    for coupled in map(variables_in, (*divisions, *read.conditions)):
+        touched = [group for group in groups if group & coupled or group == coupled]
+        groups = [group for group in groups if group not in touched] + [coupled.union(*touched)]
 
-    def knot(group: set[Symbol]) -> Knot:
+    def coupling(group: set[Symbol]) -> CoupledLoops:
         loops = tuple(loop for loop, variable in enumerate(variables) if variable in group)
         offset = from_terms(term for term in terms.items() if term[0] and variables_in(term[0][0].expr) & group)
-        conditions = (value for value in read.conditions if (tied := variables_in(value)) & group or tied == group)
-        return Knot(loops, offset, tuple(conditions))
+        conditions = (
+            value for value in read.conditions if (coupled := variables_in(value)) & group or coupled == group
+        )
+        return CoupledLoops(loops, offset, tuple(conditions))
 
-    return list(map(knot, groups))
+    return list(map(coupling, groups))
 
 
-def _pace(offset: Dim, variable: Symbol) -> int:
+def _distance(offset: Dim, variable: Symbol) -> int:
     """The slope of the offset if every quotient stood still, and every remainder, minimum and maximum moved."""
     known: dict[Atom, int] = {variable: 1}
 

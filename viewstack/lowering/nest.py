@@ -8,9 +8,9 @@ from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts, clamp, maximum, minimum
-from viewstack.graph.job import Border, Job, Operand
+from viewstack.graph.job import Boundary, Job, Operand
 from viewstack.graph.layout import Layout, Vector, row_major_strides
-from viewstack.lowering.access_map import Reading
+from viewstack.lowering.access_map import AccessMap
 from viewstack.views.binding import bind_all, check_source
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
@@ -31,7 +31,7 @@ class Nest:
         splitting = Splitting(self.sizes)
         while True:
             accesses = [
-                _access(stack, [splitting.index(label) for label in operand.labels], layout, operand.border)
+                _access(stack, [splitting.index(label) for label in operand.labels], layout, operand.boundary)
                 for stack, operand, layout in zip(stacks, operands, layouts, strict=True)
             ]
             values = [value for read in accesses for value in (read.offset, *read.conditions)]
@@ -40,7 +40,7 @@ class Nest:
         loops = splitting.loops(self.sizes)
         self._labels = [label for label in self.sizes for _ in splitting.loops([label])]
         self.extents = cast(Vector, tuple(loop.extent for loop in loops))
-        self.readings = [Reading(read, [loop.variable for loop in loops]) for read in accesses]
+        self.access_maps = [AccessMap(read, [loop.variable for loop in loops]) for read in accesses]
 
     def loops(self, labels: Iterable[int]) -> list[int]:
         return [loop for label in labels for loop, owner in enumerate(self._labels) if owner == label]
@@ -59,10 +59,10 @@ class Nest:
             raise ShapeError(f"the operands do not give a result of shape {job.shape} with labels {job.labels}")
 
 
-def read_axes(stack: Stack, layout: Layout, border: Border | None) -> Reading:
+def read_axes(stack: Stack, layout: Layout, boundary: Boundary | None) -> AccessMap:
     """What a checked stack reads, with one loop for each of its axes."""
     variables = index_variables(stack)
-    return Reading(_access(stack, as_indices(variables), layout, border), variables)
+    return AccessMap(_access(stack, as_indices(variables), layout, boundary), variables)
 
 
 def checked_stack(operand: Operand, layout: Layout | None) -> Stack:
@@ -72,26 +72,26 @@ def checked_stack(operand: Operand, layout: Layout | None) -> Stack:
     if len(operand.labels) != len(stack.shape):
         raise ShapeError(f"{len(operand.labels)} labels do not fit a view of shape {stack.shape}")
     if layout is not None:
-        check_source(stack, operand.border.around(layout.shape) if operand.border else layout.shape)
+        check_source(stack, operand.boundary.around(layout.shape) if operand.boundary else layout.shape)
     return stack
 
 
-def _access(stack: Stack, indices: Sequence[Dim], layout: Layout | None, border: Border | None) -> Access:
+def _access(stack: Stack, indices: Sequence[Dim], layout: Layout | None, boundary: Boundary | None) -> Access:
     facts = Facts()
     if layout is None or not prod(layout.shape):
         return access(stack.levels, indices, facts)
-    if border is None:
+    if boundary is None:
         return access((layout.level(), *stack.levels), indices, facts)
     flat, conditions = access(stack.levels, indices, facts)
     offset: Dim = -layout.reach()[0]
-    digits = unravel(flat, border.around(layout.shape), facts)
-    for digit, size, stride, widths in zip(digits, layout.shape, layout.strides, border.widths, strict=True):
-        offset += stride * (_folded(digit - widths[0], size, border.mode, facts) if any(widths) else digit)
+    digits = unravel(flat, boundary.around(layout.shape), facts)
+    for digit, size, stride, widths in zip(digits, layout.shape, layout.strides, boundary.widths, strict=True):
+        offset += stride * (_folded(digit - widths[0], size, boundary.mode, facts) if any(widths) else digit)
     return Access(offset, conditions)
 
 
 def _folded(position: Dim, size: int, mode: str, facts: Facts) -> Dim:
-    """The cell of an axis that a position in its border repeats."""
+    """The cell of an axis that a position in its boundary repeats."""
     if mode == "replicate":
         return clamp(position, size - 1, facts)
     if mode == "circular":

@@ -1,6 +1,6 @@
 """A tile of an operand as a few strided copies.
 
-Each knot of the reading is cut into patches, and the copies are their products. A knot with too many patches is
+Each set of coupled loops is cut into patches, and the copies are their products. A set with too many patches is
 listed cell by cell, so every view has a transfer, and its free loops stay strided.
 """
 
@@ -16,7 +16,7 @@ from viewstack.expr.core import Atom, terms_of
 from viewstack.expr.walk import fits_64_bits
 from viewstack.graph.job import Array
 from viewstack.graph.layout import Vector, crossed, dot, offset_table, reach
-from viewstack.lowering.access_map import Knot, Reading
+from viewstack.lowering.access_map import AccessMap, CoupledLoops
 from viewstack.lowering.affine_boxes import Patch, find_patches
 from viewstack.lowering.lines import Line, Member, find_lines
 from viewstack.lowering.tiling import Box, Tiling
@@ -35,7 +35,7 @@ class Stride(NamedTuple):
     target: int
 
 
-class Piece(NamedTuple):
+class StridedCopy(NamedTuple):
     """A strided copy. If `listed` is given, it is repeated at each of its `(source, target)` rows."""
 
     source: int
@@ -43,78 +43,82 @@ class Piece(NamedTuple):
     axes: tuple[Stride, ...] = ()
     listed: Array | None = None
 
-    def __and__(self, other: "Piece") -> "Piece":
+    def __and__(self, other: "StridedCopy") -> "StridedCopy":
         tables = [piece.listed for piece in (self, other) if piece.listed is not None]
         listed = reduce(crossed, tables) if tables else None
-        return Piece(self.source + other.source, self.target + other.target, self.axes + other.axes, listed)
+        return StridedCopy(self.source + other.source, self.target + other.target, self.axes + other.axes, listed)
 
 
 class Transfer(NamedTuple):
     """The cells to copy and the cells to fill. Targets count from the tile's first cell."""
 
-    real: list[Piece]
-    padding: list[Piece]
+    real: list[StridedCopy]
+    padding: list[StridedCopy]
 
 
-def find_transfer(reading: Reading, tile: Box, strides: Vector) -> Transfer:
+def find_transfer(access_map: AccessMap, tile: Box, strides: Vector) -> Transfer:
     """The transfer of a tile to a target with these strides. A cell that the target holds once is copied once."""
-    slopes = [(*slope, stride) for slope, stride in zip(reading.slopes, strides, strict=True)]
+    slopes = [(*slope, stride) for slope, stride in zip(access_map.slopes, strides, strict=True)]
     lines = find_lines(slopes, tile.extents, abutting=limits.INTEGER)
-    free = [line for line in lines if line.members[0].loop not in reading.tied]
-    first = reading.constant + dot(tile.origin, reading.steps)
-    parts = [Transfer([_strided(free, reading.steps, strides) & Piece(first, 0)], [])]
+    free = [line for line in lines if line.members[0].loop not in access_map.coupled]
+    first = access_map.constant + dot(tile.origin, access_map.steps)
+    parts = [Transfer([_strided(free, access_map.steps, strides) & StridedCopy(first, 0)], [])]
     wholes = [_strided(free, None, strides)]
     budget = min(tile.size // _CELLS_PER_PIECE, _MOST_PIECES)
-    for knot in sorted(reading.knots, key=lambda knot: min((abs(strides[k]) for k in knot.loops), default=0)):
-        own = tuple(line for line in lines if line.members[0].loop in knot.loops)
-        corner = tuple(index if loop in knot.loops else 0 for loop, index in enumerate(tile.origin))
-        parts.append(_untie(reading, knot, own, corner, strides, min(budget, _MOST_PATCHES)))
+    for coupling in sorted(
+        access_map.couplings, key=lambda coupling: min((abs(strides[k]) for k in coupling.loops), default=0)
+    ):
+        own = tuple(line for line in lines if line.members[0].loop in coupling.loops)
+        corner = tuple(index if loop in coupling.loops else 0 for loop, index in enumerate(tile.origin))
+        parts.append(_coupled_transfer(access_map, coupling, own, corner, strides, min(budget, _MOST_PATCHES)))
         wholes.append(_strided(own, None, strides))
         if not parts[-1].real:
             return Transfer([], [_strided(lines, None, strides)])
         budget //= len(parts[-1].real)
-    real = [reduce(Piece.__and__, pieces) for pieces in product(*(part.real for part in parts))]
+    real = [reduce(StridedCopy.__and__, pieces) for pieces in product(*(part.real for part in parts))]
     padding = [
-        reduce(Piece.__and__, wholes[:k] + wholes[k + 1 :], piece)
+        reduce(StridedCopy.__and__, wholes[:k] + wholes[k + 1 :], piece)
         for k, part in enumerate(parts)
         for piece in part.padding
     ]
     return Transfer(real, padding)
 
 
-def find_offsets(reading: Reading, tile: Box) -> Array:
+def find_offsets(access_map: AccessMap, tile: Box) -> Array:
     """The offset of each cell of a tile, and -1 for padding."""
     # Terms may pass 64 bits where their sum does not, so they are added as unsigned numbers, which wrap.
-    offsets = np.full(tile.extents, (reading.constant + dot(tile.origin, reading.steps)) % 2**64, np.uint64)
+    offsets = np.full(tile.extents, (access_map.constant + dot(tile.origin, access_map.steps)) % 2**64, np.uint64)
     real = np.ones(tile.extents, bool)
-    for step, indices in zip(reading.steps, np.indices(tile.extents, np.uint64, sparse=True), strict=True):
+    for step, indices in zip(access_map.steps, np.indices(tile.extents, np.uint64, sparse=True), strict=True):
         offsets += indices * np.uint64(step % 2**64)
-    for knot in reading.knots:
-        lines = [Line((Member(loop, 1, tile.extents[loop]),), tile.extents[loop]) for loop in knot.loops]
-        base, table, mask = _tabulate(reading, knot, lines, tile.origin)
-        shape = [extent if loop in knot.loops else 1 for loop, extent in enumerate(tile.extents)]
+    for coupling in access_map.couplings:
+        lines = [Line((Member(loop, 1, tile.extents[loop]),), tile.extents[loop]) for loop in coupling.loops]
+        base, table, mask = _tabulate(access_map, coupling, lines, tile.origin)
+        shape = [extent if loop in coupling.loops else 1 for loop, extent in enumerate(tile.extents)]
         offsets += table.view(np.uint64).reshape(shape)
         offsets += np.uint64(base % 2**64)
         real &= mask.reshape(shape)
     return np.where(real, offsets.view(np.int64), -1)
 
 
-def _strided(lines: Sequence[Line], steps: Vector | None, strides: Vector) -> Piece:
+def _strided(lines: Sequence[Line], steps: Vector | None, strides: Vector) -> StridedCopy:
     axes = tuple(Stride(line.length, line.step(steps) if steps else 0, line.step(strides)) for line in lines)
     before = [line.before for line in lines]
-    return Piece(-dot(before, [axis.source for axis in axes]), -dot(before, [axis.target for axis in axes]), axes)
+    return StridedCopy(-dot(before, [axis.source for axis in axes]), -dot(before, [axis.target for axis in axes]), axes)
 
 
-def _untie(reading: Reading, knot: Knot, lines: Sequence[Line], origin: Vector, strides: Vector, most: int) -> Transfer:
-    if (whole := _if_all_real(reading, knot, lines, origin, strides)) is not None:
+def _coupled_transfer(
+    access_map: AccessMap, coupling: CoupledLoops, lines: Sequence[Line], origin: Vector, strides: Vector, most: int
+) -> Transfer:
+    if (whole := _if_all_real(access_map, coupling, lines, origin, strides)) is not None:
         return Transfer([whole], [])
-    base, offsets, real = _tabulate(reading, knot, lines, origin)
+    base, offsets, real = _tabulate(access_map, coupling, lines, origin)
     corner = _strided(lines, None, strides)
     steps = [axis.target for axis in corner.axes]
 
-    def piece(patch: Patch) -> Piece:
+    def piece(patch: Patch) -> StridedCopy:
         source = 0 if patch.offset is None else base + patch.offset
-        return Piece(
+        return StridedCopy(
             source, corner.target + dot(patch.start, steps), tuple(map(Stride, patch.shape, patch.steps, steps))
         )
 
@@ -123,35 +127,39 @@ def _untie(reading: Reading, knot: Knot, lines: Sequence[Line], origin: Vector, 
     table = offset_table(real.shape, [[0] * len(steps), steps])
     table[:, 0] = np.where(real, offsets, 0).reshape(-1)
     kinds = (base, table[real.reshape(-1)]), (0, table[~real.reshape(-1)])
-    return Transfer(*([Piece(source, corner.target, (), rows)] if len(rows) else [] for source, rows in kinds))
+    return Transfer(*([StridedCopy(source, corner.target, (), rows)] if len(rows) else [] for source, rows in kinds))
 
 
-def _if_all_real(reading: Reading, knot: Knot, lines: Sequence[Line], origin: Vector, strides: Vector) -> Piece | None:
-    """The one piece of a knot that has no division, where the tile has no padding."""
-    if knot.divides:
+def _if_all_real(
+    access_map: AccessMap, coupling: CoupledLoops, lines: Sequence[Line], origin: Vector, strides: Vector
+) -> StridedCopy | None:
+    """The one piece of coupled loops that have no division, where the tile has no padding."""
+    if coupling.divides:
         return None
     pieces = []
-    for terms in map(terms_of, (knot.offset, *knot.conditions)):
-        steps = tuple(terms.get((variable,), 0) for variable in reading.variables)
-        pieces.append(_strided(lines, steps, strides) & Piece(terms.get((), 0) + dot(origin, steps), 0))
+    for terms in map(terms_of, (coupling.offset, *coupling.conditions)):
+        steps = tuple(terms.get((variable,), 0) for variable in access_map.variables)
+        pieces.append(_strided(lines, steps, strides) & StridedCopy(terms.get((), 0) + dot(origin, steps), 0))
     least = (p.source + reach([a.extent for a in p.axes], [a.source for a in p.axes], 0)[0] for p in pieces[1:])
     return pieces[0] if min(least, default=0) >= 0 else None
 
 
-def _tabulate(reading: Reading, knot: Knot, lines: Sequence[Line], origin: Vector) -> tuple[int, Array, Array]:
-    """A base, the knot's offset from it at each cell of the lines, and whether the cell is real."""
-    dtype = np.int64 if fits_64_bits([knot.offset, *knot.conditions]) else object
+def _tabulate(
+    access_map: AccessMap, coupling: CoupledLoops, lines: Sequence[Line], origin: Vector
+) -> tuple[int, Array, Array]:
+    """A base, the coupled loops' offset from it at each cell of the lines, and whether the cell is real."""
+    dtype = np.int64 if fits_64_bits([coupling.offset, *coupling.conditions]) else object
     shape = tuple(line.length for line in lines)
     offsets, real = np.empty(shape, dtype), np.empty(shape, bool)
     for box in Tiling.runs(shape, range(len(shape)), _EVALUATED):
         part = tuple(slice(first, first + count) for first, count in zip(*box, strict=True))
-        indices: dict[Atom, Array] = {reading.variables[k]: np.array([origin[k]], dtype) for k in knot.loops}
+        indices: dict[Atom, Array] = {access_map.variables[k]: np.array([origin[k]], dtype) for k in coupling.loops}
         for line, cells in zip(lines, np.ogrid[part], strict=True):
             for loop, values in line.indices(cells).items():
-                indices[reading.variables[loop]] = values.astype(dtype) + origin[loop]
-        for table, values in zip((offsets, real), knot.evaluate(indices), strict=True):
+                indices[access_map.variables[loop]] = values.astype(dtype) + origin[loop]
+        for table, values in zip((offsets, real), coupling.evaluate(indices), strict=True):
             table[part] = values if shape else np.asarray(values).item()
     base = int(offsets[real][0]) if real.any() else 0
-    # Only a tile that some other knot makes all padding can have offsets this far apart.
+    # Only a tile that other coupled loops make all padding can have offsets this far apart.
     relative = np.where(real, offsets - base, 0).clip(-limits.INTEGER, limits.INTEGER)
     return base, np.asarray(relative, np.int64), real

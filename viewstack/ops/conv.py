@@ -10,7 +10,7 @@ from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input, is_dask
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
-from viewstack.graph.job import BORDER_MODES, Array, Constant, DType, Input, Operation, array_of
+from viewstack.graph.job import BOUNDARY_MODES, Array, Constant, DType, Input, Operation, array_of
 from viewstack.ops.conv_job import Geometry, conv_job, patch_view
 from viewstack.ops.images import Ints, frozen
 from viewstack.ops.submit import Bindings, arithmetic_result, check_placement, submit, unless_given
@@ -92,8 +92,8 @@ def _read(
 ) -> tuple[list[Array], Geometry]:
     if not isinstance(algorithm, str) or algorithm not in ("direct", "winograd"):
         raise ShapeError(f"algorithm must be 'direct' or 'winograd', not {algorithm!r:.80}")
-    if not isinstance(mode, str) or mode not in ("zeros", *BORDER_MODES):
-        raise ShapeError(f"padding_mode must be one of zeros, {', '.join(BORDER_MODES)}, not {mode!r:.80}")
+    if not isinstance(mode, str) or mode not in ("zeros", *BOUNDARY_MODES):
+        raise ShapeError(f"padding_mode must be one of zeros, {', '.join(BOUNDARY_MODES)}, not {mode!r:.80}")
     arrays = [as_input(w)] if bias is None else [as_input(w), as_input(bias)]
     shape, groups = arrays[0].shape, as_int(groups, "groups")
     if not 3 <= len(shape) <= 5 or 0 in shape:

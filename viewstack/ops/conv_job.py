@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, symbol
 from viewstack.expr.walk import symbols_in
-from viewstack.graph.job import Border, DType, Job, Operand, Operation
+from viewstack.graph.job import Boundary, DType, Job, Operand, Operation
 from viewstack.ops.images import BATCH, CHANNEL, FILTER, GROUP, PLACE, TAP, check_channels, spatial_sizes
 from viewstack.ops.submit import arithmetic_result
 from viewstack.ops.viewed import bind_view
@@ -39,9 +39,9 @@ def conv_job(
     """The job for an image of this shape, and the shape of the result with its groups joined."""
     filters, channels, *kernel = geometry.weights
     check_channels(image, geometry.weights, channels * geometry.groups, geometry.groups, geometry.channels_last)
-    border = _border(geometry, spatial_sizes(image, geometry.channels_last))
-    if border is not None:
-        geometry, image = geometry._replace(padding=0), border.around(image)
+    boundary = _boundary(geometry, spatial_sizes(image, geometry.channels_last))
+    if boundary is not None:
+        geometry, image = geometry._replace(padding=0), boundary.around(image)
     places, taps = (tuple(range(first, first + len(kernel))) for first in (PLACE, TAP))
     try:
         patches = bind_view(patch_view(geometry, None), (), image)
@@ -58,7 +58,7 @@ def conv_job(
     else:
         read, written = (BATCH, GROUP, CHANNEL, *places, *taps), (BATCH, GROUP, FILTER, *places)
     sizes = dict(zip(read, patches.shape, strict=True)) | {FILTER: split[1]}
-    operands.insert(0, patches.operand(read)._replace(border=border))
+    operands.insert(0, patches.operand(read)._replace(boundary=boundary))
     shape = tuple(map(sizes.__getitem__, written))
     job = Job(geometry.op, tuple(operands), written, shape, arithmetic_result(dtype, *inputs))
     return job, tuple(filters if label == FILTER else sizes[label] for label in written if label != GROUP)
@@ -88,11 +88,11 @@ def patch_view(geometry: Geometry, image: tuple[int, ...] | None) -> Stack:
     return build(f"convolve {image or 'images'} with {geometry.weights}", None, fill)
 
 
-def _border(geometry: Geometry, sizes: tuple[int, ...]) -> Border | None:
+def _boundary(geometry: Geometry, sizes: tuple[int, ...]) -> Boundary | None:
     """Padding that repeats the image. A view has one stride per axis, so it cannot turn back at an edge."""
     if geometry.mode == "zeros":
         return None
     sweeps = read_sweeps(Draft(), sizes, geometry.weights[2:], geometry.stride, geometry.padding, geometry.dilation)
     widths = [(0, 0), *(cast(tuple[int, int], (sweep.before, sweep.after)) for sweep in sweeps)]
     widths.insert(len(widths) if geometry.channels_last else 1, (0, 0))
-    return Border(geometry.mode, tuple(widths))
+    return Boundary(geometry.mode, tuple(widths))

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
-from viewstack.graph.job import Array, Border, Job, Operand, comparison_dtype, neutral
+from viewstack.graph.job import Array, Boundary, Job, Operand, comparison_dtype, neutral
 from viewstack.ops.images import Ints, frozen, per_axis, spatial_sizes
 from viewstack.ops.submit import Bindings, arithmetic_result, comparison_result, submit, unless_given
 from viewstack.ops.viewed import whole
@@ -93,7 +93,7 @@ def _divisor(sweeps: Sequence[_Sweep], with_padding: bool) -> tuple[Operand, Arr
     """The number of cells in each window, with an axis only where the windows differ.
 
     Only those at the ends do. So a long axis lists its last windows, its first ones and one from the middle, which a
-    border repeats, and a roll puts them in order.
+    boundary repeats, and a roll puts them in order.
     """
     narrowest = np.min_scalar_type(prod(sweep.kernel for sweep in sweeps))
     factors, uneven = [], []
@@ -110,8 +110,8 @@ def _divisor(sweeps: Sequence[_Sweep], with_padding: bool) -> tuple[Operand, Arr
     if not any(shifts):
         return whole(counts).operand(labels), counts
     view = View.contiguous(shape).roll([-shift for shift in shifts], axis=range(len(shape)))
-    border = Border("replicate", tuple((0, size - kept) for size, kept in zip(shape, counts.shape, strict=True)))
-    return Operand(stack_of(view), labels, border=border), counts
+    boundary = Boundary("replicate", tuple((0, size - kept) for size, kept in zip(shape, counts.shape, strict=True)))
+    return Operand(stack_of(view), labels, boundary=boundary), counts
 
 
 def _read(

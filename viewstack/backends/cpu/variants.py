@@ -13,7 +13,7 @@ POINTERS = 4
 Combine: TypeAlias = Literal["copy", "add", "divide"]
 
 
-class Way(NamedTuple):
+class CopyStrategy(NamedTuple):
     """How a kernel moves its innermost axis, and the least extent that this needs."""
 
     kind: Literal["run", "splat", "transpose", "strided"]
@@ -21,8 +21,8 @@ class Way(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def ways(target: Target, source_type: DType, target_type: DType, combine: Combine) -> list[Way]:
-    """The ways of one kernel, the quickest first."""
+def copy_strategies(target: Target, source_type: DType, target_type: DType, combine: Combine) -> list[CopyStrategy]:
+    """The strategies of one kernel, the quickest first."""
     most = target.vector_bytes // max(source_type.itemsize, target_type.itemsize)
     widths = (
         [most >> shift for shift in range(most.bit_length() - 1)]
@@ -30,8 +30,8 @@ def ways(target: Target, source_type: DType, target_type: DType, combine: Combin
         else sorted({most, min(most, 4)})[::-1]
     )
     squares = [lanes for lanes in (16, 8, 4, 2) if min(most, 4) <= lanes <= most and combine == "copy"]
-    found = [Way("run", lanes) for lanes in widths] + [Way("splat", lanes) for lanes in widths]
-    return [*found, *(Way("transpose", lanes) for lanes in squares), Way("strided", 1)]
+    found = [CopyStrategy("run", lanes) for lanes in widths] + [CopyStrategy("splat", lanes) for lanes in widths]
+    return [*found, *(CopyStrategy("transpose", lanes) for lanes in squares), CopyStrategy("strided", 1)]
 
 
 class Variant(NamedTuple):
@@ -56,15 +56,15 @@ def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:
     return (6, 4, 2, 1), (4, 2, 1) if target.registers >= 32 else (2, 1)
 
 
-class Pace(NamedTuple):
-    """One turn of the inner loop takes `levels` of the depth, and asks for `lines` cache lines of later work."""
+class Unrolling(NamedTuple):
+    """One turn of the inner loop takes `factor` steps of the depth, and prefetches `lines` cache lines of later work."""
 
-    levels: int
+    factor: int
     lines: int
 
 
-def pace(target: Target, variant: Variant) -> Pace:
+def unrolling(target: Target, variant: Variant) -> Unrolling:
     """A short tile does less work for each byte. One of 12 sums is so quick that the loop's own steps would show."""
     if not variant.tall:
-        return Pace(1, 2)
-    return Pace(1, 1) if target.registers >= 32 else Pace(4, 1)
+        return Unrolling(1, 2)
+    return Unrolling(1, 1) if target.registers >= 32 else Unrolling(4, 1)

@@ -19,7 +19,7 @@ _CHUNKS_IN_A_PIECE = 6
 _SMALL_BYTES, _LARGE_BYTES = 2**16, 2**25
 
 
-class Source(NamedTuple):
+class ChunkedOperand(NamedTuple):
     """An operand of which a piece gets only the box that it reads."""
 
     operand: Operand
@@ -37,7 +37,7 @@ def grid(cuts: Cuts, labels: Sequence[int]) -> Iterator[tuple[tuple[int, ...], d
         yield tuple(place for place, _ in cells), {label: span for label, (_, span) in zip(labels, cells, strict=True)}
 
 
-def aligned(source: Source, chunks: Sequence[Sequence[int]]) -> Cuts:
+def aligned(source: ChunkedOperand, chunks: Sequence[Sequence[int]]) -> Cuts:
     """Cuts at which the middle of a window crosses into the next chunk, so that only halos come from neighbours."""
     operand, sizes, cuts = source.operand, cast(tuple[int, ...], source.operand.view.shape), {}
     for axis, (coordinate, lengths) in enumerate(zip(source.footprint.coordinates, chunks, strict=True)):
@@ -46,14 +46,16 @@ def aligned(source: Source, chunks: Sequence[Sequence[int]]) -> Cuts:
             continue
         main = max(steps, key=lambda k: abs(steps[k]) * (sizes[k] - 1))
         first = cast(int, parts[1]) + sum(step * ((sizes[k] - 1) // 2) for k, step in steps.items() if k != main)
-        first -= operand.border.widths[axis][0] if operand.border else 0
+        first -= operand.boundary.widths[axis][0] if operand.boundary else 0
         step, edges = steps[main], accumulate(lengths[:-1])
         found = {-((first - edge) // step) if step > 0 else (edge - first) // step + 1 for edge in edges}
         cuts[operand.labels[main]] = [0, *sorted(cut for cut in found if 0 < cut < sizes[main]), sizes[main]]
     return cuts
 
 
-def refined(cuts: Cuts, kept: Sequence[int], itemsize: int, sources: Sequence[Source], chunk_bytes: int) -> Cuts:
+def refined(
+    cuts: Cuts, kept: Sequence[int], itemsize: int, sources: Sequence[ChunkedOperand], chunk_bytes: int
+) -> Cuts:
     """The cuts, with more wherever a piece would be much larger than a chunk. `kept` are the result's labels."""
     wanted = max(_CHUNKS_IN_A_PIECE * chunk_bytes, _SMALL_BYTES)
 

@@ -1,11 +1,11 @@
-"""Which parts of which chunks make up a box of a chunked array, or of that array with a border."""
+"""Which parts of which chunks make up a box of a chunked array, or of that array with a boundary."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 from typing import NamedTuple
 
-from viewstack.graph.job import Border
+from viewstack.graph.job import Boundary
 from viewstack.views.analysis.footprint import Ranges
 
 
@@ -18,9 +18,9 @@ class Part(NamedTuple):
 
 
 class Chunked:
-    def __init__(self, chunks: Sequence[Sequence[int]], border: Border | None = None) -> None:
+    def __init__(self, chunks: Sequence[Sequence[int]], boundary: Boundary | None = None) -> None:
         self._edges = [[0, *accumulate(lengths)] for lengths in chunks]
-        self._border = border
+        self._boundary = boundary
 
     def parts(self, box: Ranges) -> Iterator[Part]:
         for runs in product(*(list(self._runs(axis, *span)) for axis, span in enumerate(box))):
@@ -44,7 +44,7 @@ class Chunked:
     def _stretch(self, axis: int, position: int) -> tuple[int, int, int]:
         """The cell at a position, the step to the next one, and for how many positions that step holds."""
         size = self._edges[axis][-1]
-        mode, (before, after) = (self._border.mode, self._border.widths[axis]) if self._border else ("", (0, 0))
+        mode, (before, after) = (self._boundary.mode, self._boundary.widths[axis]) if self._boundary else ("", (0, 0))
         position -= before
         if 0 <= position < size:
             return position, 1, size - position

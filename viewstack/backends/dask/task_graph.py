@@ -15,7 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from viewstack.backends.dask import tasks
-from viewstack.backends.dask.chunking import Cuts, Source, aligned, grid, refined
+from viewstack.backends.dask.chunking import ChunkedOperand, Cuts, aligned, grid, refined
 from viewstack.backends.dask.halos import Chunked
 from viewstack.backends.dask.tasks import Assembly, Piece, Placement
 from viewstack.graph.checks import scatter_dtype
@@ -75,7 +75,7 @@ class _Graph:
     def compute(self) -> Any:
         job, sizes = self._job, label_sizes(self._job)
         sources = {
-            k: Source(job.operands[k], Footprint(job.operands[k].view), array.itemsize)
+            k: ChunkedOperand(job.operands[k], Footprint(job.operands[k].view), array.itemsize)
             for k, array in self._chunked.items()
         }
         cuts = {label: [0, size] for label, size in sizes.items()}
@@ -101,7 +101,7 @@ class _Graph:
         """Each chunk of values is added into the box that it reaches, and the boxes are added where they overlap."""
         job = replace(self._job, dtype=scatter_dtype(self._job))
         (operand,), values = job.operands, self._chunked[0]
-        source = Source(operand, Footprint(operand.view), job.dtype.itemsize)
+        source = ChunkedOperand(operand, Footprint(operand.view), job.dtype.itemsize)
         cuts = {j: [0, *accumulate(lengths)] for j, lengths in zip(operand.labels, values.chunks, strict=True)}
         cuts = refined(cuts, operand.labels, values.itemsize, [source], self._chunk_bytes)
         self._chunked[0] = values = values.rechunk(_chunks(cuts, operand.labels))
@@ -120,9 +120,9 @@ class _Graph:
             self._add((self._name, *place), total.add, *(part for _, part in addends[place]))
         return self._array(self._name, chunks, job.dtype).astype(self._job.dtype)
 
-    def _pieces(self, name: str, job: Job, cuts: Cuts, depth: Spans, sources: dict[int, Source]) -> Any:
+    def _pieces(self, name: str, job: Job, cuts: Cuts, depth: Spans, sources: dict[int, ChunkedOperand]) -> Any:
         packed, count = pack_job(job), min(len(self._inputs), len(job.operands))
-        layouts = {k: Chunked(array.chunks, self._job.operands[k].border) for k, array in self._chunked.items()}
+        layouts = {k: Chunked(array.chunks, self._job.operands[k].boundary) for k, array in self._chunked.items()}
         whole = {k: self._whole(k) for k in range(count) if k not in sources}
         for place, spans in grid(cuts, job.labels):
             spans |= depth

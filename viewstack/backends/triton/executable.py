@@ -13,7 +13,7 @@ from viewstack import limits
 from viewstack.backends.foreign import Tensor
 from viewstack.backends.overlap import check_distinct_elements
 from viewstack.backends.triton import launch
-from viewstack.backends.triton.plan import Buffer, Options, plan_job
+from viewstack.backends.triton.plan import LaunchOptions, TensorLayout, plan_job
 from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.checks import check_arrays, scatter_dtype
 from viewstack.graph.job import Array, Constant, DType, Job, array_of, working_dtype
@@ -71,7 +71,7 @@ def _run(job: Job, tensors: Sequence[Any], result: Any, raw: bool, tf32: bool) -
         sums = torch.empty(result.shape, dtype=working, device=result.device)
     arrays = [tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor for tensor in (*tensors, sums)]
     *buffers, written = (_buffer(tensor, raw) for tensor in arrays)
-    plan = _plan(job, tuple(buffers), written, Options(raw, tf32, launch.interpreted()))
+    plan = _plan(job, tuple(buffers), written, LaunchOptions(raw, tf32, launch.interpreted()))
     if isinstance(plan, int | float):
         result.fill_(plan)
         return
@@ -88,11 +88,11 @@ def _may_overlap(a: Any, b: Any) -> bool:
     return bool(-first.nbytes() < first.data_ptr() - second.data_ptr() < second.nbytes())
 
 
-def _buffer(tensor: Any, raw: bool) -> Buffer:
+def _buffer(tensor: Any, raw: bool) -> TensorLayout:
     kind, shape, strides = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tuple(tensor.stride())
     if tensor.is_complex():
         raise ShapeError("on the GPU, complex numbers can be gathered but not converted")
-    return Buffer(kind, shape[:-1], strides[:-1], shape[-1]) if raw else Buffer(kind, shape, strides)
+    return TensorLayout(kind, shape[:-1], strides[:-1], shape[-1]) if raw else TensorLayout(kind, shape, strides)
 
 
 def _inputs_on(device: Any, job: Job, inputs: Sequence[Any], raw: bool) -> list[Any]:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from viewstack.backends.triton.groups import Group, Pointer
-from viewstack.backends.triton.source import Source, literal
+from viewstack.backends.triton.source import KernelSource, literal
 from viewstack.graph.job import neutral
 
 _PROGRAM = "tl.program_id(0).to(INDEX)"
 
 
-class Argument(NamedTuple):
+class Parameter(NamedTuple):
     """An array of a kernel. `fill` is the value of its padding: a tuple has one for each word of an element."""
 
     name: str
@@ -24,7 +24,7 @@ def _lanes(start: str, block: str, column: bool) -> str:
     return f"{start} + tl.arange(0, {block}).to(INDEX)[{'None, :' if column else ':, None'}]"
 
 
-def _load(code: Source, array: Argument, tile: Sequence[Group], kind: str) -> None:
+def _load(code: KernelSource, array: Parameter, tile: Sequence[Group], kind: str) -> None:
     """Padding is the fill itself, and never a loaded value times zero."""
     offset, mask = code.address(array.name, array.pointer, tile)
     code.line(f"{array.name}_real = {mask}")
@@ -35,12 +35,12 @@ def _load(code: Source, array: Argument, tile: Sequence[Group], kind: str) -> No
     code.line(f"{array.name}_tile = {value}")
 
 
-def _store(code: Source, out: Argument, tile: Sequence[Group], value: str) -> None:
+def _store(code: KernelSource, out: Parameter, tile: Sequence[Group], value: str) -> None:
     offset, mask = code.address(out.name, out.pointer, tile)
     code.line(f"tl.store({out.name} + ({offset}), ({value}).to({out.name}.dtype.element_ty), mask={mask})")
 
 
-def movement(code: Source, op: str, rows: Group, source: Argument, out: Argument, kind: str) -> None:
+def movement(code: KernelSource, op: str, rows: Group, source: Parameter, out: Parameter, kind: str) -> None:
     """`offsets`, `gather` or `scatter`."""
     code.count(rows, _lanes(f"{_PROGRAM} * ROWS", "ROWS", False))
     if op == "offsets":
@@ -56,13 +56,13 @@ def movement(code: Source, op: str, rows: Group, source: Argument, out: Argument
             _store(code, _word(out, word), [rows], f"{source.name}_tile")
 
 
-def _word(array: Argument, word: int) -> Argument:
+def _word(array: Parameter, word: int) -> Parameter:
     access = array.pointer.access
     return array._replace(pointer=array.pointer._replace(access=access._replace(offset=access.offset + word)))
 
 
 def reduction(
-    code: Source, op: str, rows: Group, depth: Group, arrays: Sequence[Argument], out: Argument, kind: str
+    code: KernelSource, op: str, rows: Group, depth: Group, arrays: Sequence[Parameter], out: Parameter, kind: str
 ) -> None:
     """A sum of products, a sum, a maximum or a minimum. The last of `arrays` may be a bias or a divisor."""
     count = 2 if op == "contract" else 1
@@ -90,10 +90,10 @@ def reduction(
 
 
 def product(
-    code: Source,
+    code: KernelSource,
     groups: Sequence[Group],
-    arrays: Sequence[Argument],
-    out: Argument,
+    arrays: Sequence[Parameter],
+    out: Parameter,
     kind: str,
     precision: str,
     deep: bool,

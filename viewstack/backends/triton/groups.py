@@ -40,28 +40,28 @@ class Grouping:
     to be the kernel's arguments, so that a new batch size gives the same source.
     """
 
-    def __init__(self, nest: Nest, members: Mapping[str, Sequence[int]], lead: int | None, pace: Vector) -> None:
-        """`members` are the labels of each group. Its innermost loops are those with the least `pace`."""
+    def __init__(self, nest: Nest, members: Mapping[str, Sequence[int]], lead: int | None, distance: Vector) -> None:
+        """`members` are the labels of each group. Its innermost loops are those with the least `distance`."""
         self._nest, self._lead = nest, lead
         outermost = nest.loops([] if lead is None else [lead])[:1]
-        free = outermost and not any(outermost[0] in reading.tied for reading in nest.readings)
+        free = outermost and not any(outermost[0] in access_map.coupled for access_map in nest.access_maps)
         self._batch_loop = outermost[0] if free else None
         self.batch = 1 if self._batch_loop is None else nest.extents[self._batch_loop]
         self._renamed: list[Dim] = [0] * len(nest.extents)
         self.groups: dict[str, Group] = {}
         for name, labels in members.items():
-            loops = sorted((k for k in nest.loops(labels) if k != self._batch_loop), key=lambda k: -abs(pace[k]))
+            loops = sorted((k for k in nest.loops(labels) if k != self._batch_loop), key=lambda k: -abs(distance[k]))
             variables = tuple(index_variable(f"{name}{j}", nest.extents[k]) for j, k in enumerate(loops))
             for loop, variable in zip(loops, variables, strict=True):
                 self._renamed[loop] = variable.expr
             self.groups[name] = Group(name, variables, prod(nest.extents[k] for k in loops), lead in labels)
 
     def operand(self, number: int, labels: Sequence[int], layout: Layout | None) -> Pointer:
-        reading = self._nest.readings[number]
-        known: dict[Atom, Dim] = dict(zip(reading.variables, self._renamed, strict=True))
+        access_map = self._nest.access_maps[number]
+        known: dict[Atom, Dim] = dict(zip(access_map.variables, self._renamed, strict=True))
         rename = Substitution(known, call)
-        access = Access(rename(reading.access.offset), tuple(map(rename, reading.access.conditions)))
-        return Pointer(access, self._step(reading.steps, labels, layout))
+        access = Access(rename(access_map.access.offset), tuple(map(rename, access_map.access.conditions)))
+        return Pointer(access, self._step(access_map.steps, labels, layout))
 
     def strided(self, labels: Sequence[int], layout: Layout) -> Pointer:
         steps = self._nest.strides(labels, layout.strides)

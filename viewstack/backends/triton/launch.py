@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from viewstack.backends.compiling import compiling
-from viewstack.backends.triton.plan import Plan, Tile
+from viewstack.backends.triton.plan import Launch, Tile
 from viewstack.locks import ForkSafeLock
 
 # The autotuner keeps a call's arguments on itself, and the interpreter patches `triton.language` while it runs.
@@ -22,7 +22,7 @@ def interpreted() -> bool:
     return not isinstance(tl.zeros, triton.runtime.JITFunction)
 
 
-def launch(plan: Plan, tensors: Sequence[Any], accumulates: bool) -> None:
+def launch(plan: Launch, tensors: Sequence[Any], accumulates: bool) -> None:
     with _lock:
         kernel = _tuned(plan.source, _tiles_to_try(plan), accumulates)
         # Triton compiles here, and only queues the kernel. Its interpreter runs the kernel, and compiles nothing.
@@ -30,7 +30,7 @@ def launch(plan: Plan, tensors: Sequence[Any], accumulates: bool) -> None:
             kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers, enable_fp_fusion=True)
 
 
-def _tiles_to_try(plan: Plan) -> tuple[Tile, ...]:
+def _tiles_to_try(plan: Launch) -> tuple[Tile, ...]:
     """The interpreter has no clock to tune by."""
     return plan.tiles[:1] if interpreted() else plan.tiles
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from viewstack import limits
 from viewstack.backends.triton import generators
-from viewstack.backends.triton.generators import Argument
+from viewstack.backends.triton.generators import Parameter
 from viewstack.backends.triton.groups import Grouping
-from viewstack.backends.triton.source import Source
+from viewstack.backends.triton.source import KernelSource
 from viewstack.graph.checks import DEEP_SUM, checked_nest, constant_result, scatter_dtype
 from viewstack.graph.job import Job, working_dtype
 from viewstack.graph.layout import Layout, Vector
@@ -21,7 +21,7 @@ from viewstack.lowering.tiling import ceil_div
 _GRID = 2**31 - 1
 
 
-class Buffer(NamedTuple):
+class TensorLayout(NamedTuple):
     """An array as a kernel sees it: strides count cells of `kind`. An element is `words` of those in a row."""
 
     kind: str
@@ -43,7 +43,7 @@ class Tile(NamedTuple):
     stages: int = 3
 
 
-class Plan(NamedTuple):
+class Launch(NamedTuple):
     """The kernel takes the arrays, then `numbers`. `sizes` are what each kind of block cuts, for the grid."""
 
     source: str
@@ -55,7 +55,7 @@ class Plan(NamedTuple):
         return prod(ceil_div(size, blocks.get(name, 1)) for name, size in self.sizes)
 
 
-class Options(NamedTuple):
+class LaunchOptions(NamedTuple):
     """`raw` moves elements as their bits. Triton's interpreter cannot multiply bfloat16, which `widen` avoids."""
 
     raw: bool = False
@@ -63,7 +63,7 @@ class Options(NamedTuple):
     widen: bool = False
 
 
-def plan_job(job: Job, buffers: Sequence[Buffer], result: Buffer, options: Options) -> Plan | float:
+def plan_job(job: Job, buffers: Sequence[TensorLayout], result: TensorLayout, options: LaunchOptions) -> Launch | float:
     """A plan, or the value of every element if there is nothing to read."""
     layouts = [buffer.layout for buffer in buffers]
     nest = checked_nest(job, layouts, result.layout)
@@ -73,22 +73,22 @@ def plan_job(job: Job, buffers: Sequence[Buffer], result: Buffer, options: Optio
     kept = job.operands[0].labels if scatters else job.labels
     members = _members(job, nest, kept, working == np.float32)
     strides = nest.strides(kept, (buffers[0] if scatters else result).strides)
-    pace = tuple(stride or nest.readings[0].paces[loop] for loop, stride in enumerate(strides))
-    grouping = Grouping(nest, members, kept[0] if kept else None, pace)
+    distance = tuple(stride or nest.access_maps[0].distances[loop] for loop, stride in enumerate(strides))
+    grouping = Grouping(nest, members, kept[0] if kept else None, distance)
     if scatters:
-        arrays = [Argument("a", grouping.strided(kept, layouts[0]))]
-        out = Argument("out", grouping.operand(0, kept, result.layout))
+        arrays = [Parameter("a", grouping.strided(kept, layouts[0]))]
+        out = Parameter("out", grouping.operand(0, kept, result.layout))
     else:
         arrays = [
-            Argument(
+            Parameter(
                 "abc"[k],
                 grouping.operand(k, operand.labels, layouts[k] if layouts else None),
                 _fill(operand.fill, result if options.raw else None, working),
             )
             for k, operand in enumerate(job.operands)
         ]
-        out = Argument("out", grouping.strided(kept, result.layout))
-    code, groups = Source(grouping.batch), grouping.groups
+        out = Parameter("out", grouping.strided(kept, result.layout))
+    code, groups = KernelSource(grouping.batch), grouping.groups
     kind = "uint8" if working.kind == "b" and job.op != "gather" else result.kind if options.raw else working.name
     deep = job.op not in ("max", "min") and groups["k"].inner > DEEP_SUM
     if "n" in groups:
@@ -107,7 +107,7 @@ def plan_job(job: Job, buffers: Sequence[Buffer], result: Buffer, options: Optio
     cut_by = {"g": "", "m": "ROWS", "n": "COLUMNS"}
     sizes = tuple((cut_by[name], group.size(grouping.batch)) for name, group in groups.items() if name != "k")
     source = code.text(names, [name for name, _ in tiles[0].blocks])
-    plan = Plan(source, tuple(tiles), (grouping.batch, *steps.values()), sizes)
+    plan = Launch(source, tuple(tiles), (grouping.batch, *steps.values()), sizes)
     grids = {tile: plan.programs(dict(tile.blocks)) for tile in tiles}
     limits.check(min(grids.values()), _GRID, "on the GPU, the number of thread blocks")
     return plan._replace(tiles=tuple(tile for tile in tiles if grids[tile] <= _GRID))
@@ -125,13 +125,13 @@ def _members(job: Job, nest: Nest, kept: Vector, in_float32: bool) -> dict[str, 
     return {"m": list(kept), "k": depth}
 
 
-def _fill(fill: bytes, raw: Buffer | None, working: np.dtype[Any]) -> Any:
+def _fill(fill: bytes, raw: TensorLayout | None, working: np.dtype[Any]) -> Any:
     if raw is not None:
         return tuple(np.frombuffer(fill, raw.kind).tolist()) if fill else (0,) * raw.words
     return np.frombuffer(fill, working).item() if fill else 0
 
 
-def _multiplied_as(buffers: Sequence[Buffer], arrays: Sequence[Argument], options: Options) -> str:
+def _multiplied_as(buffers: Sequence[TensorLayout], arrays: Sequence[Parameter], options: LaunchOptions) -> str:
     """A 16-bit type if both operands have it. Their products are exact in float32, so only the speed differs."""
     kinds, halves = {buffer.kind for buffer in buffers[:2]}, ["float16"] if options.widen else ["float16", "bfloat16"]
     plain = len(kinds) == 1 and all(array.fill == 0 for array in arrays[:2])

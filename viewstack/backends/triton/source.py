@@ -15,7 +15,7 @@ from viewstack.expr.walk import calls_in, variables_in
 _OVERSHOOT = 2**13
 
 
-class Source:
+class KernelSource:
     """A kernel's body. What does not depend on the open loop's group is written before that loop."""
 
     def __init__(self, batch: int) -> None:

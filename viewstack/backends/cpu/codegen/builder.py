@@ -47,7 +47,7 @@ class Variable:
 
 
 class Builder:
-    """Builds `void kernel(words, p0, p1, p2, p3, to_warm, bases)`.
+    """Builds `void kernel(words, p0, p1, p2, p3, to_prefetch, bases)`.
 
     `words` points at 64-bit parameters, and offsets count bytes. `table` describes the last two arguments.
     """
@@ -56,7 +56,7 @@ class Builder:
         self.module = ir.Module()
         self._function = ir.Function(self.module, _SIGNATURE, "kernel")
         self.code = ir.IRBuilder(self._function.append_basic_block())
-        self.words, *self.pointers, self.to_warm, self.bases = (
+        self.words, *self.pointers, self.to_prefetch, self.bases = (
             Word(self.code, argument) for argument in self._function.args
         )
 

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Combine, Way, ways
+from viewstack.backends.cpu.variants import Combine, CopyStrategy, copy_strategies
 from viewstack.graph.job import DType
 from viewstack.lowering.panel import CACHE_LINE
 
 
 def copy_kernel(target: Target, source_type: DType, target_type: DType, combine: Combine) -> str:
-    """Copies a box of three axes at each `(source, target)` row of a table, in one of its `ways`.
+    """Copies a box of three axes at each `(source, target)` row of a table, in one of its `copy_strategies`.
 
-    Its words are the way, the number of rows, `extent, source stride, target stride` for each axis, and the table.
+    Its words are the strategy, the number of rows, `extent, source stride, target stride` for each axis, and the table.
     """
     k = Builder()
-    way, count, planes, *plane, rows, row_from, row_to, cells, cell_from, cell_to, table = k.row(k.words, 12)
+    strategy, count, planes, *plane, rows, row_from, row_to, cells, cell_from, cell_to, table = k.row(k.words, 12)
 
     def read(address: Word, lanes: int) -> Value:
         return _converted(k, k.load(address, source_type, lanes), source_type, target_type)
@@ -38,7 +38,7 @@ def copy_kernel(target: Target, source_type: DType, target_type: DType, combine:
                 with k.loop(cells - (width - 1), width, done) as cell:
                     move(cell, width)
 
-    def copy_row(chosen: Way, source: Word, result: Word) -> None:
+    def copy_row(chosen: CopyStrategy, source: Word, result: Word) -> None:
         def put(vector: Value, cell: Word) -> None:
             write(vector, result + cell * target_type.itemsize)
 
@@ -67,8 +67,8 @@ def copy_kernel(target: Target, source_type: DType, target_type: DType, combine:
             ):
                 write(vector, written)
 
-    for number, chosen in enumerate(ways(target, source_type, target_type, combine)):
-        with k.when(way.equals(number)), k.loop(count) as entry, k.loop(planes) as p:
+    for number, chosen in enumerate(copy_strategies(target, source_type, target_type, combine)):
+        with k.when(strategy.equals(number)), k.loop(count) as entry, k.loop(planes) as p:
             starts = k.row(k.words + table, 2, entry)
             source, result = (k.pointers[side] + starts[side] + p * plane[side] for side in (0, 1))
             if chosen.kind == "transpose":

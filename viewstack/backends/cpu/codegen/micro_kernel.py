@@ -1,15 +1,15 @@
-"""The generator of the register-tiled kernel, which every contraction and reduction runs on."""
+"""The generator of the register-tiled micro-kernel, which every contraction and reduction runs on."""
 
 from llvmlite import ir
 
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Variant, pace, register_tiles
+from viewstack.backends.cpu.variants import Variant, register_tiles, unrolling
 from viewstack.graph.job import neutral
 from viewstack.lowering.panel import CACHE_LINE
 
 
-def multiply_kernel(target: Target, variant: Variant) -> str:
+def micro_kernel(target: Target, variant: Variant) -> str:
     """`c[n, m, :] = start[n, m, :] + Σk a[n, m, k] * b[n, k, :]`, or another reduction over `b` alone.
 
     The last axis is a number of whole vectors. n, m and k each index a table of offsets. `start` may be `c`.
@@ -40,12 +40,12 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
             wins = (k.code.icmp_signed if dtype.kind == "i" else k.code.icmp_unsigned)(relation, value, total)
         return k.code.select(wins, value, total)
 
-    levels, lines_per_turn = pace(target, variant)
-    turns = depth // levels
+    factor, lines_per_turn = unrolling(target, variant)
+    turns = depth // factor
     at_once = k.choose(turns.equals(0), 1, turns) * lines_per_turn
-    fetched, entry, warmed = k.variable(0), k.variable(k.to_warm), k.variable(0)
+    fetched, entry, prefetched = k.variable(0), k.variable(k.to_prefetch), k.variable(0)
 
-    def next_to_warm(b: Word) -> tuple[Word, Word]:
+    def next_to_prefetch(b: Word) -> tuple[Word, Word]:
         """An address and a table of lines from it: first the panel `ahead` of `b`, then the list, then `b` itself."""
         base, offset, lines, count = k.row(entry.get(), 4)
         address, table = k.variable(b), k.variable(in_a_row)
@@ -55,14 +55,14 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
                 fetched.set(fetched.get() + at_once * CACHE_LINE)
             with otherwise, k.when(count.differs(0)):
                 address.set(k.row(k.bases, 1, base)[0] + offset)
-                table.set(lines + k.minimum(warmed.get(), count - at_once) * 8)
-                more = warmed.get() + at_once < count
-                warmed.set(k.choose(more, warmed.get() + at_once, 0))
+                table.set(lines + k.minimum(prefetched.get(), count - at_once) * 8)
+                more = prefetched.get() + at_once < count
+                prefetched.set(k.choose(more, prefetched.get() + at_once, 0))
                 entry.set(entry.get() + k.choose(more, 0, 32))
         return address.get(), table.get()
 
     def register_tile(a: Word, b: Word, start: Word, c: Word, top: Word, height: int, width: int) -> None:
-        warm, lines = next_to_warm(b)
+        prefetch, lines = next_to_prefetch(b)
         a_rows = [a + k.row(row_table, 3, top + i)[0] for i in range(height)]
         sums = [[k.variable(nothing) for _ in range(width)] for _ in a_rows]
 
@@ -77,11 +77,11 @@ def multiply_kernel(target: Target, variant: Variant) -> str:
 
         with k.loop(turns) as turn:
             for line in k.row(lines, lines_per_turn, turn):
-                k.prefetch(warm + line)
-            for level in range(levels):
-                add(turn * levels + level)
-        if levels > 1:
-            with k.loop(depth, counter=k.variable(turns * levels)) as rest:
+                k.prefetch(prefetch + line)
+            for level in range(factor):
+                add(turn * factor + level)
+        if factor > 1:
+            with k.loop(depth, counter=k.variable(turns * factor)) as rest:
                 add(rest)
         for i, totals in enumerate(sums):
             _, start_row, c_row = k.row(row_table, 3, top + i)

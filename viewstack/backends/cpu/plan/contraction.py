@@ -1,6 +1,6 @@
 """The plan for a contraction or a reduction.
 
-A task stages a tile of each operand, lets the kernel sum into scratch, and copies that to the result. So the kernel
+A task packs a tile of each operand, lets the kernel sum into scratch, and copies that to the result. So the kernel
 never sees the dtype, the strides or the padding of a user's array, and unused lanes go nowhere.
 """
 
@@ -14,20 +14,20 @@ import numpy as np
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
-from viewstack.backends.cpu.plan.multiplying import Strides, multiply_step
-from viewstack.backends.cpu.plan.prepacking import Packed, can_pack
-from viewstack.backends.cpu.plan.reader import Reader, move
-from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_direct, is_packed
-from viewstack.backends.cpu.runtime.calls import Call
+from viewstack.backends.cpu.plan.multiplying import Strides, bind_micro_kernel
+from viewstack.backends.cpu.plan.packing import Packer, move
+from viewstack.backends.cpu.plan.prepacking import Prepacked, can_prepack
+from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_direct, is_prepacked
+from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
-from viewstack.backends.cpu.runtime.task_list import Program
+from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.variants import Variant
 from viewstack.errors import ShapeError
 from viewstack.graph.checks import DEEP_SUM
 from viewstack.graph.job import Array, DType, Input, Job, neutral, working_dtype
 from viewstack.graph.layout import Layout, Vector, dot
 from viewstack.lowering.nest import Nest
-from viewstack.lowering.panel import Band, find_band, stack_up
+from viewstack.lowering.panel import Panel, find_panel, stack_up
 from viewstack.lowering.tiling import Box, Tiling
 
 # The depth is cut without regard to threads or to the schedule, so neither changes how a sum is rounded.
@@ -43,56 +43,56 @@ class Contraction:
         factors = 2 if job.op in ("contract", "winograd") else 1
         self._op = cast(Any, job.op if job.op in ("max", "min") else "sum")
         self._dtype, depth = _cut_depth(job, nest, factors)
-        readers = [
-            Reader(reading, Argument(k, layout), self._dtype, _fill(operand.fill, working_dtype(job), self._dtype))
-            for k, (reading, layout, operand) in enumerate(zip(nest.readings, layouts, job.operands, strict=True))
+        packers = [
+            Packer(access_map, Argument(k, layout), self._dtype, _fill(operand.fill, working_dtype(job), self._dtype))
+            for k, (access_map, layout, operand) in enumerate(zip(nest.access_maps, layouts, job.operands, strict=True))
         ]
         self._result, self._writes = Argument(len(layouts), result), nest.strides(job.labels, result.strides)
-        packable = [constant[k] and can_pack(readers[k], nest.extents) for k in range(factors)]
+        prepackable = [constant[k] and can_prepack(packers[k], nest.extents) for k in range(factors)]
         kept = Layout(result.dtype, nest.extents, self._writes)
-        problem = Problem(nest.extents, depth, readers[:factors], packable, kept, self._dtype, targets.host())
+        problem = Problem(nest.extents, depth, packers[:factors], prepackable, kept, self._dtype, targets.host())
         self._plan = plan = choose_schedule(problem, threads)
-        roles = plan.roles
-        self._depth, self._vector_bytes, self._direct = depth, problem.target.vector_bytes, is_direct(problem, roles)
-        self._a, self._b = None if roles.a is None else readers[roles.a], readers[roles.b]
-        self._bias = readers[2] if len(readers) == 3 else None
-        self._divisor = readers[1] if factors == 1 and len(readers) == 2 else None
+        mapping = plan.mapping
+        self._depth, self._vector_bytes, self._direct = depth, problem.target.vector_bytes, is_direct(problem, mapping)
+        self._a, self._b = None if mapping.a is None else packers[mapping.a], packers[mapping.b]
+        self._bias = packers[2] if len(packers) == 3 else None
+        self._divisor = packers[1] if factors == 1 and len(packers) == 2 else None
         self._a_room, self._b_room, self._sums_room, self._spare = (Scratch() for _ in range(4))
         self._neutral = Place(
             Literal(np.full(self._vector_bytes, neutral(self._op, self._dtype), self._dtype).tobytes())
         )
         self._lanes = lru_cache(maxsize=32)(self._find_lanes)
-        self._band = lru_cache(maxsize=64)(find_band)
-        self._packed = self._pack(len(layouts) + 1) if is_packed(problem, roles) else None
-        self._program = Program(self._task, plan.tasks, plan.threads)
+        self._panel = lru_cache(maxsize=64)(find_panel)
+        self._prepacked = self._prepack(len(layouts) + 1) if is_prepacked(problem, mapping) else None
+        self._task_list = TaskList(self._task, plan.tasks, plan.threads)
 
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        if self._packed is not None:
-            arrays.append(self._packed.of(inputs[self._plan.roles.b]))
-        self._program.run(arrays)
+        if self._prepacked is not None:
+            arrays.append(self._prepacked.of(inputs[self._plan.mapping.b]))
+        self._task_list.run(arrays)
 
-    def _task(self, number: int) -> Iterator[Call]:
+    def _task(self, number: int) -> Iterator[KernelCall]:
         plan = self._plan
         number, strip = divmod(number, plan.rows.count)
         number, group = divmod(number, plan.groups)
         batch, rows = plan.batch[number], plan.rows[strip]
         columns = [plan.columns[k] for k in range(plan.columns.count)[group * plan.group :][: plan.group]]
         for level, depth in enumerate(self._depth):
-            a, a_strides = yield from self._stage_a(batch & rows & depth)
+            a, a_strides = yield from self._pack_a(batch & rows & depth)
             sums = Place(self._sums_room)
             for column in columns:
                 tile = batch & rows & column
                 lanes = self._lanes(tile.extents)
-                b, b_band = yield from self._stage_b(batch & column & depth, lanes)
+                b, b_panel = yield from self._pack_b(batch & column & depth, lanes)
                 start, start_strides, splat = (
                     (sums, lanes.sums.strides, False) if level else (yield from self._start(tile, lanes))
                 )
-                variant = Variant(self._op, self._dtype, plan.roles.left, lanes.step, bool(plan.roles.rows))
-                loops = lanes.kernel_loops(plan.roles, self._depth.loops)
-                strides = Strides(a_strides, b_band.strides, start_strides, lanes.sums.strides)
-                ahead = 0 if self._packed is None else b_band.size
-                step = multiply_step(variant, loops, (tile & depth).extents, strides, lanes.vectors, splat, ahead)
-                yield Call(step, (a, b, start, sums))
+                variant = Variant(self._op, self._dtype, plan.mapping.left, lanes.step, bool(plan.mapping.rows))
+                loops = lanes.kernel_loops(plan.mapping, self._depth.loops)
+                strides = Strides(a_strides, b_panel.strides, start_strides, lanes.sums.strides)
+                ahead = 0 if self._prepacked is None else b_panel.size
+                kernel = bind_micro_kernel(variant, loops, (tile & depth).extents, strides, lanes.vectors, splat, ahead)
+                yield KernelCall(kernel, (a, b, start, sums))
                 if level == self._depth.count - 1:
                     yield from self._finish(tile, sums, lanes.sums.strides)
                 if self._depth.count > 1:
@@ -101,61 +101,63 @@ class Contraction:
     def _find_lanes(self, extents: Vector) -> Lanes:
         tile = Box(extents, extents)
         shapes = {(tile & self._depth[k]).extents: None for k in (0, self._depth.count - 1)}
-        return lay_out_lanes(self._plan.roles, self._b.reading, list(shapes), self._dtype.itemsize, self._vector_bytes)
+        return lay_out_lanes(
+            self._plan.mapping, self._b.access_map, list(shapes), self._dtype.itemsize, self._vector_bytes
+        )
 
-    def _stage_a(self, tile: Box) -> Generator[Call, None, tuple[Place, Vector]]:
-        roles = self._plan.roles
+    def _pack_a(self, tile: Box) -> Generator[KernelCall, None, tuple[Place, Vector]]:
+        mapping = self._plan.mapping
         if self._a is None:
             return self._neutral, (0,) * len(tile.extents)
         if self._direct:
-            return self._a.place(tile), self._a.reading.steps
-        lanes = roles.batch[-1:] if roles.left == "vector" else ()
-        band = self._band(self._a.reading, tile.extents, self._dtype.itemsize, lanes, not lanes)
-        yield from self._a.stage(tile, Place(self._a_room, band.start), band.strides)
-        return Place(self._a_room, band.start), band.strides
+            return self._a.place(tile), self._a.access_map.steps
+        lanes = mapping.batch[-1:] if mapping.left == "vector" else ()
+        panel = self._panel(self._a.access_map, tile.extents, self._dtype.itemsize, lanes, not lanes)
+        yield from self._a.pack(tile, Place(self._a_room, panel.start), panel.strides)
+        return Place(self._a_room, panel.start), panel.strides
 
-    def _b_band(self, tile: Box, lanes: Lanes) -> Band:
-        return self._band(self._b.reading, tile.extents, self._dtype.itemsize, lanes.loops, lanes.share)
+    def _b_panel(self, tile: Box, lanes: Lanes) -> Panel:
+        return self._panel(self._b.access_map, tile.extents, self._dtype.itemsize, lanes.loops, lanes.share)
 
-    def _stage_b(self, tile: Box, lanes: Lanes) -> Generator[Call, None, tuple[Place, Band]]:
-        band = self._b_band(tile, lanes)
-        if self._packed is not None:
-            return self._packed.places[tile], band
-        yield from self._b.stage(tile, Place(self._b_room, band.start), band.strides)
-        return Place(self._b_room, band.start), band
+    def _pack_b(self, tile: Box, lanes: Lanes) -> Generator[KernelCall, None, tuple[Place, Panel]]:
+        panel = self._b_panel(tile, lanes)
+        if self._prepacked is not None:
+            return self._prepacked.places[tile], panel
+        yield from self._b.pack(tile, Place(self._b_room, panel.start), panel.strides)
+        return Place(self._b_room, panel.start), panel
 
-    def _pack(self, position: int) -> Packed:
+    def _prepack(self, position: int) -> Prepacked:
         """The tiles of `b`, in the order in which a task uses them."""
-        plan, bands = self._plan, {}
+        plan, panels = self._plan, {}
         for batch in plan.batch:
             for depth in self._depth:
                 for column in plan.columns:
                     tile = batch & column & depth
-                    bands[tile] = self._b_band(tile, self._lanes((batch & column).extents))
-        return Packed(self._b, bands, position)
+                    panels[tile] = self._b_panel(tile, self._lanes((batch & column).extents))
+        return Prepacked(self._b, panels, position)
 
-    def _start(self, tile: Box, lanes: Lanes) -> Generator[Call, None, tuple[Place, Vector, bool]]:
+    def _start(self, tile: Box, lanes: Lanes) -> Generator[KernelCall, None, tuple[Place, Vector, bool]]:
         """What the first tile of the depth is added to, its strides, and whether it is the same in every lane."""
         nowhere = (0,) * len(tile.extents)
         if self._bias is None:
             return self._neutral, nowhere, True
-        uses, extents = self._bias.reading.uses, list(tile.extents)
+        uses, extents = self._bias.access_map.uses, list(tile.extents)
         splat = not any(map(uses, lanes.loops))
         strides = [stride * (loop in lanes.loops and not splat) for loop, stride in enumerate(lanes.sums.strides)]
         if splat and lanes.loops:
             extents[lanes.loops[-1]] = self._vector_bytes // self._dtype.itemsize
             strides[lanes.loops[-1]] = self._dtype.itemsize
-        row = Band(tuple(strides), 0, self._vector_bytes * (1 if splat else lanes.vectors))
-        band = stack_up(row, tile.extents, [k for k in range(len(extents)) if uses(k) and k not in lanes.loops])
-        yield from self._bias.stage(Box(tile.origin, tuple(extents)), Place(self._spare), band.strides)
-        return Place(self._spare), band.strides, splat
+        row = Panel(tuple(strides), 0, self._vector_bytes * (1 if splat else lanes.vectors))
+        panel = stack_up(row, tile.extents, [k for k in range(len(extents)) if uses(k) and k not in lanes.loops])
+        yield from self._bias.pack(Box(tile.origin, tuple(extents)), Place(self._spare), panel.strides)
+        return Place(self._spare), panel.strides, splat
 
-    def _finish(self, tile: Box, sums: Place, strides: Vector) -> Iterator[Call]:
+    def _finish(self, tile: Box, sums: Place, strides: Vector) -> Iterator[KernelCall]:
         if self._divisor is not None:
-            band = self._band(self._divisor.reading, tile.extents, self._dtype.itemsize)
-            staged = Place(self._spare, band.start)
-            yield from self._divisor.stage(tile, staged, band.strides)
-            yield move(Mover(self._dtype, self._dtype, "divide"), tile.extents, staged, band.strides, sums, strides)
+            panel = self._panel(self._divisor.access_map, tile.extents, self._dtype.itemsize)
+            packed = Place(self._spare, panel.start)
+            yield from self._divisor.pack(tile, packed, panel.strides)
+            yield move(Mover(self._dtype, self._dtype, "divide"), tile.extents, packed, panel.strides, sums, strides)
         target = self._result.first.moved(dot(tile.origin, self._writes))
         yield move(Mover(self._dtype, self._result.dtype), tile.extents, sums, strides, target, self._writes)
 
@@ -164,7 +166,7 @@ def _cut_depth(job: Job, nest: Nest, factors: int) -> tuple[DType, Tiling]:
     """The dtype of the sums, and the tiles of the loops that are summed over."""
     dtype = working_dtype(job)
     summed = nest.loops(label for label in nest.sizes if label not in job.labels)
-    loops = depth_order(nest.readings[:factors], summed, nest.extents)
+    loops = depth_order(nest.access_maps[:factors], summed, nest.extents)
     size = prod(nest.extents[loop] for loop in loops)
     limit = max(DEPTH, _NARROW_CELLS // prod(job.shape)) if size > _NARROW_DEPTH else DEPTH
     if job.op not in ("max", "min") and (limit > DEPTH or size > DEEP_SUM):

@@ -1,4 +1,4 @@
-"""The step for a strided copy: generated code, or NumPy for a conversion that the generator lacks."""
+"""The kernel for a strided copy: generated code, or NumPy for a conversion that the generator lacks."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -9,9 +9,9 @@ import numpy as np
 
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
-from viewstack.backends.cpu.runtime.calls import Reach, Step
+from viewstack.backends.cpu.runtime.calls import BoundKernel, Reach
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Combine, Way, ways
+from viewstack.backends.cpu.variants import Combine, CopyStrategy, copy_strategies
 from viewstack.graph.job import Array, DType
 from viewstack.graph.layout import crossed, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
@@ -31,22 +31,22 @@ class Mover(NamedTuple):
     combine: Combine = "copy"
     generated: bool = True
 
-    def step(self, axes: tuple[Stride, ...], listed: Array | None = None) -> Step:
-        """The step on a source and a target place. They do not overlap."""
-        return _cached_step(targets.host(), self, axes) if listed is None else _step(self, axes, listed)
+    def bind(self, axes: tuple[Stride, ...], listed: Array | None = None) -> BoundKernel:
+        """The kernel on a source and a target place. They do not overlap."""
+        return _cached_bind(targets.host(), self, axes) if listed is None else _bind(self, axes, listed)
 
 
 @lru_cache(maxsize=1024)
-def _cached_step(_: Target, mover: Mover, axes: tuple[Stride, ...]) -> Step:
-    return _step(mover, axes, _ONCE)
+def _cached_bind(_: Target, mover: Mover, axes: tuple[Stride, ...]) -> BoundKernel:
+    return _bind(mover, axes, _ONCE)
 
 
-def _step(mover: Mover, axes: Sequence[Stride], listed: Array) -> Step:
+def _bind(mover: Mover, axes: Sequence[Stride], listed: Array) -> BoundKernel:
     source, target, combine, generated = mover
     axes = _coalesced(axes)
     reaches = [_reach(axes, listed, side, dtype) for side, dtype in enumerate((source, target))]
     if not generated or not (source == target or (_is_plain(source) and _is_plain(target) and target.kind == "f")):
-        return Step(partial(_numpy_copy, mover, axes, listed), reaches)
+        return BoundKernel(partial(_numpy_copy, mover, axes, listed), reaches)
     if source == target and combine == "copy":
         # Any dtype is some unsigned integers in a row.
         unit = gcd(source.itemsize, 8)
@@ -54,18 +54,20 @@ def _step(mover: Mover, axes: Sequence[Stride], listed: Array) -> Step:
         source = target = np.dtype(f"u{unit}")
     from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
 
-    options = ways(targets.host(), source, target, combine)
-    number, inner = next((n, found) for n, way in enumerate(options) if (found := _fit(way, axes, source, target)))
+    options = copy_strategies(targets.host(), source, target, combine)
+    number, inner = next(
+        (n, found) for n, strategy in enumerate(options) if (found := _fit(strategy, axes, source, target))
+    )
     outer = [axis for k, axis in enumerate(axes) if k not in inner]
     *outer, plane, row, cell = [_NO_AXIS] * 2 + _long_last(outer) + [axes[k] for k in inner]
     table = crossed(listed, offset_table([a.extent for a in outer], [[a[side] for a in outer] for side in (1, 2)]))
     code = kernel_address(copy_kernel, source, target, combine)
-    step = _Copy(code, reaches, (number, len(table), *plane, *row, *cell), table)
-    step.axes = axes if len(listed) == 1 else []
-    return step
+    kernel = _Copy(code, reaches, (number, len(table), *plane, *row, *cell), table)
+    kernel.axes = axes if len(listed) == 1 else []
+    return kernel
 
 
-class _Copy(Step):
+class _Copy(BoundKernel):
     axes: Sequence[Stride]
 
     def lines(self, side: int) -> Array:
@@ -88,17 +90,17 @@ def _is_plain(dtype: DType) -> bool:
     return dtype.isnative and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
 
 
-def _fit(way: Way, axes: Sequence[Stride], source: DType, target: DType) -> list[int]:
-    """The axes that this way would move innermost, if it can be used."""
-    long = [k for k, axis in enumerate(axes) if axis.extent >= way.lanes]
-    if way.kind == "strided":
+def _fit(strategy: CopyStrategy, axes: Sequence[Stride], source: DType, target: DType) -> list[int]:
+    """The axes that this strategy would move innermost, if it can be used."""
+    long = [k for k, axis in enumerate(axes) if axis.extent >= strategy.lanes]
+    if strategy.kind == "strided":
         # A short innermost loop spends its time in the loops around it.
         return [min(long, key=lambda k: (-min(axes[k].extent, 8), abs(axes[k].source) + abs(axes[k].target)))]
     cells = [k for k in long if axes[k].target == target.itemsize]
-    if way.kind == "transpose":
+    if strategy.kind == "transpose":
         rows = [k for k in long if axes[k].source == source.itemsize and k not in cells]
         return [rows[0], cells[0]] if rows and cells else []
-    return [k for k in cells if axes[k].source == (source.itemsize if way.kind == "run" else 0)][:1]
+    return [k for k in cells if axes[k].source == (source.itemsize if strategy.kind == "run" else 0)][:1]
 
 
 def _long_last(axes: list[Stride]) -> list[Stride]:

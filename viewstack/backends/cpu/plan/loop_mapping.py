@@ -6,18 +6,18 @@ from typing import Literal, NamedTuple
 
 from viewstack.backends.cpu.plan.multiplying import Loops
 from viewstack.graph.layout import Vector
-from viewstack.lowering.access_map import Reading
+from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.lines import find_lines
-from viewstack.lowering.panel import Band, find_band, stack_up
+from viewstack.lowering.panel import Panel, find_panel, stack_up
 from viewstack.lowering.tiling import ceil_div
 
-# Lanes further apart than this are brought together when they are staged, not when they are loaded.
+# Lanes further apart than this are brought together when they are packed, not when they are loaded.
 _LONGEST_STEP = 4
 # A batch loop of this extent may be worth transposing into lanes.
 _MANY_LANES = 16
 
 
-class Roles(NamedTuple):
+class LoopMapping(NamedTuple):
     """Which operand is `a` and which `b`, and the loops of the result by who reads along them.
 
     Both read along `batch`, only `a` along `rows`, and only `b` along `columns`. The lanes of a vector run along the
@@ -39,43 +39,49 @@ class Lanes(NamedTuple):
     share: bool
     step: int
     vectors: int
-    sums: Band
+    sums: Panel
 
-    def kernel_loops(self, roles: Roles, depth: Vector) -> Loops:
-        return Loops(tuple(loop for loop in roles.batch + roles.columns if loop not in self.loops), roles.rows, depth)
+    def kernel_loops(self, mapping: LoopMapping, depth: Vector) -> Loops:
+        return Loops(
+            tuple(loop for loop in mapping.batch + mapping.columns if loop not in self.loops), mapping.rows, depth
+        )
 
 
-def possible_roles(
-    readings: Sequence[Reading], kept: Sequence[int], extents: Vector, result: Vector
-) -> Iterator[Roles]:
+def possible_mappings(
+    access_maps: Sequence[AccessMap], kept: Sequence[int], extents: Vector, result: Vector
+) -> Iterator[LoopMapping]:
     """For one operand or two, with the loops that the result keeps and its strides."""
     by_result = sorted(kept, key=lambda loop: -abs(result[loop]))
-    for a, b in [(0, 1), (1, 0)] if len(readings) == 2 else [(None, 0)]:
-        in_a = [loop for loop in by_result if a is not None and readings[a].uses(loop)]
-        rows = tuple(loop for loop in in_a if not readings[b].uses(loop))
-        columns = tuple(loop for loop in by_result if readings[b].uses(loop) and loop not in in_a)
+    for a, b in [(0, 1), (1, 0)] if len(access_maps) == 2 else [(None, 0)]:
+        in_a = [loop for loop in by_result if a is not None and access_maps[a].uses(loop)]
+        rows = tuple(loop for loop in in_a if not access_maps[b].uses(loop))
+        columns = tuple(loop for loop in by_result if access_maps[b].uses(loop) and loop not in in_a)
         batch = tuple(loop for loop in by_result if loop not in rows + columns)
-        by_source = tuple(sorted(columns, key=lambda loop: -readings[b].paces[loop]))
+        by_source = tuple(sorted(columns, key=lambda loop: -access_maps[b].distances[loop]))
         for order in dict.fromkeys([columns, by_source]):
-            yield Roles(a, b, None if a is None else "cell", batch, rows, order)
+            yield LoopMapping(a, b, None if a is None else "cell", batch, rows, order)
         if batch and batch[-1] in in_a and (batch[-1] in by_result[-2:] or extents[batch[-1]] >= _MANY_LANES):
-            yield Roles(a, b, "vector", batch, rows, columns)
+            yield LoopMapping(a, b, "vector", batch, rows, columns)
 
 
-def depth_order(readings: Sequence[Reading], summed: Sequence[int], extents: Vector) -> Vector:
+def depth_order(access_maps: Sequence[AccessMap], summed: Sequence[int], extents: Vector) -> Vector:
     """The summed loops, with a window's taps last, so that a cut of the depth keeps windows whole."""
-    lines = [line for reading in readings for line in find_lines(reading.slopes, extents, abutting=0)]
+    lines = [line for access_map in access_maps for line in find_lines(access_map.slopes, extents, abutting=0)]
     taps = {member.loop for line in lines if len(line.members) > 1 for member in line.members}
     return tuple(sorted(summed, key=taps.__contains__))
 
 
-def lay_out_lanes(roles: Roles, b: Reading, shapes: Sequence[Vector], itemsize: int, vector_bytes: int) -> Lanes:
+def lay_out_lanes(
+    mapping: LoopMapping, b: AccessMap, shapes: Sequence[Vector], itemsize: int, vector_bytes: int
+) -> Lanes:
     """The layout with the fewest vectors that suits tiles of these shapes, which differ only in their depth."""
     extents = shapes[0]
-    along = tuple(loop for loop in (roles.batch[-1:] if roles.left == "vector" else roles.columns) if extents[loop] > 1)
+    along = tuple(
+        loop for loop in (mapping.batch[-1:] if mapping.left == "vector" else mapping.columns) if extents[loop] > 1
+    )
 
     def attempt(loops: Vector, share: bool) -> Lanes | None:
-        found = {tuple(find_band(b, shape, itemsize, loops, share).strides[k] for k in loops) for shape in shapes}
+        found = {tuple(find_panel(b, shape, itemsize, loops, share).strides[k] for k in loops) for shape in shapes}
         steps = found.pop()
         step = steps[-1] // itemsize if loops else 1
         if found or not 1 <= step <= _LONGEST_STEP:
@@ -87,11 +93,11 @@ def lay_out_lanes(roles: Roles, b: Reading, shapes: Sequence[Vector], itemsize: 
             strides[loop] = stride // step
             span += strides[loop] * (extents[loop] - 1)
         vectors = ceil_div(span, vector_bytes)
-        outside = [loop for loop in roles.batch + roles.columns + roles.rows if loop not in loops]
-        sums = stack_up(Band(tuple(strides), 0, vectors * vector_bytes), extents, outside)
+        outside = [loop for loop in mapping.batch + mapping.columns + mapping.rows if loop not in loops]
+        sums = stack_up(Panel(tuple(strides), 0, vectors * vector_bytes), extents, outside)
         return Lanes(loops, share, step, vectors, sums)
 
-    counts = dict.fromkeys([len(along), *range(min(len(along), 3), 0, -1)]) if roles.left != "vector" else ()
+    counts = dict.fromkeys([len(along), *range(min(len(along), 3), 0, -1)]) if mapping.left != "vector" else ()
     options = [lanes for count in counts if (lanes := attempt(along[len(along) - count :], True))]
     if not options:
         dense = attempt(along, False)

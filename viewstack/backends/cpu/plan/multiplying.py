@@ -1,4 +1,4 @@
-"""The step for one call of the register-tiled kernel."""
+"""The kernel for one call of the micro-kernel."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,9 +8,9 @@ import numpy as np
 
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
-from viewstack.backends.cpu.runtime.calls import Step
+from viewstack.backends.cpu.runtime.calls import BoundKernel
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Variant, pace
+from viewstack.backends.cpu.variants import Variant, unrolling
 from viewstack.graph.layout import Vector, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
 
@@ -32,15 +32,15 @@ class Strides(NamedTuple):
     c: Vector
 
 
-def multiply_step(
+def bind_micro_kernel(
     variant: Variant, loops: Loops, extents: Vector, strides: Strides, vectors: int, splat: bool, ahead: int = 0
-) -> Step:
-    """The step on the places `a`, `b`, `start` and `c`. With `splat`, one vector of `start` serves a whole row."""
-    return _step(targets.host(), variant, loops, extents, strides, vectors, splat, ahead)
+) -> BoundKernel:
+    """The kernel on the places `a`, `b`, `start` and `c`. With `splat`, one vector of `start` serves a whole row."""
+    return _bind(targets.host(), variant, loops, extents, strides, vectors, splat, ahead)
 
 
 @lru_cache(maxsize=128)
-def _step(
+def _bind(
     target: Target,
     variant: Variant,
     loops: Loops,
@@ -49,8 +49,8 @@ def _step(
     vectors: int,
     splat: bool,
     ahead: int,
-) -> Step:
-    from viewstack.backends.cpu.codegen.micro_kernel import multiply_kernel
+) -> BoundKernel:
+    from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel
 
     def picked(values: Sequence[int], *groups: Vector) -> list[int]:
         return [values[loop] for group in groups for loop in group]
@@ -68,8 +68,10 @@ def _step(
     )
     reaches = [reach(picked(extents, *groups), picked(steps, *groups), width) for steps, groups, width in touched]
     words = *map(len, tables), vectors, 0 if splat else size, ahead
-    levels, lines = pace(target, variant)
-    warms = max(len(tables[2]) // levels, 1) * lines
-    step = Step(kernel_address(multiply_kernel, variant), reaches, words, *tables, np.arange(warms) * CACHE_LINE)
-    step.warms = warms
-    return step
+    factor, lines = unrolling(target, variant)
+    prefetches = max(len(tables[2]) // factor, 1) * lines
+    kernel = BoundKernel(
+        kernel_address(micro_kernel, variant), reaches, words, *tables, np.arange(prefetches) * CACHE_LINE
+    )
+    kernel.prefetches = prefetches
+    return kernel

@@ -2,7 +2,7 @@
 
 The image is seen as overlapping windows, each of which gives a square of 2x2 or 4x4 results. A task transforms some
 windows, contracts them with the transformed weights in a batch of one product per cell of a window, and transforms
-the products back. All three stages are calls of the one register-tiled kernel.
+the products back. All three stages are calls of the one micro-kernel.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,12 +11,12 @@ from typing import cast
 
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
-from viewstack.backends.cpu.plan.multiplying import Loops, Strides, multiply_step
-from viewstack.backends.cpu.plan.reader import Reader, move
+from viewstack.backends.cpu.plan.multiplying import Loops, Strides, bind_micro_kernel
+from viewstack.backends.cpu.plan.packing import Packer, move
 from viewstack.backends.cpu.plan.winograd_weights import Weights
-from viewstack.backends.cpu.runtime.calls import Call
+from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
-from viewstack.backends.cpu.runtime.task_list import Program
+from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.variants import Variant, register_tiles
 from viewstack.graph.job import Array, Input, Job, arithmetic_dtype
 from viewstack.graph.layout import Layout, Vector, dot, row_major_strides
@@ -73,25 +73,25 @@ class Winograd:
         batch, _, self._filters, *sizes = result.shape
         self._channels = cast(int, image.shape[2])
         self._vector_bytes = targets.host().vector_bytes
-        self._panel_bytes = register_tiles(targets.host(), tall=True)[1][0] * self._vector_bytes
-        self._panel = self._panel_bytes // dtype.itemsize
-        self._panels = ceil_div(self._filters, self._panel)
+        self._nr_bytes = register_tiles(targets.host(), tall=True)[1][0] * self._vector_bytes
+        self._nr = self._nr_bytes // dtype.itemsize
+        self._panels = ceil_div(self._filters, self._nr)
         self._side = side = _choose_side(batch, sizes, self._channels * self._filters * dtype.itemsize)
         self._span = span = side + TAPS - 1
         widths = [(0, 0)] * 3 + [(0, -size % side) for size in sizes]
         windows = stack_of(View(image).pad(widths).window(span, axis=(3, 4), step=side))
         self._image, *self._bias = (
-            Reader(
-                read_axes(stack, layouts[k], job.operands[k].border),
+            Packer(
+                read_axes(stack, layouts[k], job.operands[k].boundary),
                 Argument(k, layouts[k]),
                 dtype,
                 job.operands[k].fill,
             )
             for k, stack in [(0, windows), *((2, checked_stack(bias, layouts[2])) for bias in job.operands[2:])]
         )
-        self._weights = Weights(job.operands[1], layouts[1], dtype, side, self._panel, threads)
+        self._weights = Weights(job.operands[1], layouts[1], dtype, side, self._nr, threads)
         self._result, self._writes = Argument(len(layouts), result), result
-        self._packed = Argument(len(layouts) + 1, self._weights.layout)
+        self._prepacked = Argument(len(layouts) + 1, self._weights.layout)
         self._matrices = [Place(Literal(matrix.astype(dtype).tobytes())) for matrix in transforms(side)]
         self._zero = Place(Literal(bytes(self._vector_bytes)))
         self._cells, self._half, self._transformed, self._products, self._spare = (Place(Scratch()) for _ in range(5))
@@ -102,52 +102,52 @@ class Winograd:
         # Threads share out the filters only where they cannot share out the windows, which they then transform twice.
         shared = self._tiles.count % threads == 0 or self._tiles.count > 4 * threads
         self._run = ceil_div(self._panels, 1 if shared else threads)
-        self._program = Program(self._task, self._tiles.count * ceil_div(self._panels, self._run), threads)
+        self._task_list = TaskList(self._task, self._tiles.count * ceil_div(self._panels, self._run), threads)
 
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        self._program.run([*arrays, self._weights.of(inputs[1])])
+        self._task_list.run([*arrays, self._weights.of(inputs[1])])
 
-    def _task(self, number: int) -> Iterator[Call]:
+    def _task(self, number: int) -> Iterator[KernelCall]:
         number, part = divmod(number, ceil_div(self._panels, self._run))
         tile = self._tiles[number]
         counts = tile.extents[0], *tile.extents[3:5]
         # The strides of the transformed windows, by their row and column and then by window.
-        window = spread_out(ceil_div(self._channels, self._panel) * self._panel_bytes)
+        window = spread_out(ceil_div(self._channels, self._nr) * self._nr_bytes)
         cell = spread_out(prod(counts) * window)
-        for first in range(0, self._channels, self._panel):
+        for first in range(0, self._channels, self._nr):
             target = self._transformed.moved(first * self._dtype.itemsize)
             yield from self._transform_image(
                 tile, first, target, (cell * self._span, cell, *row_major_strides(counts, window))
             )
         for panel in range(self._panels)[part * self._run :][: self._run]:
-            filters = min(self._panel, self._filters - panel * self._panel)
-            product = spread_out(prod(counts) * self._panel_bytes)
+            filters = min(self._nr, self._filters - panel * self._nr)
+            product = spread_out(prod(counts) * self._nr_bytes)
             b_cell = self._weights.layout.strides[3]
             strides = Strides(
                 (cell, window, self._dtype.itemsize),
-                (b_cell, 0, self._panel_bytes),
+                (b_cell, 0, self._nr_bytes),
                 (0, 0, 0),
-                (product, self._panel_bytes, 0),
+                (product, self._nr_bytes, 0),
             )
             extents = self._span**2, prod(counts), self._channels
-            step = multiply_step(
+            kernel = bind_micro_kernel(
                 self._variant, Loops((0,), (1,), (2,)), extents, strides, self._vectors(filters), True, b_cell
             )
-            weights = Place(self._packed, dot((tile.origin[1], panel), self._weights.layout.strides))
-            yield Call(step, (self._transformed, weights, self._zero, self._products))
-            reads = product * self._span, product, *row_major_strides(counts, self._panel_bytes)
-            yield from self._transform_back(tile, panel * self._panel, filters, reads)
+            weights = Place(self._prepacked, dot((tile.origin[1], panel), self._weights.layout.strides))
+            yield KernelCall(kernel, (self._transformed, weights, self._zero, self._products))
+            reads = product * self._span, product, *row_major_strides(counts, self._nr_bytes)
+            yield from self._transform_back(tile, panel * self._nr, filters, reads)
 
-    def _transform_image(self, tile: Box, first: int, target: Place, writes: Vector) -> Iterator[Call]:
-        """One panel of channels: staged with the channels innermost, transformed down the columns, then along rows."""
+    def _transform_image(self, tile: Box, first: int, target: Place, writes: Vector) -> Iterator[KernelCall]:
+        """One panel of channels: packed with the channels innermost, transformed down the columns, then along rows."""
         side, span, size = self._side, self._span, self._dtype.itemsize
         images, _, _, down, across, _, _ = tile.extents
-        channels = min(self._panel, self._channels - first)
+        channels = min(self._nr, self._channels - first)
         width, vectors = side * across + TAPS - 1, self._vectors(channels)
-        column, row = self._panel_bytes, spread_out(width * self._panel_bytes)
+        column, row = self._nr_bytes, spread_out(width * self._nr_bytes)
         image = row * (side * down + TAPS - 1)
         box = tile & Box((0, 0, first, 0, 0, 0, 0), (1, 1, channels, 1, 1, span, span))
-        yield from self._image.stage(box, self._cells, (image, 0, size, side * row, side * column, row, column))
+        yield from self._image.pack(box, self._cells, (image, 0, size, side * row, side * column, row, column))
         half = row_major_strides((images, down, span), row)
         outer = [Stride(images, image, half[0]), Stride(down, side * row, half[1]), Stride(width, column, column)]
         yield self._apply(0, outer, row, row, vectors, self._cells, self._half)
@@ -156,14 +156,14 @@ class Winograd:
         )
         yield self._apply(0, outer, column, writes[1], vectors, self._half, target)
 
-    def _transform_back(self, tile: Box, first: int, filters: int, reads: Vector) -> Iterator[Call]:
+    def _transform_back(self, tile: Box, first: int, filters: int, reads: Vector) -> Iterator[KernelCall]:
         """One panel of products: transformed down the columns, then along the rows, and copied to the result."""
         side, span, size, vectors = self._side, self._span, self._dtype.itemsize, self._vectors(filters)
         (batch, group, _, top, left, _, _), (images, _, _, down, across, _, _) = tile
         start = None
         for bias in self._bias:
-            yield from bias.stage(Box((group, first), (1, filters)), start := self._spare, (0, size))
-        counts, column = (images, down, across), self._panel_bytes
+            yield from bias.pack(Box((group, first), (1, filters)), start := self._spare, (0, size))
+        counts, column = (images, down, across), self._nr_bytes
         half = row_major_strides((*counts, side, span), column)
         outer = list(map(Stride, (*counts, span), (*reads[2:], reads[1]), (*half[:3], column)))
         yield self._apply(2, outer, reads[0], half[3], vectors, self._products, self._half)
@@ -187,15 +187,15 @@ class Winograd:
         source: Place,
         target: Place,
         start: Place | None = None,
-    ) -> Call:
+    ) -> KernelCall:
         """Multiply one axis, of strides `read` and `write`, by one of the transforms."""
         rows, depth = transforms(self._side)[matrix].shape
         counts, reads, writes = zip(*outer, strict=True)
         none, size = (0,) * len(outer), self._dtype.itemsize
         strides = Strides((*none, depth * size, size), (*reads, 0, read), (*none, 0, 0), (*writes, write, 0))
         loops = Loops(tuple(range(len(outer))), (len(outer),), (len(outer) + 1,))
-        step = multiply_step(self._variant, loops, (*counts, rows, depth), strides, vectors, start is None)
-        return Call(step, (self._matrices[matrix], source, start or self._zero, target))
+        kernel = bind_micro_kernel(self._variant, loops, (*counts, rows, depth), strides, vectors, start is None)
+        return KernelCall(kernel, (self._matrices[matrix], source, start or self._zero, target))
 
     @property
     def _variant(self) -> Variant:

@@ -18,17 +18,17 @@ from viewstack.views.view import View, stack_of
 class Weights:
     """From `(group, filter, channel, 3, 3)` to `(group, panel, row, column, channel, filter of the panel)`."""
 
-    def __init__(self, operand: Operand, source: Layout, dtype: DType, side: int, panel: int, threads: int) -> None:
+    def __init__(self, operand: Operand, source: Layout, dtype: DType, side: int, nr: int, threads: int) -> None:
         kernels = View(checked_stack(operand, source))
         groups, filters, channels, _, _ = cast(Vector, kernels.shape)
         matrix = transforms(side).weights
         self._both = np.einsum("ai,bj->abij", matrix, matrix).astype(dtype)
-        padded = kernels.pad([(0, 0), (0, -filters % panel), (0, 0), (0, 0), (0, 0)]).reshape((-1, panel), axes=(1, 2))
+        padded = kernels.pad([(0, 0), (0, -filters % nr), (0, 0), (0, 0), (0, 0)]).reshape((-1, nr), axes=(1, 2))
         operands = (
             Operand(stack_of(View.contiguous(self._both.shape)), (2, 3, 6, 7)),
             operand._replace(view=stack_of(padded), labels=(0, 1, 5, 4, 6, 7), bindings=()),
         )
-        shape = groups, cast(int, padded.shape[1]), len(matrix), len(matrix), channels, panel
+        shape = groups, cast(int, padded.shape[1]), len(matrix), len(matrix), channels, nr
         self.layout = Layout(dtype, shape, row_major_strides(shape, dtype.itemsize))
         self._job = Job("contract", operands, tuple(range(6)), shape, dtype)
         self._source, self._threads, self._key = source, threads, repr(self._job)

@@ -12,7 +12,7 @@ from viewstack.graph.job import Array
 Reach: TypeAlias = tuple[int, int]
 
 
-class Step:
+class BoundKernel:
     """A kernel with its parameters, and the bytes that it touches from each of its places.
 
     `code` is the address of machine code, or a function that takes the bytes and the offset of each place. The
@@ -20,7 +20,7 @@ class Step:
     """
 
     # How many cache lines of later calls the kernel asks for at a time, if it does that.
-    warms = 0
+    prefetches = 0
 
     def __init__(
         self, code: int | Callable[..., None], reaches: Sequence[Reach], words: Sequence[int] = (), *tables: Array
@@ -34,16 +34,16 @@ class Step:
         return np.empty(0, np.int64)
 
 
-class Call(NamedTuple):
-    step: Step
+class KernelCall(NamedTuple):
+    kernel: BoundKernel
     places: tuple[Place, ...]
 
     def check(self) -> None:
         """Machine code trusts its arguments, so no call is made without this."""
-        for (buffer, offset), (start, stop) in zip(self.places, self.step.reaches, strict=True):
+        for (buffer, offset), (start, stop) in zip(self.places, self.kernel.reaches, strict=True):
             if offset + start < 0 or offset + stop > buffer.size:
                 raise ShapeError(f"a kernel would touch bytes {offset + start} to {offset + stop} of {buffer.size}")
 
 
 # The calls of the task with this number. Tasks write different cells, so they may run in any order, or at once.
-Tasks: TypeAlias = Callable[[int], Iterable[Call]]
+Tasks: TypeAlias = Callable[[int], Iterable[KernelCall]]

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterator, Sequence
 
-from viewstack.backends.cpu.runtime.calls import Call, Step, Tasks
+from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall, Tasks
 from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Scratch, address_of, take_scratch
 from viewstack.backends.cpu.runtime.table import ROW_BYTES, Table
 from viewstack.backends.cpu.runtime.threads import run_tasks
@@ -17,10 +17,10 @@ _TABLE_BYTES = 2**21
 _TASKS_AT_ONCE = 64
 
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (POINTERS + 3))
-_NOTHING_TO_WARM = Memory.zeros(32)
+_NOTHING_TO_PREFETCH = Memory.zeros(32)
 
 
-class Program:
+class TaskList:
     """Tasks that are checked once and then run many times, on arrays of the layouts that they were planned for."""
 
     def __init__(self, tasks: Tasks, count: int, threads: int) -> None:
@@ -42,20 +42,20 @@ class Program:
             crew().run(self._threads, first, stop, *shared)
 
 
-def _listed(tasks: Tasks, count: int) -> list[list[Call]] | None:
+def _listed(tasks: Tasks, count: int) -> list[list[KernelCall]] | None:
     """Every call of every task, unless they are too many or some are not machine code."""
     if count * ROW_BYTES > _TABLE_BYTES:
         return None
-    listed: list[list[Call]] = []
-    steps: set[Step] = set()
+    listed: list[list[KernelCall]] = []
+    kernels: set[BoundKernel] = set()
     size = 0
     for number in range(count):
         listed.append([])
         for call in tasks(number):
-            size += ROW_BYTES + call.step.words.bytes.nbytes * (call.step not in steps)
-            if size > _TABLE_BYTES or not isinstance(call.step.code, int):
+            size += ROW_BYTES + call.kernel.words.bytes.nbytes * (call.kernel not in kernels)
+            if size > _TABLE_BYTES or not isinstance(call.kernel.code, int):
                 return None
-            steps.add(call.step)
+            kernels.add(call.kernel)
             listed[-1].append(call)
         if len(listed[-1]) * ROW_BYTES * (count - number) > 2 * _TABLE_BYTES:
             return None
@@ -72,17 +72,19 @@ class _Driver:
     def __call__(self, number: int) -> Iterator[None]:
         for call in self._tasks(number):
             call.check()
-            step, places = call
-            for (buffer, offset), (_, stop) in zip(places, step.reaches, strict=True):
+            kernel, places = call
+            for (buffer, offset), (_, stop) in zip(places, kernel.reaches, strict=True):
                 if isinstance(buffer, Scratch):
                     self._reserve(buffer, offset + stop)
             found = [(self._memory(buffer), offset) for buffer, offset in places]
-            if isinstance(step.code, int):
+            if isinstance(kernel.code, int):
                 addresses = [memory.address + offset for memory, offset in found]
-                nothing = _NOTHING_TO_WARM.address
-                _KERNEL(step.code)(step.words.address, *addresses, *[0] * (POINTERS - len(places)), nothing, nothing)
+                nothing = _NOTHING_TO_PREFETCH.address
+                _KERNEL(kernel.code)(
+                    kernel.words.address, *addresses, *[0] * (POINTERS - len(places)), nothing, nothing
+                )
             else:
-                step.code(*((memory.bytes, offset) for memory, offset in found))
+                kernel.code(*((memory.bytes, offset) for memory, offset in found))
             yield
 
     def _memory(self, buffer: Buffer) -> Memory:
