@@ -2,8 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from viewstack import limits
 from viewstack.errors import LimitError
@@ -44,6 +43,28 @@ def variables_in(value: Dim) -> set[Symbol]:
     return {atom for atom in atoms_in([value]) if isinstance(atom, Symbol) and atom.indexed}
 
 
+class Coupled(NamedTuple):
+    """Index variables that divisions or conditions couple, with those conditions and their share of an offset."""
+
+    variables: set[Symbol]
+    conditions: tuple[Dim, ...]
+    offset: Dim
+
+
+def coupled_parts(offsets: Iterable[Dim], conditions: Iterable[Dim]) -> list[Coupled]:
+    """Conditions and terms of an offset, gathered into parts that share no index variable."""
+    pieces = [Coupled(variables_in(condition), (condition,), 0) for condition in conditions]
+    parts: list[Coupled] = []
+    for piece in pieces + [Coupled(variables_in(term), (), term) for term in offsets]:
+        for other in [part for part in parts if part.variables & piece.variables]:
+            parts.remove(other)
+            piece = Coupled(
+                piece.variables | other.variables, other.conditions + piece.conditions, other.offset + piece.offset
+            )
+        parts.append(piece)
+    return parts
+
+
 def symbols_in(values: Iterable[Dim]) -> list[Symbol]:
     """The symbols in `values`, and those that their bounds name."""
     return [atom for atom in atoms_in(values, bounds=True) if isinstance(atom, Symbol)]
@@ -72,11 +93,11 @@ def combine(value: Dim, known: Mapping[Atom, Any]) -> Any:
     return total
 
 
-def evaluate(values: Sequence[Dim], symbols: Mapping[Atom, Any]) -> list[Any]:
-    """The values at the given ints or NumPy arrays."""
+def evaluate(values: Sequence[Dim], symbols: Mapping[Atom, Any], operators: Mapping[str, Any] = OPERATORS) -> list[Any]:
+    """The values at the given ints, or with other `operators` at arrays."""
     known = dict(symbols)
     for atom in calls_in(values):
-        known[atom] = OPERATORS[atom.op](*(combine(child, known) for child in atom.children))
+        known[atom] = operators[atom.op](*(combine(child, known) for child in atom.children))
     return [combine(value, known) for value in values]
 
 
@@ -88,16 +109,6 @@ def ranges_over(box: Mapping[Atom, Interval], calls: Sequence[Call]) -> dict[Ato
         unwrapped = atom.op == "%" and b[0] == b[1] > 0 and a[0] // b[0] == a[1] // b[0]
         known[atom] = (a[0] % b[0], a[1] % b[0]) if unwrapped else OF_CALL[atom.op](a, b)
     return known
-
-
-def fits_64_bits(values: Sequence[Dim]) -> bool:
-    """Whether `evaluate` is exact on int64. Offsets fit, but a sum on the way to one may not."""
-    sums = [*values, *(child for atom in calls_in(values) for child in atom.children)]
-    return all(
-        sum(abs(c) * prod(max(-a.range[0], a.range[1], 1) for a in m) for m, c in terms_of(value).items())
-        <= limits.INTEGER // 2
-        for value in sums
-    )
 
 
 def simplified_call(op: str, a: Dim, b: Dim, facts: Facts) -> Dim:

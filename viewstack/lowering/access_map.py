@@ -2,19 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from viewstack.expr.core import Atom, Call, Dim, Symbol, call, from_terms, interval, terms_of
 from viewstack.expr.intervals import Interval
-from viewstack.expr.walk import OPERATORS, Substitution, calls_in, combine, ranges_over, variables_in
-from viewstack.graph.job import Array
+from viewstack.expr.walk import OPERATORS, Substitution, calls_in, coupled_parts, ranges_over
 from viewstack.graph.layout import Vector
 from viewstack.lowering.tiling import Box
 from viewstack.views.index.indexing import Access
 
-_ON_ARRAYS = OPERATORS | {"min": np.minimum, "max": np.maximum}
 # An access map with more divisions than this is no simpler within a tile.
 _MOST_DECIDED = 12
 
@@ -29,16 +25,6 @@ class CoupledLoops(NamedTuple):
     @property
     def divides(self) -> bool:
         return bool(calls_in([self.offset, *self.conditions]))
-
-    def evaluate(self, indices: Mapping[Atom, Array]) -> tuple[Any, Any]:
-        """The offset and whether the cell is real."""
-        known = dict(indices)
-        for atom in calls_in([self.offset, *self.conditions]):
-            known[atom] = _ON_ARRAYS[atom.op](*(combine(child, known) for child in atom.children))
-        real: Any = True
-        for condition in self.conditions:
-            real = real & (combine(condition, known) >= 0)
-        return combine(self.offset, known), real
 
 
 class AccessMap:
@@ -99,22 +85,13 @@ def _decided(atom: Call, known: Mapping[Atom, Interval]) -> Dim | None:
 
 
 def _find_couplings(read: Access, variables: Sequence[Symbol]) -> list[CoupledLoops]:
-    terms = terms_of(read.offset)
-    divisions = [atom.expr for monomial in terms for atom in monomial if isinstance(atom, Call)]
-    groups: list[set[Symbol]] = []
-    for coupled in map(variables_in, (*divisions, *read.conditions)):
-        touched = [group for group in groups if group & coupled or group == coupled]
-        groups = [group for group in groups if group not in touched] + [coupled.union(*touched)]
-
-    def coupling(group: set[Symbol]) -> CoupledLoops:
-        loops = tuple(loop for loop, variable in enumerate(variables) if variable in group)
-        offset = from_terms(term for term in terms.items() if term[0] and variables_in(term[0][0].expr) & group)
-        conditions = (
-            value for value in read.conditions if (coupled := variables_in(value)) & group or coupled == group
-        )
-        return CoupledLoops(loops, offset, tuple(conditions))
-
-    return list(map(coupling, groups))
+    """A loop that is only a term of the offset is free."""
+    terms = (from_terms([term]) for term in terms_of(read.offset).items())
+    return [
+        CoupledLoops(tuple(k for k, variable in enumerate(variables) if variable in own), offset, conditions)
+        for own, conditions, offset in coupled_parts(terms, read.conditions)
+        if conditions or calls_in([offset])
+    ]
 
 
 def _distance(offset: Dim, variable: Symbol) -> int:

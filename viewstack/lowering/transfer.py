@@ -13,7 +13,7 @@ import numpy as np
 
 from viewstack import limits
 from viewstack.expr.core import Atom, terms_of
-from viewstack.expr.walk import fits_64_bits
+from viewstack.expr.grid import evaluate_on_grid, exact_dtype
 from viewstack.graph.job import Array
 from viewstack.graph.layout import Vector, crossed, dot, offset_table, reach
 from viewstack.lowering.access_map import AccessMap, CoupledLoops
@@ -148,7 +148,7 @@ def _tabulate(
     access_map: AccessMap, coupling: CoupledLoops, lines: Sequence[Line], origin: Vector
 ) -> tuple[int, Array, Array]:
     """A base, the coupled loops' offset from it at each cell of the lines, and whether the cell is real."""
-    dtype = np.int64 if fits_64_bits([coupling.offset, *coupling.conditions]) else object
+    dtype = exact_dtype([coupling.offset, *coupling.conditions])
     shape = tuple(line.length for line in lines)
     offsets, real = np.empty(shape, dtype), np.empty(shape, bool)
     for box in Tiling.runs(shape, range(len(shape)), _EVALUATED):
@@ -157,7 +157,8 @@ def _tabulate(
         for line, cells in zip(lines, np.ogrid[part], strict=True):
             for loop, values in line.indices(cells).items():
                 indices[access_map.variables[loop]] = values.astype(dtype) + origin[loop]
-        for table, values in zip((offsets, real), coupling.evaluate(indices), strict=True):
+        inside, (found,) = evaluate_on_grid([coupling.offset], coupling.conditions, indices, box.extents or (1,))
+        for table, values in ((offsets, found), (real, inside)):
             table[part] = values if shape else np.asarray(values).item()
     base = int(offsets[real][0]) if real.any() else 0
     # Only a tile that other coupled loops make all padding can have offsets this far apart.

@@ -57,7 +57,7 @@ def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:
 
 
 class Unrolling(NamedTuple):
-    """One turn of the inner loop takes `factor` steps of the depth, and prefetches `lines` cache lines of later work."""
+    """One turn of the inner loop takes `factor` steps of the depth, and prefetches `lines` cache lines."""
 
     factor: int
     lines: int

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from viewstack.expr.core import Dim, Symbol
-from viewstack.expr.walk import evaluate, fits_64_bits
+from viewstack.expr.grid import evaluate_on_grid, exact_dtype
 
 # The most cells to enumerate. Past it, only what the simplifier proves is merged.
 CAP = 2**22
@@ -28,14 +28,10 @@ def fit_box(
     variables: Sequence[Symbol], ranges: Sequence[range], values: Sequence[Dim], conditions: Sequence[Dim]
 ) -> BoxFit | Literal["empty"] | None:
     """The fit over `ranges`, if the real cells are a box on which every value is affine."""
-    dtype = np.int64 if fits_64_bits([*values, *conditions]) else object
+    dtype = exact_dtype([*values, *conditions])
 
     def at(points: Sequence[Any], shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
-        results = evaluate([*conditions, *values], dict(zip(variables, points, strict=True)))
-        real = np.ones(shape, bool)
-        for result in results[: len(conditions)]:
-            real &= result >= 0
-        return real, results[len(conditions) :]
+        return evaluate_on_grid(values, conditions, dict(zip(variables, points, strict=True)), shape)
 
     shape = tuple(map(len, ranges))
     if prod(shape) > CAP or (prod(shape) > _PROBED_FROM and _probes_refute(at, ranges, dtype)):

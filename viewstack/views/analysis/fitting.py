@@ -5,7 +5,6 @@ division or condition are decided apart, so an axis that passes through untouche
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Literal, cast
 
 from viewstack.expr.core import Atom, Dim, Monomial, Symbol, from_terms, interval, is_parametric, terms_of
@@ -14,20 +13,11 @@ from viewstack.expr.facts import Facts, clamp, is_negative, maximum, minimum
 from viewstack.expr.guards import undivided
 from viewstack.expr.intervals import Interval
 from viewstack.expr.polynomial import affine_parts, by_index
-from viewstack.expr.walk import variables_in
+from viewstack.expr.walk import Coupled, coupled_parts
 from viewstack.views.index.indexing import NOTHING, Access
 from viewstack.views.stack import Axis, Level
 
 Outcome = Literal["fits", "empty", "no"]
-
-
-@dataclass
-class _Part:
-    """Variables that are tied together, with their conditions and their share of the offset."""
-
-    variables: set[Symbol]
-    conditions: list[Dim] = field(default_factory=list)
-    offset: Dim = 0
 
 
 class _Fit:
@@ -55,7 +45,8 @@ def fit_level(read: Access, variables: Sequence[Symbol], facts: Facts) -> Level 
     """The level, with an axis per variable. `facts` must hold for padding too, and `read` divide nothing by zero."""
     fit = _Fit(variables, facts)
     outcomes = ["empty"] if read == NOTHING else []
-    for part in () if outcomes else _parts(read, facts):
+    terms = (scale * from_terms([(monomial, 1)]) for monomial, scale in by_index(read.offset).items())
+    for part in () if outcomes else coupled_parts(terms, (undivided(value, facts) for value in read.conditions)):
         # One empty part makes the whole view padding, so a failure does not settle a part that has conditions.
         if part.conditions or "no" not in outcomes:
             outcomes.append(_fit_by_algebra(part, fit) or _fit_by_enumeration(part, variables, fit))
@@ -64,23 +55,7 @@ def fit_level(read: Access, variables: Sequence[Symbol], facts: Facts) -> Level 
     return None if "no" in outcomes else fit.level()
 
 
-def _parts(read: Access, facts: Facts) -> list[_Part]:
-    pieces = [_Part(variables_in(value := undivided(condition, facts)), [value]) for condition in read.conditions]
-    for monomial, coefficient in by_index(read.offset).items():
-        term = coefficient * from_terms([(monomial, 1)])
-        pieces.append(_Part(variables_in(term), [], term))
-    parts: list[_Part] = []
-    for piece in pieces:
-        for other in [part for part in parts if part.variables & piece.variables]:
-            parts.remove(other)
-            piece = _Part(
-                piece.variables | other.variables, other.conditions + piece.conditions, other.offset + piece.offset
-            )
-        parts.append(piece)
-    return parts
-
-
-def _fit_by_algebra(part: _Part, fit: _Fit) -> Outcome | None:
+def _fit_by_algebra(part: Coupled, fit: _Fit) -> Outcome | None:
     """A part with an affine offset, whose conditions each bound one variable. It may be symbolic."""
     facts, offset = fit.facts, affine_parts(part.offset)
     bounds = [affine_parts(condition) for condition in part.conditions]
@@ -107,7 +82,7 @@ def _fit_by_algebra(part: _Part, fit: _Fit) -> Outcome | None:
     return "fits"
 
 
-def _fit_by_enumeration(part: _Part, order: Sequence[Symbol], fit: _Fit) -> Outcome:
+def _fit_by_enumeration(part: Coupled, order: Sequence[Symbol], fit: _Fit) -> Outcome:
     """A part with numbers for its sizes. The offset may still be scaled by symbols."""
     shares: dict[Monomial, list[tuple[Monomial, int]]] = {}
     for monomial, coefficient in terms_of(part.offset).items():

@@ -5,14 +5,14 @@ from functools import lru_cache
 from heapq import heappop, heappush
 from itertools import count, product
 from math import prod
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 from viewstack.expr.core import Atom, Dim, Symbol, interval, terms_of
 from viewstack.expr.facts import Facts
 from viewstack.expr.intervals import Interval
-from viewstack.expr.walk import calls_in, ranges_over, variables_in
-from viewstack.views.index.indexing import NOTHING, access, coordinates_of
-from viewstack.views.index.splitting import Loop, Splitting
+from viewstack.expr.walk import Coupled, calls_in, coupled_parts, ranges_over
+from viewstack.views.index.indexing import NOTHING, Access, access, coordinates_of
+from viewstack.views.index.splitting import Loop, Splitting, split_loops
 from viewstack.views.stack import Stack
 
 # A `(start, stop)` for each axis.
@@ -24,14 +24,6 @@ _Box: TypeAlias = tuple[tuple[Symbol, Interval], ...]
 _BOXES = 400
 
 
-class _Goal(NamedTuple):
-    """A value, the conditions that share loops with it at any remove, and the loops of them all."""
-
-    value: Dim
-    conditions: tuple[Dim, ...]
-    loops: set[Symbol]
-
-
 class Footprint:
     """Axes are split into loops until the divisions vanish, so each source coordinate depends on a few loops.
 
@@ -40,17 +32,17 @@ class Footprint:
 
     def __init__(self, stack: Stack) -> None:
         self._source, axes = cast(tuple[int, ...], stack.source), range(len(stack.shape))
-        splitting, empty = Splitting(dict(enumerate(stack.shape))), 0 in (*stack.shape, *stack.source)
-        while True:
-            facts = Facts()
-            read = NOTHING if empty else access(stack.levels, list(map(splitting.index, axes)), facts, joined=False)
-            self.coordinates = coordinates_of(read, stack.source, facts)
+
+        def trace(splitting: Splitting, facts: Facts) -> tuple[Access, list[Dim]]:
+            indices, empty = list(map(splitting.index, axes)), 0 in (*stack.shape, *stack.source)
+            read = NOTHING if empty else access(stack.levels, indices, facts, joined=False)
             # The conditions are goals too, since one that ties no coordinate can still make the whole box padding.
-            values = [*self.coordinates, *read.conditions]
-            if not splitting.refine(values, Facts()):
-                break
+            return read, [*coordinates_of(read, stack.source, facts), *read.conditions]
+
+        splitting, read, values = split_loops(dict(enumerate(stack.shape)), trace)
+        self.coordinates = values[: len(stack.source)]
         self._loops = [splitting.loops([axis]) for axis in axes]
-        self._goals = [_tied(value, read.conditions) for value in values]
+        self._goals = [_goal(value, read.conditions) for value in values]
 
     def of(self, box: Ranges) -> Ranges | None:
         """None if the box has no real element."""
@@ -71,7 +63,7 @@ class Footprint:
 
     def _ends(self, box: _Box) -> Ranges | None:
         ends = []
-        for number, (value, conditions, loops) in enumerate(self._goals):
+        for number, (loops, conditions, value) in enumerate(self._goals):
             ranges = tuple(item for item in box if item[0] in loops)
             if number >= len(self._source):
                 if _least(0, 0, conditions, ranges) is None:
@@ -85,11 +77,10 @@ class Footprint:
         return tuple(ends)
 
 
-def _tied(value: Dim, conditions: Sequence[Dim]) -> _Goal:
-    tied = variables_in(value)
-    while (wider := tied.union(*(used for c in conditions if (used := variables_in(c)) & tied))) != tied:
-        tied = wider
-    return _Goal(value, tuple(c for c in conditions if isinstance(c, int) or variables_in(c) & tied), tied)
+def _goal(value: Dim, conditions: Sequence[Dim]) -> Coupled:
+    """The value, with the conditions that share loops with it at any remove, and those that are constant."""
+    own = coupled_parts([value], conditions)[-1]
+    return own._replace(conditions=tuple(c for c in conditions if isinstance(c, int) or c in own.conditions))
 
 
 def _boxes_of(loops: Sequence[Loop], start: int, stop: int) -> Iterator[_Box]:

@@ -1,6 +1,7 @@
 """Recognizing sliding windows from what a view reads, however it was built."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from viewstack.expr import guards
@@ -10,7 +11,7 @@ from viewstack.expr.polynomial import affine_parts, linear_parts
 from viewstack.expr.public import UserDim, to_user
 from viewstack.expr.walk import atoms_in, variables_in
 from viewstack.views.index.indexing import NOTHING, Access, access, require, unravel
-from viewstack.views.index.splitting import Splitting
+from viewstack.views.index.splitting import Splitting, split_loops
 from viewstack.views.stack import Shape, Stack
 
 
@@ -57,15 +58,16 @@ def find_windows(stack: Stack) -> Windows | None:
 
 def find_slides(stack: Stack) -> list[Slide] | None:
     labels, source = range(len(stack.shape)), stack.source
-    splitting = Splitting(dict(enumerate(stack.shape)))
-    while True:
-        facts = guards.facts_from(stack.guards, thorough=True)
-        read = access(stack.levels, [splitting.index(label) for label in labels], facts)
-        if read == NOTHING or 0 in source:
-            return None
-        coordinates = _coordinates(read, source, facts)
-        if not splitting.refine([*coordinates, *read.conditions], facts):
-            break
+
+    def trace(splitting: Splitting, facts: Facts) -> tuple[Access, list[Dim]]:
+        read = NOTHING if 0 in source else access(stack.levels, list(map(splitting.index, labels)), facts)
+        return read, [] if read == NOTHING else [*_coordinates(read, source, facts), *read.conditions]
+
+    known = partial(guards.facts_from, stack.guards, thorough=True)
+    splitting, read, values = split_loops(dict(enumerate(stack.shape)), trace, known)
+    if read == NOTHING:
+        return None
+    coordinates = values[: len(source)]
     loops = {
         variable: _Term((label, k), extent, 0)
         for label in labels
@@ -85,8 +87,7 @@ def find_slides(stack: Stack) -> list[Slide] | None:
     if not all(1 <= len(terms) <= 2 for terms in touched.values()):
         return None
     pairs = _pair_up(touched, stack.shape, len(source))
-    facts = guards.facts_from(stack.guards, thorough=True)
-    return _describe(pairs, [start for _, start in parts], source, facts) if pairs else None
+    return _describe(pairs, [start for _, start in parts], source, known()) if pairs else None
 
 
 def _coordinates(read: Access, source: Shape, facts: Facts) -> list[Dim]:

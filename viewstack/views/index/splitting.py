@@ -1,13 +1,15 @@
 """Splitting axes into nested loops, so that the divisions in an index expression vanish."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import gcd
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from viewstack.expr.core import Atom, Dim, Symbol, index_variable
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import by_index, exact_quotient
 from viewstack.expr.walk import calls_in
+
+_Found = TypeVar("_Found")
 
 
 class Loop(NamedTuple):
@@ -50,6 +52,19 @@ class Splitting:
             split = (_split(extent, cuts.get(variable, []), facts) for variable, extent in self.loops([label]))
             self._extents[label] = [extent for extents in split for extent in extents]
         return sum(map(len, self._extents.values())) > before
+
+
+def split_loops(
+    sizes: Mapping[int, Dim],
+    trace: Callable[[Splitting, Facts], tuple[_Found, list[Dim]]],
+    known: Callable[[], Facts] = Facts,
+) -> tuple[Splitting, _Found, list[Dim]]:
+    """Split the axes until no division in the values that `trace` gives cuts a loop evenly. Its last answer follows."""
+    splitting = Splitting(sizes)
+    while True:
+        found, values = trace(splitting, facts := known())
+        if not splitting.refine(values, facts):
+            return splitting, found, values
 
 
 def _period(divisor: Dim, scale: Dim) -> Dim | None:

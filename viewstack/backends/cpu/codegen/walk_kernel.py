@@ -1,31 +1,31 @@
-"""The generator of the code that walks a table of calls. `crew` describes the mailboxes."""
+"""The generator of the code that walks a table of calls. `walker` describes the mailboxes."""
 
 from viewstack.backends.cpu.codegen.builder import Builder, Word
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import POINTERS
 from viewstack.lowering.panel import CACHE_LINE
 
-# A helper gives up after looking this often at an empty mailbox, which takes a few tenths of a millisecond.
+# A worker gives up after looking this often at an empty mailbox, which takes a few tenths of a millisecond.
 _PATIENCE = 1000
 
 
 def walk_kernel(_: Target) -> str:
     """Its words are `worker, give_way, mailbox`. Worker 0 offers a job, and has more words. The others help.
 
-    Those words are `helpers` and the job: `first, stop, starts, rows, scratch_bytes` and the bases.
+    Those words are `others` and the job: `first, stop, starts, rows, scratch_bytes` and the bases.
     Base 0 is the scratch of worker 0, which those of the others follow.
     """
     k = Builder()
     worker, give_way, mailbox = k.row(k.words, 3)
     with k.when(worker.equals(0)):
-        helpers, first = k.row(k.words + 24, 2)
+        others, first = k.row(k.words + 24, 2)
         job = k.local_words([first, k.words + 40])
-        with k.loop(helpers) as helper:
-            k.exchange(mailbox + helper * CACHE_LINE, 0, job)
+        with k.loop(others) as other:
+            k.exchange(mailbox + other * CACHE_LINE, 0, job)
         _work(k, job, worker)
-        with k.loop(helpers) as helper:
-            k.exchange(mailbox + helper * CACHE_LINE, job, 0)
-            with k.repeat(lambda: k.atomic_load(mailbox + helper * CACHE_LINE).equals(job + 1)):
+        with k.loop(others) as other:
+            k.exchange(mailbox + other * CACHE_LINE, job, 0)
+            with k.repeat(lambda: k.atomic_load(mailbox + other * CACHE_LINE).equals(job + 1)):
                 k.call(give_way)
     with k.when(worker.differs(0)):
         idle = k.variable(0)

@@ -7,7 +7,7 @@ from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall, Tasks
 from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Scratch, address_of, take_scratch
 from viewstack.backends.cpu.runtime.table import ROW_BYTES, Table
 from viewstack.backends.cpu.runtime.threads import run_tasks
-from viewstack.backends.cpu.runtime.walker import crew
+from viewstack.backends.cpu.runtime.walker import walk
 from viewstack.backends.cpu.variants import POINTERS
 from viewstack.graph.job import Array
 
@@ -39,7 +39,7 @@ class TaskList:
         bases = [address_of(arrays[k]) - first for k, first in table.arguments]
         shared = table.starts.address, table.rows.address, table.scratch_bytes, scratch.address, 0, *bases
         for first, stop in self._batches:
-            crew().run(self._threads, first, stop, *shared)
+            walk(self._threads, first, stop, *shared)
 
 
 def _listed(tasks: Tasks, count: int) -> list[list[KernelCall]] | None:

@@ -1,53 +1,41 @@
-"""Running numbered tasks on several threads. Generated code and NumPy's copies release the GIL."""
+"""The thread pool, and running numbered tasks of Python on it. Generated code and NumPy's copies release the GIL."""
 
 import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from queue import SimpleQueue
 
 
-class _Pool:
+class ThreadPool:
     """Daemon threads. `ThreadPoolExecutor` refuses work once the main thread ends, while others may still compute."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[tuple[Future[None], Callable[[], None]]] = SimpleQueue()
+        self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._size = 0
+        self.offer = self._queue.put
 
-    def offer(self, work: Callable[[], None], copies: int) -> list[Future[None]]:
-        """Let threads take up the work. None may, so the caller must do it too."""
+    def grow(self, wanted: int) -> int:
+        """How many of the wanted workers there are. None may take up an offer, so the caller must work too."""
         with suppress(RuntimeError):
-            while self._size < copies:
+            while self._size < wanted:
                 threading.Thread(target=self._serve, name="viewstack", daemon=True).start()
                 self._size += 1
-        offers: list[Future[None]] = [Future() for _ in range(min(copies, self._size))]
-        for offer in offers:
-            self._queue.put((offer, work))
-        return offers
+        return min(wanted, self._size)
 
     def _serve(self) -> None:
         while True:
-            _fulfil(*self._queue.get())
+            self._queue.get()()
 
 
-def _fulfil(offer: Future[None], work: Callable[[], None]) -> None:
-    if offer.set_running_or_notify_cancel():
-        try:
-            work()
-        except BaseException as error:
-            offer.set_exception(error)
-        else:
-            offer.set_result(None)
-
-
-_pool = cache(_Pool)
+pool = cache(ThreadPool)
 
 if hasattr(os, "register_at_fork"):
     # A forked child has the pool and none of its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
 
 
 def run_tasks(start: Callable[[], Callable[[int], Iterable[None] | None]], total: int, threads: int) -> None:
@@ -66,10 +54,12 @@ def run_tasks(start: Callable[[], Callable[[int], Iterable[None] | None]], total
                     return
 
     def join() -> None:
-        helpers[:] = [helper for helper in helpers if not helper.cancel()]
-        wait(helpers)
+        offers[:] = [offer for offer in offers if not offer.cancel()]
+        wait(offers)
 
-    helpers = _pool().offer(work, threads - 1)
+    offers = [Future[None]() for _ in range(pool().grow(threads - 1))]
+    for offer in offers:
+        pool().offer(partial(_fulfil, offer, work))
     try:
         work()
         join()
@@ -77,5 +67,15 @@ def run_tasks(start: Callable[[], Callable[[int], Iterable[None] | None]], total
         stopped = True
         join()
         raise
-    for helper in helpers:
-        helper.result()
+    for offer in offers:
+        offer.result()
+
+
+def _fulfil(offer: Future[None], work: Callable[[], None]) -> None:
+    if offer.set_running_or_notify_cancel():
+        try:
+            work()
+        except BaseException as error:
+            offer.set_exception(error)
+        else:
+            offer.set_result(None)
