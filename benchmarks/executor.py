@@ -13,7 +13,7 @@ from timing import race
 import viewstack as vs
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests import endurance
+from tests.support import endurance
 
 
 def overhead(layer, worker, threads):

@@ -12,7 +12,8 @@ import numpy as np
 import viewstack as vs
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests import chains, drawn, oracle
+from tests import oracle
+from tests.support import chains, drawn
 
 
 def verdict(seed):

@@ -13,7 +13,7 @@ from tinygrad.uop.ops import Ops
 import viewstack as vs
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests import chains
+from tests.support import chains
 
 
 def tinygrad_ops(chain):

@@ -9,9 +9,9 @@ import sympy
 from distributed import Client, LocalCluster
 
 import viewstack as vs
-from tests import reference
-from tests.chains import assert_same
-from tests.reference import whole_numbers
+from tests.support import reference
+from tests.support.chains import assert_same
+from tests.support.reference import whole_numbers
 
 pytestmark = pytest.mark.lowest
 

@@ -8,7 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 import viewstack as vs
-from tests.pages import DOCS, ROOT, blocks, run_python
+from tests.support.pages import DOCS, ROOT, blocks, run_python
 from viewstack.cli.app import app
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.test_render import needs_cc
+from tests.support.programs import needs_cc
 
 ROOT = Path(__file__).parents[1]
 

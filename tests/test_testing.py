@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 
 import viewstack as vs
-from tests import chains, drawn, oracle
+from tests import oracle
+from tests.support import chains, drawn
 from viewstack.pytest_plugin import ViewRegression
 from viewstack.testing import assert_equivalent
 

@@ -8,9 +8,10 @@ import tempfile
 import numpy as np
 
 import viewstack as vs
-from tests import chains, oracle, reference
-from tests.chains import assert_same
-from tests.reference import whole_numbers
+from tests import oracle
+from tests.support import chains, reference
+from tests.support.chains import assert_same
+from tests.support.reference import whole_numbers
 
 rng, rnd = np.random.default_rng(0), random.Random(0)
 

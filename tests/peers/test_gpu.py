@@ -17,9 +17,10 @@ from hypothesis import given, settings
 from torch.nn import functional
 
 import viewstack as vs
-from tests import chains, drawn, oracle, pages, reference, test_conv, test_conv_transpose, test_server
-from tests.chains import assert_same
-from tests.reference import whole_numbers
+from tests import oracle
+from tests.support import chains, drawn, op_checks, pages, programs, reference
+from tests.support.chains import assert_same
+from tests.support.reference import whole_numbers
 from viewstack.backends.foreign import Tensor
 from viewstack.backends.triton.plan import LaunchOptions
 
@@ -92,7 +93,7 @@ def test_every_job_on_any_view(gpu, rnd):
 @settings(max_examples=60)
 @given(rnd=drawn.randoms)
 def test_small_convolutions_of_every_kind(gpu, rnd):
-    rng, mode, count = np.random.default_rng(0), rnd.choice(list(test_conv.NUMPY_MODES)), rnd.randint(1, 3)
+    rng, mode, count = np.random.default_rng(0), rnd.choice(list(op_checks.NUMPY_MODES)), rnd.randint(1, 3)
     groups, channels, filters = rnd.choice([(1, 3, 20), (1, 9, 1), (2, 2, 5), (5, 1, 1), (1, 1, 4)])
     dtype = rnd.choice(["f2", "f4", "f4", "f8"])
     x = whole_numbers(
@@ -102,7 +103,7 @@ def test_small_convolutions_of_every_kind(gpu, rnd):
     bias = rnd.choice([None, whole_numbers(rng, groups * filters, dtype)])
     options = {key: [rnd.randint(1, 2) for _ in range(count)] for key in ("stride", "dilation")}
     options |= {"padding": [(rnd.randint(0, 3), rnd.randint(0, 3)) for _ in range(count)], "groups": groups}
-    expected = reference.conv(x, w, bias, mode=test_conv.NUMPY_MODES[mode], **options).astype(dtype)
+    expected = reference.conv(x, w, bias, mode=op_checks.NUMPY_MODES[mode], **options).astype(dtype)
     if last := rnd.random() < 0.4:
         x, expected = np.moveaxis(x, 1, -1).copy(), np.moveaxis(expected, 1, -1)
     layer = vs.Conv(w, bias, padding_mode=mode, channels_last=last, executor=gpu, **options)
@@ -112,7 +113,7 @@ def test_small_convolutions_of_every_kind(gpu, rnd):
 @settings(max_examples=10)
 @given(rnd=drawn.randoms)
 def test_transposed_convolution(gpu, rnd):
-    x, w, bias, options = test_conv_transpose.draw_layer(rnd)
+    x, w, bias, options = op_checks.draw_layer(rnd)
     expected = reference.conv_transpose(x, w, bias, **options).astype(x.dtype)
     if expected.size * w.size < 10**7:
         y = vs.conv_transpose(np.moveaxis(x, 1, -1), w, bias, channels_last=True, executor=gpu, **options)
@@ -369,12 +370,12 @@ def test_the_current_stream_is_used():
 
 def test_serve_and_run_on_the_device(tmp_path):
     np.save(tmp_path / "x.npy", x := np.arange(6, dtype="f2").reshape(1, 1, 6))
-    command = [test_server.SERVE[0], "run", "conv", "x.npy", "x.npy", "-o", "y.npy", "--device", "cuda"]
+    command = [programs.SERVE[0], "run", "conv", "x.npy", "x.npy", "-o", "y.npy", "--device", "cuda"]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "wrote float16 (1, 1, 1)\n"
     assert np.load(tmp_path / "y.npy").item() == 55
     with (
         tempfile.TemporaryDirectory() as folder,
-        test_server.serving(path := Path(folder, "s"), "--device", "cuda"),
+        programs.serving(path := Path(folder, "s"), "--device", "cuda"),
         vs.ProcessExecutor.connect(path) as worker,
     ):
         assert vs.conv(x, x, executor=worker).item() == 55
@@ -386,7 +387,7 @@ def test_it_never_falls_back_to_the_cpu():
     environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
     for command in (
         [sys.executable, "-c", "import viewstack; viewstack.GpuExecutor()"],
-        [*test_server.SERVE, "s", "--device", "cuda"],
+        [*programs.SERVE, "s", "--device", "cuda"],
     ):
         assert (
             "finds no CUDA GPU"

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import viewstack as vs
 from examples import resnet18
-from tests.spies import sent_jobs
+from tests.support.spies import sent_jobs
 
 
 def torch_logits(weights, images):

@@ -7,10 +7,9 @@ import torch
 from hypothesis import given, settings
 
 import viewstack as vs
-from tests import drawn
-from tests.chains import assert_same
-from tests.test_conv_transpose import draw_layer
-from tests.test_pool import draw_pool
+from tests.support import drawn
+from tests.support.chains import assert_same
+from tests.support.op_checks import draw_layer, draw_pool
 
 LAYERS = json.loads((Path(__file__).parents[2] / "benchmarks" / "layers.json").read_text())
 

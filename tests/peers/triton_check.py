@@ -13,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import viewstack as vs
-from tests import drawn
+from tests.support import drawn
 
 KERNEL = """
 import triton

@@ -19,7 +19,7 @@ from viewstack.views.index.axis_maps import AxisMap, axis_map
 from viewstack.views.index.indexing import NOTHING, Access, access, as_indices, coordinates_of, index_variables, require
 from viewstack.views.index.polish import polish, standing_facts
 from viewstack.views.index.render import render
-from viewstack.views.index.steps import Program, Step, list_steps
+from viewstack.views.index.steps import Listing, Step, list_steps
 from viewstack.views.stack import Stack
 
 # Merging first removes divisions that are constant or affine only by coincidence. It pays for a stack up to this deep.
@@ -69,7 +69,7 @@ class IndexExpr:
     def steps(self) -> list[Step]:
         """`offset` and `valid` as single operations in order, for a code generator of your own."""
         inputs = [*self._variables, *self._stack.symbols]
-        return list_steps(Program(inputs, [self._offset], self._conditions, standing_facts(self._stack)), inputs)
+        return list_steps(Listing(inputs, [self._offset], self._conditions, standing_facts(self._stack)), inputs)
 
     def axis_maps(self) -> tuple[AxisMap | None, ...]:
         """Each source axis as `(Σ index·scale + offset) // divisor`, or None where it is not of that form."""
@@ -91,8 +91,8 @@ class IndexExpr:
         inputs = (
             [*self._variables, *self._stack.symbols] if params is None else self._inputs(params, values + conditions)
         )
-        program = Program(inputs, values, conditions, standing_facts(self._stack))
-        return render(program, inputs, language, name, bool(coordinates))
+        listing = Listing(inputs, values, conditions, standing_facts(self._stack))
+        return render(listing, inputs, language, name, bool(coordinates))
 
     def __repr__(self) -> str:
         valid = " and ".join(show_comparison(">=", condition) for condition in self._conditions)

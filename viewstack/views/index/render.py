@@ -1,4 +1,4 @@
-"""A program as the source of one function, in each language."""
+"""A listing of steps as the source of one function, in each language."""
 
 import keyword
 import re
@@ -11,7 +11,7 @@ from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Expr, Symbol
 from viewstack.expr.intervals import Interval
-from viewstack.views.index.steps import Node, Operand, Program, range_in
+from viewstack.views.index.steps import Instruction, Listing, Slot, range_in
 
 # How tightly a piece of text binds.
 _LOOSE, _AND, _SUM, _PRODUCT, _ATOM = range(5)
@@ -84,8 +84,8 @@ _HEADERS = {
 }
 
 
-def render(program: Program, inputs: Sequence[Symbol], language: object, name: object, coordinates: bool) -> str:
-    """A function of `inputs`. The program's values are the offset or, with `coordinates`, one per source axis."""
+def render(listing: Listing, inputs: Sequence[Symbol], language: object, name: object, coordinates: bool) -> str:
+    """A function of `inputs`. The listing's values are the offset or, with `coordinates`, one per source axis."""
     if not isinstance(language, str) or language.lower() not in _DIALECTS:
         raise ShapeError(f"cannot render {language!r:.80}: the languages are {', '.join(_DIALECTS)}")
     language = language.lower()
@@ -94,43 +94,43 @@ def render(program: Program, inputs: Sequence[Symbol], language: object, name: o
     overloads = "" if coordinates else _CUDA_FUNCTIONS.get(len(inputs), "")
     if language == "cuda" and (_CUDA_DECLARED.fullmatch(name) or name in overloads.split()):
         raise ShapeError(f"CUDA's own headers declare {name!r}: give the function another name")
-    body = _Body(program, inputs, language)
+    body = Printer(listing, inputs, language)
     write = _c_function if _DIALECTS[language] is _C else _python_function
     return "\n".join([*write(body, language, name, coordinates), ""])
 
 
-class _Body:
-    """The program as assignments. A result that is used once is written where it is used, but a division is named."""
+class Printer:
+    """The listing as assignments. A result that is used once is written where it is used, but a division is named."""
 
-    def __init__(self, program: Program, inputs: Sequence[Symbol], language: str) -> None:
+    def __init__(self, listing: Listing, inputs: Sequence[Symbol], language: str) -> None:
         self._dialect = _DIALECTS[language]
-        self._ranges = None if self._dialect.where is None else program.ranges()
+        self._ranges = None if self._dialect.where is None else listing.ranges()
         if self._ranges is not None:
-            _check_width(program, self._ranges, concrete=all(symbol.indexed for symbol in inputs))
+            _check_width(listing, self._ranges, concrete=all(symbol.indexed for symbol in inputs))
         taken = {symbol.name for symbol in inputs}
         temporaries = (f"t{k}" for k in count() if f"t{k}" not in taken)
         spare = (f"p{k}" for k in count() if f"p{k}" not in taken)
         # A dim's name is any text. Parameters are positional, so one that is no identifier can take another.
         self.parameters = [_parameter(symbol.name, language) or next(spare) for symbol in inputs]
-        self._texts = {node: (name, _ATOM) for node, name in zip(program.nodes, self.parameters, strict=False)}
-        uses = Counter([*program.values, program.valid])
-        for node in program.nodes:
+        self._texts = {node: (name, _ATOM) for node, name in zip(listing.nodes, self.parameters, strict=False)}
+        uses = Counter([*listing.values, listing.valid])
+        for node in listing.nodes:
             uses.update(node.args * (1 + self._repeats_arguments(node)))
         self.unused = [name for node, (name, _) in self._texts.items() if not uses[node]]
         self.assignments: list[tuple[str, str]] = []
-        for node in program.nodes[len(inputs) :]:
+        for node in listing.nodes[len(inputs) :]:
             self._texts[node] = self._write(node)
             if uses[node] > 1 or node.op in ("floordiv", "mod", "min", "max"):
                 self.assignments.append((next(temporaries), self._texts[node][0]))
                 self._texts[node] = self.assignments[-1][0], _ATOM
-        self.values = [self._text(value, _LOOSE) for value in program.values]
-        self.valid = self._text(program.valid, _LOOSE)
+        self.values = [self._text(value, _LOOSE) for value in listing.values]
+        self.valid = self._text(listing.valid, _LOOSE)
 
-    def _text(self, operand: Operand, least: int) -> str:
+    def _text(self, operand: Slot, least: int) -> str:
         text, strength = (str(operand), _ATOM) if isinstance(operand, int) else self._texts[operand]
         return text if strength >= least else f"({text})"
 
-    def _write(self, node: Node) -> tuple[str, int]:
+    def _write(self, node: Instruction) -> tuple[str, int]:
         a, b = node.args
         if node.op == "le":
             return f"{self._text(a, _SUM)} <= {self._text(b, _SUM)}", _LOOSE
@@ -151,7 +151,7 @@ class _Body:
             a=self._text(a, _ATOM), b=self._text(b, _ATOM)
         ), _LOOSE
 
-    def _division(self, node: Node) -> str:
+    def _division(self, node: Instruction) -> str:
         """C's and Triton's division truncates, which floors only if the numerator is not negative."""
         quotient, remainder, where = f"{{a}} {self._dialect.divide} {{b}}", "{a} % {b}", self._dialect.where
         if self._ranges is None or where is None or not self._repeats_arguments(node):
@@ -163,7 +163,7 @@ class _Body:
             return f"{quotient} - {where.format(short, 1)}"
         return f"{remainder} + {where.format(short, '{b}')}"
 
-    def _repeats_arguments(self, node: Node) -> bool:
+    def _repeats_arguments(self, node: Instruction) -> bool:
         if node.op in ("min", "max"):
             indexed = isinstance(node.value, Expr) and any(atom.indexed for atom in node.value.atoms())
             return self._dialect is _C or (indexed and self._dialect.where is None)
@@ -172,15 +172,15 @@ class _Body:
         return range_in(self._ranges, node.args[0])[0] < 0 or range_in(self._ranges, node.args[1])[0] < 1
 
 
-def _check_width(program: Program, ranges: Mapping[Node, Interval], concrete: bool) -> None:
+def _check_width(listing: Listing, ranges: Mapping[Instruction, Interval], concrete: bool) -> None:
     """Refuse what 64-bit arithmetic cannot hold. With symbols, that is known only of the constants."""
-    numbers: list[object] = [*program.values, *(arg for node in program.nodes for arg in node.args)]
+    numbers: list[object] = [*listing.values, *(arg for node in listing.nodes for arg in node.args)]
     for number in numbers + [end for ends in ranges.values() for end in ends if concrete]:
         if isinstance(number, int):
             limits.check_integer(number, "a value on the way to an offset")
 
 
-def _python_function(body: _Body, language: str, name: str, coordinates: bool) -> list[str]:
+def _python_function(body: Printer, language: str, name: str, coordinates: bool) -> list[str]:
     values, valid, start = body.values, {"1": "True", "0": "False"}.get(body.valid, body.valid), []
     if language == "triton":
         # Triton's indices are 32-bit unless they are widened, and a bare constant is no tensor.
@@ -194,7 +194,7 @@ def _python_function(body: _Body, language: str, name: str, coordinates: bool) -
     return head + [f"    {line}" for line in [*lines, f"return {label}, valid"]]
 
 
-def _c_function(body: _Body, language: str, name: str, coordinates: bool) -> list[str]:
+def _c_function(body: Printer, language: str, name: str, coordinates: bool) -> list[str]:
     parameters = [f"int64_t {p}" for p in body.parameters] + ["int64_t *coordinates"] * coordinates
     lines = [f"(void){p};" for p in body.unused + ["coordinates"] * (coordinates and not body.values)]
     lines += [f"const int64_t {t} = {text};" for t, text in body.assignments]

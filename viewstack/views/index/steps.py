@@ -30,27 +30,27 @@ class Step(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class Instruction:
     """One operation. `value` is its result as an expression, where that is at hand."""
 
     op: str
-    args: tuple["Operand", ...]
+    args: tuple["Slot", ...]
     value: Dim | None = None
 
 
-Operand: TypeAlias = Node | int
+Slot: TypeAlias = Instruction | int
 
 
-class Program:
+class Listing:
     """`nodes` are in the order of computation, and start with one `input` per given symbol."""
 
     def __init__(
         self, inputs: Sequence[Symbol], values: Sequence[Dim], conditions: Sequence[Dim], facts: Facts
     ) -> None:
-        self.nodes = [Node("input", (), symbol.expr) for symbol in inputs]
+        self.nodes = [Instruction("input", (), symbol.expr) for symbol in inputs]
         self._facts = facts
-        self._shared: dict[tuple[str, Operand, Operand], Node] = {}
-        self._lowered: dict[Dim, Operand] = {symbol.expr: node for symbol, node in zip(inputs, self.nodes, strict=True)}
+        self._shared: dict[tuple[str, Slot, Slot], Instruction] = {}
+        self._lowered: dict[Dim, Slot] = {symbol.expr: node for symbol, node in zip(inputs, self.nodes, strict=True)}
         tests = [_as_test(condition) for condition in conditions]
         self._forms = {form: by_index(form) for form, _, _ in tests if len(terms_of(form)) > 1}
         self._calls = calls_in([*values, *conditions])
@@ -60,14 +60,14 @@ class Program:
             if atom.indexed:
                 self._lower(atom.expr)
         self.values = [self._lower(value) for value in values]
-        self.valid: Operand = 1
+        self.valid: Slot = 1
         for form, bound, is_upper in tests:
             ends = self._lower(bound), self._lower(form)
             test = self._node("le", *(ends[::-1] if is_upper else ends)) if form != 0 or bound != 1 else 0
             self.valid = test if self.valid == 1 else self._node("and", self.valid, test)
 
-    def ranges(self) -> dict[Node, Interval]:
-        known: dict[Node, Interval] = {}
+    def ranges(self) -> dict[Instruction, Interval]:
+        known: dict[Instruction, Interval] = {}
         for node in self.nodes:
             low, high = _range_of(node.op, [range_in(known, arg) for arg in node.args])
             if node.value is not None:
@@ -78,24 +78,24 @@ class Program:
             known[node] = low, high
         return known
 
-    def _lower(self, value: Dim) -> Operand:
+    def _lower(self, value: Dim) -> Slot:
         if isinstance(value, int):
             return value
         if value not in self._lowered:
             atom = lone_atom(value)
             result = self._lower_call(atom) if isinstance(atom, Call) else self._lower_sum(value)
-            if isinstance(result, Node) and result.value is None:
+            if isinstance(result, Instruction) and result.value is None:
                 result.value = value
             self._lowered[value] = result
         return self._lowered[value]
 
-    def _lower_call(self, atom: Call) -> Node:
+    def _lower_call(self, atom: Call) -> Instruction:
         a, b = map(self._lower, atom.children)
         if atom.op == "%" and atom.children in self._quotients:
             return self._node("sub", a, self._node("mul", b, self._lower(self._quotients[atom.children].expr)))
         return self._node(_OPS[atom.op], a, b)
 
-    def _lower_sum(self, value: Expr) -> Operand:
+    def _lower_sum(self, value: Expr) -> Slot:
         rest: Dim = value
         terms = []
         for form, groups in self._forms.items():
@@ -103,44 +103,44 @@ class Program:
                 assert isinstance(form, Expr)
                 terms += [(content, (*factors, form)) for content, factors in _as_product(scale)]
                 rest -= scale * form
-        total: Operand | None = None
+        total: Slot | None = None
         for coefficient, factors in sorted(terms + products(rest), key=lambda term: term[0] < 0):
-            term: Operand = coefficient if total is None else abs(coefficient)
+            term: Slot = coefficient if total is None else abs(coefficient)
             for factor in map(self._lower, factors):
                 term = factor if term == 1 else self._node("mul", term, factor)
             total = term if total is None else self._node("sub" if coefficient < 0 else "add", total, term)
         return 0 if total is None else total
 
-    def _node(self, op: str, a: Operand, b: Operand) -> Node:
+    def _node(self, op: str, a: Slot, b: Slot) -> Instruction:
         if (op, a, b) not in self._shared:
-            self._shared[op, a, b] = Node(op, (a, b))
+            self._shared[op, a, b] = Instruction(op, (a, b))
             self.nodes.append(self._shared[op, a, b])
         return self._shared[op, a, b]
 
 
-def range_in(known: Mapping[Node, Interval], operand: Operand) -> Interval:
+def range_in(known: Mapping[Instruction, Interval], operand: Slot) -> Interval:
     return (operand, operand) if isinstance(operand, int) else known[operand]
 
 
-def list_steps(program: Program, inputs: Sequence[Symbol]) -> list[Step]:
-    """The program as users see it. It ends with the steps `offset` and `valid`."""
+def list_steps(listing: Listing, inputs: Sequence[Symbol]) -> list[Step]:
+    """The listing as users see it. It ends with the steps `offset` and `valid`."""
     taken = {symbol.name for symbol in inputs}
     prefix = "t"
     while any(name.removeprefix(prefix).isdigit() for name in taken):
         prefix += "t"
-    names = {node: f"{prefix}{k - len(inputs)}" for k, node in enumerate(program.nodes)}
-    for node, symbol in zip(program.nodes, inputs, strict=False):
+    names = {node: f"{prefix}{k - len(inputs)}" for k, node in enumerate(listing.nodes)}
+    for node, symbol in zip(listing.nodes, inputs, strict=False):
         names[node] = symbol.name
         while symbol.name in ("offset", "valid") and names[node] in taken:
             names[node] += "_"
-    ranges = program.ranges()
+    ranges = listing.ranges()
 
-    def step(name: str, op: str, args: Sequence[Operand], bounds: Interval) -> Step:
+    def step(name: str, op: str, args: Sequence[Slot], bounds: Interval) -> Step:
         low, high = (end if isinstance(end, int) else None for end in bounds)
         return Step(name, op, tuple(arg if isinstance(arg, int) else names[arg] for arg in args), low, high)
 
-    results = {"offset": program.values[0], "valid": program.valid}
-    return [step(names[node], node.op, node.args, ranges[node]) for node in program.nodes] + [
+    results = {"offset": listing.values[0], "valid": listing.valid}
+    return [step(names[node], node.op, node.args, ranges[node]) for node in listing.nodes] + [
         step(name, "output", [result], range_in(ranges, result)) for name, result in results.items()
     ]
 

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests.support import drawn, reference
+from tests.support.chains import assert_same
+from tests.support.op_checks import check_transpose
+from tests.support.reference import whole_numbers
+
+
+@settings(max_examples=100)
+@given(drawn.randoms)
+def test_random_layers_match_the_definition(rnd):
+    check_transpose(rnd)
+
+
+@settings(max_examples=10)
+@given(rnd=drawn.randoms)
+def test_in_the_executor(worker, rnd):
+    check_transpose(rnd, worker)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 2), (2, 3), (3, 2), (4, 6)])
+def test_stride_with_dilation(rng, stride, dilation):
+    x, w = whole_numbers(rng, (1, 2, 6)), whole_numbers(rng, (2, 3, 4))
+    options = {"stride": [stride], "dilation": [dilation], "padding": [2], "output_padding": [1]}
+    assert_same(vs.conv_transpose(x, w, **options), reference.conv_transpose(x, w, **options).astype(np.float32))
+
+
+def test_no_hole_is_multiplied():
+    y = vs.conv_transpose(np.ones((1, 1, 3)), np.array([[[np.inf, 2.0]]]), stride=3)
+    assert y.tolist() == [[[np.inf, 2, 0, np.inf, 2, 0, np.inf, 2]]]
+
+
+def test_out_may_hold_the_input(rng):
+    out, w = whole_numbers(rng, (1, 2, 8, 8)), whole_numbers(rng, (2, 2, 4, 4))
+    expected = vs.conv_transpose(out[..., :4, :4], w, stride=2, padding=1)
+    assert_same(vs.conv_transpose(out[..., :4, :4], w, stride=2, padding=1, out=out), expected)
+
+
+def test_an_empty_batch():
+    assert vs.conv_transpose(np.ones((0, 2, 3)), np.ones((2, 5, 2)), stride=2).shape == (0, 5, 6)
+
+
+@pytest.mark.parametrize(
+    ("w", "options", "message"),
+    [
+        ((3, 2, 3), {}, r"x must have shape \(N, 3, W\)"),
+        ((4, 2), {}, "1 to 3 kernel axes"),
+        ((4, 2, 3), {"groups": 3}, "divide the 4 channels"),
+        ((4, 2, 3), {"groups": 2, "bias": np.ones(2)}, r"bias must have shape \(4,\)"),
+        ((4, 2, 3), {"stride": 2, "output_padding": 2}, "must be less than the stride"),
+        ((4, 2, 3), {"padding": 4}, "leaves no cell"),
+        ((4, 2, 3), {"padding": "same"}, "padding must be an integer"),
+        ((4, 2, 3), {"stride": 0}, "stride must be at least 1"),
+    ],
+)
+def test_bad_arguments_name_their_cause(w, options, message):
+    with pytest.raises(vs.ShapeError, match=message):
+        vs.conv_transpose(np.ones((1, 4, 5)), np.ones(w), **options)

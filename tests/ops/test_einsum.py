@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests.support import drawn
+from tests.support.chains import assert_same
+from tests.support.op_checks import check_views
+from tests.support.reference import whole_numbers
+from viewstack.backends.cpu.runtime.task_list import TaskList
+
+
+@settings(max_examples=300)
+@given(drawn.randoms)
+def test_any_view_contracts(rnd):
+    check_views(rnd)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("spec", "left", "right"),
+    [
+        ("mk,kf->mf", (1100, 1300), (1300, 131)),
+        ("mk,kf->fm", (131, 700), (700, 1100)),
+        ("mk,kf", (5, 6), (6, 7)),
+        (" b i j , b k j -> b k i ", (700, 5, 9), (700, 3, 9)),
+        ("...ij,...jk->...ik", (2, 1, 3, 4), (5, 4, 6)),
+        ("i...,i...", (3, 2), (3, 2)),
+        ("i,i->", (5000,), (5000,)),
+        ("i,i->i", (50000,), (50000,)),
+        ("i,j", (40,), (900,)),
+        ("ii,ij->j", (6, 6), (6, 2)),
+        ("ij,kl->k", (3, 4), (5, 6)),
+        ("aB,Bc", (2, 1), (3, 4)),
+        (",->", (), ()),
+        ("mk,kf->mf", (3, 0), (0, 4)),
+        ("mk,kf->mf", (0, 3), (3, 4)),
+    ],
+)
+def test_specs_mean_what_they_do_in_numpy(rng, spec, left, right, dtype):
+    a, b = whole_numbers(rng, left, dtype), whole_numbers(rng, right, dtype)
+    assert_same(vs.einsum(spec, a, b), np.asarray(np.einsum(spec, a, b, optimize=True)))
+
+
+def test_a_long_float32_sum_stays_accurate(rng):
+    a = rng.random(2_000_000, np.float32)
+    np.testing.assert_allclose(vs.einsum("i,i", a, a), a.astype(np.float64) @ a, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "asked", "result"),
+    [("u2", "f4", None, "f4"), ("?", "i1", None, "f4"), ("i4", "f4", None, "f8"), ("f8", "f8", "f2", "f2")],
+)
+def test_result_dtypes(left, right, asked, result):
+    assert_same(vs.einsum("i,i", np.ones(5, left), np.ones(5, right), dtype=asked), np.array(5, result))
+
+
+def test_each_operand_binds_its_own_symbols(rng):
+    n, step = vs.dim("n"), vs.dim("step")
+    a, b, view = whole_numbers(rng, 9), whole_numbers(rng, 4), vs.View.contiguous((n,))
+    result = vs.einsum("i,j", vs.lazy(a, view[::step]), vs.lazy(b, view), bindings={"step": 2})
+    assert_same(result, np.outer(a[::2], b))
+    with pytest.raises(vs.BindError, match="no value for step"):
+        vs.einsum("i,j", vs.lazy(a, view[::step]), b)
+    with pytest.raises(vs.BindError, match="no symbol is named 'stop'"):
+        vs.einsum("i,j", a, vs.lazy(b, view), bindings={"stop": 1})
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("ij,jk->ik", "label 'j' has both sizes 3 and 4"),
+        ("ii,jk", "label 'i' has both sizes 2 and 3"),
+        ("ij->i", "not a spec for two operands"),
+        ("i1,jk", "not a spec for two operands"),
+        ("ijk,kl", "'ijk' do not fit an operand with 2 axes"),
+        ("ij,kl->z", "label 'z' must be in an operand"),
+        ("ij,kl->ii", "only once"),
+        ("...j,kl->j", "needs '...'"),
+    ],
+)
+def test_bad_specs_name_their_cause(spec, message):
+    with pytest.raises(vs.ShapeError, match=message):
+        vs.einsum(spec, np.ones((2, 3)), np.ones((4, 5)))
+
+
+def test_complex_numbers_are_refused():
+    with pytest.raises(vs.ShapeError, match="real numbers, not complex128"):
+        vs.einsum("i,i", np.ones(2, complex), np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("spec", "shape"), [("ij,ij->ij", (700, 701)), ("bi,bi->b", (200_001, 3)), ("bij,bjk->bik", (50_001, 3, 3))]
+)
+def test_a_long_batch_makes_few_calls(rng, monkeypatch, fresh_plans, spec, shape):
+    tasks, start = [], TaskList.__init__
+    monkeypatch.setattr(TaskList, "__init__", lambda *arguments: tasks.append(arguments[2]) or start(*arguments))
+    a, b = whole_numbers(rng, shape), whole_numbers(rng, shape)
+    assert_same(vs.einsum(spec, a, b), np.einsum(spec, a, b))
+    assert tasks[0] < 500

@@ -1,0 +1,81 @@
+from datetime import date
+
+import numpy as np
+import pytest
+
+import viewstack as vs
+from tests.support.chains import assert_same
+from tests.support.reference import whole_numbers
+from tests.support.spies import sent_jobs
+
+N = vs.dim("N")
+
+
+def test_ops_move_no_data_until_asarray():
+    x = np.arange(6.0).reshape(2, 3)
+    moved = vs.lazy(x, fill=-1).T.pad([(0, 0), (1, 0)])[1:]
+    x[1, 2] = 50
+    assert (moved.shape, moved.ndim, moved.size, moved.dtype) == ((2, 3), 2, 6, np.float64)
+    assert moved.view == vs.View.contiguous((2, 3)).T.pad([(0, 0), (1, 0)])[1:]
+    assert np.asarray(moved).tolist() == [[-1, 1, 4], [-1, 2, 50]]
+
+
+def test_the_arrays_shape_binds_the_view():
+    column = vs.lazy(np.arange(4).reshape(1, 4), vs.View.contiguous((N, 4)).T, dtype=np.float32)
+    assert (column.shape, column.squeeze().shape, column.reshape((N, 2, 2)).shape) == ((4, 1), (4,), (1, 2, 2))
+    assert_same(np.asarray(column.squeeze()), np.arange(4, dtype=np.float32))
+    with pytest.raises(vs.ShapeError, match="source of shape"):
+        vs.lazy(np.ones((1, 5)), vs.View.contiguous((N, 4)))
+
+
+@pytest.mark.parametrize(("left", "right"), [((3, 4), (4, 5)), ((4,), (4,)), ((2, 3, 4), (4,)), ((4,), (2, 1, 4, 3))])
+def test_matmul(rng, left, right):
+    a, b = whole_numbers(rng, left), whole_numbers(rng, right)
+    for product in (vs.lazy(a) @ b, a @ vs.lazy(b), vs.lazy(a) @ vs.lazy(b)):
+        assert_same(product, np.asarray(a @ b))
+
+
+def test_matmul_does_not_broadcast_the_summed_axis():
+    with pytest.raises(vs.ShapeError, match="cannot multiply"):
+        vs.lazy(np.ones((2, 1))) @ np.ones((3, 2))
+
+
+def test_the_executor_carries_through(worker, monkeypatch):
+    jobs = sent_jobs(monkeypatch)
+    moved = vs.lazy(np.ones((2, 3)), executor=worker).T
+    assert (np.ones((1, 3)) @ moved).tolist() == [[3, 3]]
+    assert np.asarray(moved).shape == (3, 2)
+    assert [job["op"] for job in jobs] == ["contract", "gather"]
+
+
+def test_a_contraction_sees_the_values_of_the_lazy_dtype():
+    rounded = vs.lazy(np.array([1e8 + 1, -1e8]), dtype=np.float32)
+    assert rounded @ np.ones(2) == np.asarray(rounded) @ np.ones(2) == 0
+
+
+def test_a_binding_cannot_contradict_the_array_after_an_op():
+    moved = vs.lazy(np.ones((2, 3)), vs.View.contiguous((N, 3))).T
+    assert vs.einsum("ij,j", moved, np.ones(2), bindings={"N": 2}).tolist() == [2, 2, 2]
+    with pytest.raises(vs.BindError, match="N is given as both 2 and 5"):
+        vs.einsum("ij,j", moved, np.ones(2), bindings={"N": 5})
+
+
+def test_comparing_with_an_array_or_a_number_is_by_element():
+    x = np.arange(3)
+    flipped = vs.lazy(x).flip(0)
+    assert (flipped == x).tolist() == (x == flipped).tolist() == (flipped == 1).tolist() == [False, True, False]
+    assert (x != flipped).tolist() == [True, False, True]
+    assert flipped in {flipped}
+    assert flipped not in [vs.lazy(x), None]
+
+
+@pytest.mark.parametrize("other", [[0, 5, 2], (0, 5, 2), [[0, 5, 2]], memoryview(bytes([0, 5, 2]))])
+def test_comparing_with_a_sequence_is_by_element(other):
+    x = vs.lazy(np.arange(3))
+    assert (x == other).ravel().tolist() == (~(x != other)).ravel().tolist() == [True, False, True]
+
+
+def test_comparing_with_text_or_a_date_is_by_element():
+    assert (vs.lazy(np.array(["a", "b"])) == "b").tolist() == [False, True]
+    assert (vs.lazy(np.array(["2020-01-02", "2020-01-03"], "M8[D]")) == date(2020, 1, 2)).tolist() == [True, False]
+    assert vs.lazy(np.arange(2)) not in ["b"]

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests.support import drawn
+from tests.support.chains import assert_same
+from tests.support.op_checks import check_reduction
+
+
+@settings(max_examples=300)
+@given(drawn.randoms)
+def test_any_view_reduces(rnd):
+    check_reduction(rnd)
+
+
+@settings(max_examples=20)
+@given(rnd=drawn.randoms)
+def test_in_the_executor(worker, rnd):
+    check_reduction(rnd, worker)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, 2, (0, 2)])
+def test_large_arrays(rng, axis):
+    x = rng.standard_normal((3, 700, 900), np.float32)
+    np.testing.assert_allclose(vs.lazy(x).sum(axis), x.sum(axis, np.float64), atol=1e-3)
+    assert_same(vs.lazy(x).sum(axis, threads=1), vs.lazy(x).sum(axis, threads=3))
+    assert_same(vs.lazy(x).min(axis), np.asarray(x.min(axis)))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize(("shape", "pad"), [((100_003,), 0), ((100_003,), 2), ((2, 40_960), 0), ((2, 9000, 7), 1)])
+def test_few_results_from_many_cells(rng, name, shape, pad):
+    x, axes = rng.integers(-90, -10, shape, np.int8), tuple(range(len(shape) > 1, len(shape)))
+    widths = [(0, pad * (axis in axes)) for axis in range(x.ndim)]
+    y = getattr(vs.lazy(x, fill=5).pad(widths), name)(axes)
+    assert_same(y, np.asarray(getattr(np.pad(x, widths, constant_values=5), name)(axes)).astype(y.dtype))
+
+
+def test_a_long_sum_does_not_drift():
+    assert vs.lazy(np.float32(0.1)).expand((3_000_000,)).mean() == np.float32(0.1)
+
+
+def test_64_bit_integers_are_compared_exactly():
+    x = np.array([2**64 - 2, 2**64 - 1, 5], np.uint64)
+    assert (vs.lazy(x).max().item(), vs.lazy(x).min().item()) == (2**64 - 1, 5)
+
+
+def test_numpys_functions_call_them():
+    x = vs.lazy(np.arange(6.0).reshape(2, 3), fill=9).pad([(0, 0), (1, 0)])
+    assert [f(x, axis=1).tolist() for f in (np.sum, np.mean, np.max, np.min)] == [[12, 21], [3, 5.25], [9, 9], [0, 3]]
+
+
+def test_empty_axes():
+    x = vs.lazy(np.ones((0, 2)))
+    assert (x.sum(0).tolist(), x.max(1).shape) == ([0, 0], (0,))
+    assert np.isnan(x.mean(0)).all()
+    with pytest.raises(vs.ShapeError, match="max of no elements"):
+        x.max(0)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: vs.lazy(np.ones(3)).sum(1), "axis 1"),
+        (lambda: vs.lazy(np.ones(3)).max(dtype=int), "would change its values"),
+        (lambda: vs.lazy(np.ones(3, complex)).min(), "real numbers"),
+    ],
+)
+def test_bad_arguments(attempt, message):
+    with pytest.raises(vs.ShapeError, match=message):
+        attempt()

@@ -1,0 +1,171 @@
+"""Seeded random chains, concrete and symbolic."""
+
+import math
+import random
+
+import numpy as np
+from hypothesis import strategies as st
+
+import viewstack as vs
+from tests import oracle
+from tests.support import chains
+
+LARGEST = 3000
+
+randoms = st.integers(0, 2**32).map(random.Random)
+
+
+def factors(rnd, size):
+    shape = []
+    while size > 1 and len(shape) < 3:
+        shape.append(rnd.choice([n for n in range(1, size + 1) if size % n == 0]))
+        size //= shape[-1]
+    shape.insert(rnd.randint(0, len(shape)), -1 if rnd.random() < 0.5 else size)
+    return shape
+
+
+def _op(rnd, shape):
+    """An op that is usually legal on this shape."""
+    ndim, small = len(shape), rnd.randint
+    if not ndim:
+        return rnd.choice([["reshape", [1]], ["expand", [2]], ["tile", [2]]])
+    axis = rnd.randrange(ndim)
+
+    def bound(n):
+        return rnd.choice([None, small(-n - 1, n + 1)])
+
+    def width():
+        return rnd.choice([0, 0, 1, 2, -1])
+
+    return rnd.choice(
+        [
+            ["reshape", factors(rnd, math.prod(shape))],
+            ["reshape", factors(rnd, math.prod(shape))],
+            ["permute", rnd.sample(range(ndim), ndim)],
+            ["expand", [small(0, 2)] * small(0, 1) + [small(1, 3) if n == 1 else n for n in shape]],
+            ["flip", rnd.sample(range(ndim), small(1, ndim))],
+            ["pad", [[width(), width()] for _ in shape]],
+            ["pad", [[small(0, 2), small(0, 1)] if k == axis else [0, 0] for k in range(ndim)]],
+            ["shrink", [[small(0, n // 2), small((n + 1) // 2, n)] for n in shape]],
+            ["slice", [[bound(n), bound(n), rnd.choice([None, 1, 2, 3, -1, -2])] for n in shape[: axis + 1]]],
+            ["index", [small(-shape[0], shape[0])]],
+            ["window", small(1, 3), {"axis": axis, "step": small(1, 3), "dilation": small(1, 2)}],
+            ["dilate", small(1, 3), {"axis": axis}],
+            ["repeat", small(1, 3), {"axis": axis}],
+            ["roll", small(-5, 5), {"axis": axis}],
+            ["tile", [small(1, 2) for _ in range(small(1, 2))]],
+            ["diagonal", small(-2, 2), {"axis1": axis, "axis2": axis - 1}],
+            [
+                "affine",
+                [[small(1, 4), small(-2, 3)] for _ in range(small(0, 2))],
+                {"axis": axis, "offset": small(-2, 3), "divisor": small(1, 3)},
+            ],
+        ]
+    )
+
+
+def expected(chain):
+    """The oracle's offsets, or None if it refuses the chain."""
+    if min(chain["shape"], default=0) < 0:
+        return None
+    a = oracle.offsets({**chain, "ops": []})
+    for op in chain["ops"]:
+        # NumPy lets a negative count pass on an empty axis, and takes any negative size for -1.
+        if op[0] in ("repeat", "tile") and np.min(op[1]) < 0:
+            return None
+        try:
+            a = oracle.apply(a, op)
+        except (ValueError, IndexError):
+            return None
+    return a
+
+
+def legal_chain(rnd, length=6):
+    chain = {"shape": [rnd.choice([0, *[1, 2, 3, 4, 5, 6] * 5]) for _ in range(rnd.randint(0, 3))], "ops": []}
+    shape = chain["shape"]
+    for _ in range(rnd.randint(1, length)):
+        longer = {**chain, "ops": [*chain["ops"], _op(rnd, shape)]}
+        if (result := expected(longer)) is not None and result.size <= LARGEST and result.ndim <= 6:
+            chain, shape = longer, result.shape
+    return chain
+
+
+class Template:
+    """A chain in which some numbers have become dims, or small expressions in dims."""
+
+    def __init__(self, rnd, chain, share=0.3):
+        self._rnd, self._share = rnd, share
+        self.values, self.bounds, self.symbols = {}, {}, {}
+        self._shape = self._loosen(chain["shape"], least=0)
+        self._ops = [self._loosen_op(*op) for op in chain["ops"]]
+
+    def at(self, values):
+        """The chain for these values of the dims, or for the dims themselves."""
+
+        def fill(node):
+            if isinstance(node, list):
+                return [fill(entry) for entry in node]
+            if isinstance(node, dict):
+                return {key: fill(entry) for key, entry in node.items()}
+            return node(values) if callable(node) else node
+
+        return {"shape": fill(self._shape), "ops": fill(self._ops)}
+
+    def nearby(self):
+        """Values close to the ones that the chain was drawn with. Some are outside their bounds."""
+        return {name: value + self._rnd.choice([0, 0, 0, 0, 1, -1, 2, -value]) for name, value in self.values.items()}
+
+    def allows(self, values):
+        return all(
+            low <= values[name] <= (math.inf if high is None else high) and values[name] % multiple == 0
+            for name, (low, high, multiple) in self.bounds.items()
+        )
+
+    def _loosen_op(self, name, argument, keywords=None):
+        if name in ("permute", "flip"):
+            return [name, argument]
+        options = {key: v if key.startswith("axis") else self._loosen(v) for key, v in (keywords or {}).items()}
+        return [name, self._loosen(argument, least=0 if name == "reshape" else None), options]
+
+    def _loosen(self, node, least=None):
+        rnd = self._rnd
+        if isinstance(node, list):
+            return [self._loosen(entry, least) for entry in node]
+        if node is None or rnd.random() > self._share or (least is not None and node < least):
+            return node
+        twins = [name for name, value in self.values.items() if value == node]
+        if twins and rnd.random() < 0.5 and (least is None or self.bounds[twins[0]][0] >= least):
+            return lambda values: values[twins[0]]
+        name, shift = f"s{len(self.values)}", 0 if least is not None else rnd.choice([0, 0, 0, 1, -2])
+        divisor = rnd.choice([1, 1, 1, 1, 2])
+        value = (node - shift) * divisor
+        low = rnd.choice([n for n in (1, 1, 0, 0, -3, value) if n <= value and (least is None or n >= least)])
+        high, multiple = rnd.choice([None, None, value + 2]), rnd.choice([1, 1, 1, 2 - value % 2])
+        if low == high:
+            high = None
+        self.values[name], self.bounds[name] = value, (low, high, multiple)
+        self.symbols[name] = vs.dim(name, low, high, multiple)
+        return lambda values: values[name] // divisor + shift
+
+
+def takes_a_symbol_for_one(template, values):
+    """The law's exception: `expand` stretches an axis that is 1 only once it is bound."""
+    symbolic, concrete = template.at(template.symbols), template.at(values)
+    view = vs.View.contiguous(symbolic["shape"])
+    for k, op in enumerate(symbolic["ops"]):
+        if op[0] == "expand":
+            before = oracle.offsets({**concrete, "ops": concrete["ops"][:k]}).shape
+            sizes = zip(view.shape[::-1], before[::-1], concrete["ops"][k][1][::-1], strict=False)
+            if any(size != 1 and old != new for size, old, new in sizes):
+                return True
+        view = chains.apply(view, op)
+    return False
+
+
+def symbolic_case(rnd):
+    """A view with a few symbols, values for them, and the oracle's offsets at those values."""
+    while True:
+        template = Template(rnd, legal_chain(rnd, length=5), share=0.15)
+        if not takes_a_symbol_for_one(template, template.values):
+            view = chains.build(template.at(template.symbols))
+            return view, template.values, oracle.offsets(template.at(template.values))

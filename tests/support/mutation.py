@@ -1,0 +1,135 @@
+"""Damaged files and frames. Each must give a sound view, a result or a `ViewError`."""
+
+import json
+import os
+import socket
+import zlib
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+
+import msgpack
+import numpy as np
+
+import viewstack as vs
+from tests.support import chains
+from tests.support.chains import assert_same
+from viewstack.backends.cpu.executable import run_job
+from viewstack.backends.process import channel, segments
+from viewstack.backends.process.session import Session
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+VIEWS = [vs.load(path) for path in sorted(FIXTURES.glob("*.view"))]
+ZYX = (FIXTURES / "crop-and-pad.zyx").read_bytes()
+
+_ODD = [0, 1, 2, 3, 7, -1, 2**31, 2**62, 2**63, -(2**63), [0], [1], [3], [], None, "min", "%", 1.5, True, {"a": 1}]
+_ODD += ["n // 0", "T*T - 3", "max(H, 2) % W", "((", "<f4", "|O8", "|S0", ">i2", "gather", "max", "scatter", "winograd"]
+
+
+def signed(body, version=1):
+    unsigned = msgpack.packb(["viewstack", version, body, bytes(4)])[:-4]
+    return unsigned + zlib.crc32(unsigned).to_bytes(4, "big")
+
+
+def mutated(rnd, node):
+    """One part replaced, dropped or repeated. Packed jobs and views are opened, and signed again."""
+    if isinstance(node, bytes) and len(node) > 16 and rnd.random() < 0.95:
+        with suppress(ValueError, TypeError):
+            inner = msgpack.unpackb(node)
+            return msgpack.packb(mutated(rnd, inner)) if isinstance(inner, dict) else signed(mutated(rnd, inner[2]))
+    if isinstance(node, list) and node and rnd.random() < 0.93:
+        k = rnd.randrange(len(node))
+        return [*node[:k], *[mutated(rnd, node[k])] * rnd.choice([1] * 12 + [0, 2]), *node[k + 1 :]]
+    if isinstance(node, dict) and node and rnd.random() < 0.97:
+        (key,) = rnd.choices(list(node), [len(repr(value)) ** 0.5 for value in node.values()])
+        rest = {other: value for other, value in node.items() if other != key}
+        return rest if rnd.random() < 0.05 else rest | {key: mutated(rnd, node[key])}
+    if isinstance(node, str) and rnd.random() < 0.5:
+        return scrambled(rnd, node.encode()).decode(errors="replace")
+    if type(node) is int and abs(node) < 2**62 and rnd.random() < 0.5:
+        return node + rnd.choice([-2, -1, 1, 2, 4])
+    return rnd.choice(_ODD)
+
+
+def scrambled(rnd, data):
+    start = rnd.randint(0, len(data))
+    stop = start + rnd.choice([0, 1, 1, 1, 2, 8, len(data)])
+    return data[:start] + rnd.choice([b"", rnd.randbytes(1), rnd.randbytes(stop - start), data[:start]]) + data[stop:]
+
+
+def check_bytes(rnd, data, format):
+    """True if the data is a view."""
+    try:
+        view = vs.loads(data, format)
+    except vs.ViewError:
+        return False
+    assert vs.loads(vs.dumps(view)) == view
+    with suppress(vs.ViewError):
+        view.index().render("python")
+        bound = view.bind({symbol: rnd.randint(0, 8) for symbol in sorted(view.free_symbols, key=str)})
+        if prod(filter(None, bound.shape)) < 10**5:
+            offsets = vs.offsets(bound)
+            assert_same(offsets, chains.walk_blocks(bound))
+            assert int(offsets.max(initial=-1)) < prod(bound.source_shape)
+    return True
+
+
+def check_file(rnd):
+    view = rnd.choice(VIEWS)
+    match rnd.randrange(8):
+        case 0:
+            return check_bytes(rnd, scrambled(rnd, ZYX), "zyx")
+        case 1:
+            return check_bytes(rnd, scrambled(rnd, vs.dumps(view, "json")), "json")
+        case 2 | 3:
+            return check_bytes(rnd, json.dumps(mutated(rnd, json.loads(vs.dumps(view, "json")))), "json")
+        case 4:
+            unsigned = scrambled(rnd, vs.dumps(view))[:-4]
+            return check_bytes(rnd, unsigned + zlib.crc32(unsigned).to_bytes(4, "big"), "msgpack")
+    return check_bytes(rnd, mutated(rnd, vs.dumps(view)) if rnd.random() < 0.99 else b"", "msgpack")
+
+
+def _request(rnd):
+    """A valid request. Its arrays are in one segment, and the result's ends where that does."""
+
+    def array(offset, *shape):
+        strides = list(np.empty(shape, "f4").strides)
+        return {"segment": 0, "offset": offset, "dtype": "<f4", "shape": list(shape), "strides": strides}
+
+    def operand(view, *labels, **more):
+        return {"view": vs.dumps(view), "labels": list(labels), **more}
+
+    windows = vs.View.contiguous((2, vs.dim("n"))).pad([(0, 0), (1, 1)]).window(3, axis=1)
+    first, image = operand(windows, 0, 1, 2, bindings={"n": 8}, fill=bytes(4)), array(0, 2, 8)
+    bordered = first | {"border": ["reflect", [[0, 0], [1, 1]]]}
+    weights = operand(vs.View.contiguous((4, 2, 3)), 3, 0, 2)
+    op, operands, inputs, labels, shape = rnd.choice(
+        [
+            ("gather", [first], [image], [0, 1, 2], [2, 8, 3]),
+            ("max", [bordered], [array(0, 2, 6)], [0, 1], [2, 8]),
+            ("scatter", [first], [array(0, 2, 8, 3)], [], [2, 8]),
+            ("contract", [first, weights], [image, {"constant": 1, "array": array(64, 4, 2, 3)}], [3, 1], [4, 8]),
+        ]
+    )
+    job = msgpack.packb({"op": op, "operands": operands, "labels": labels, "shape": shape, "dtype": "<f4"})
+    out = array(4096 - 4 * prod(shape), *shape)
+    return {"id": 1, "job": job, "inputs": inputs, "out": out, "attach": [0], "threads": 1}
+
+
+def check_frame(rnd):
+    """True if the damaged request is served. The same session must then serve the whole one."""
+    request, segment, session = _request(rnd), segments.allocate(4096), Session(run_job)
+    body = msgpack.packb(mutated(rnd, request))
+    frame = len(body).to_bytes(4, "big") + body
+    client, server = socket.socketpair()
+    with client, server:
+        socket.send_fds(client, [scrambled(rnd, frame) if rnd.random() < 0.2 else frame], [segment.descriptor])
+        client.shutdown(socket.SHUT_WR)
+        try:
+            reply = session.answer(*channel.receive(server))
+        except (vs.ViewError, EOFError):
+            return False
+        # This class would be an exception that no check foresaw.
+        assert reply.get("error") != "ExecutorError", (reply, body)
+    assert session.answer(msgpack.packb(request), [os.dup(segment.descriptor)]) == {"id": 1}
+    return "error" not in reply
