@@ -7,6 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
+import sympy
 from hypothesis import given, settings
 
 import viewstack as vs
@@ -46,6 +47,22 @@ def test_a_file_written_by_hand_from_the_format_page():
     body = [[N, ["sum", [2], [1, 0]]], [[0]], [[0, [[1], 1, 1, 1]]], []]
     view = vs.View.contiguous(vs.dim("n")).pad([(1, 1)])
     assert (vs.loads(signed(body)), vs.dumps(view)) == (view, signed(body))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "size"),
+    [
+        ([], lambda n: n),
+        ([["sum", [1], [3, 0, 0]]], lambda n: 3 * n * n + 1),
+        ([["//", [0], 2]], lambda n: vs.floordiv(n, 2)),
+        ([["max", [0], 5]], lambda n: sympy.Max(n, 5)),
+    ],
+)
+def test_a_direct_reference_to_a_multiple_reads_as_in_json(nodes, size):
+    """Another writer need not spell an even `n` as `2 * (n // 2)`, as viewstack does."""
+    last = [len(nodes)]
+    view = vs.loads(signed([[["dim", "n", 1, None, 2], *nodes], [last], [[0, [last, 1]]], []]))
+    assert view == vs.loads(vs.dumps(view, "json"), "json") == vs.View.contiguous(size(vs.dim("n", multiple_of=2)))
 
 
 def test_bytes_do_not_depend_on_the_process():
@@ -95,6 +112,24 @@ def test_a_deeply_nested_version_is_refused():
     data = b"\x94\xa9viewstack" + b"\x91" * 1020 + b"\x01\x90\xc4\x04"
     with pytest.raises(vs.FormatError, match="version must be"):
         vs.loads(data + zlib.crc32(data).to_bytes(4, "big"))
+
+
+DEEP_FILE = """
+import sys, msgpack, viewstack as vs
+assert msgpack.Unpacker.__module__ == "msgpack.fallback"
+try:
+    vs.loads(sys.stdin.buffer.read())
+except vs.FormatError as error:
+    print(error)
+"""
+
+
+@pytest.mark.lowest  # Newer releases of msgpack catch the RecursionError themselves.
+def test_deep_nesting_is_refused_by_the_pure_python_decoder_too():
+    data = b"\x94\xa9viewstack" + b"\x91" * 5000 + b"\x01\x90\xc4\x04"
+    data += zlib.crc32(data).to_bytes(4, "big")
+    env = os.environ | {"MSGPACK_PUREPYTHON": "1"}
+    assert b"damaged" in subprocess.check_output([sys.executable, "-c", DEEP_FILE], input=data, env=env)
 
 
 def test_a_symbolic_file_that_leaves_its_source_is_caught_when_bound():

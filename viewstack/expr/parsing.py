@@ -32,6 +32,15 @@ def names_in(text: str) -> set[str]:
     return {token.text for token in _tokens(text) if token.kind == "name"}
 
 
+def stored_call(op: str, a: Dim, b: Dim) -> Dim:
+    """`op(a, b)` as a file means it. A multiple of m is read as `m * (x // m)`, so dividing it by m gives `x // m`."""
+    if op == "//" and isinstance(b, int) and not isinstance(a, int) and len(a.terms) == 1:
+        ((monomial, scale),) = a.terms.items()
+        if scale == b and len(monomial) == 1 and getattr(monomial[0], "divided_symbol", None):
+            return monomial[0].expr
+    return call(op, a, b)
+
+
 def _tokens(text: str) -> Iterator[_Token]:
     for match in _TOKEN.finditer(text.rstrip()):
         kind = str(match.lastgroup)
@@ -116,12 +125,7 @@ class Parser:
             self._refuse("it divides by zero")
         if isinstance(a, int) and isinstance(b, int):
             return int(OPERATORS[op](a, b))
-        # A declared multiple of m stands for `m * (x // m)`, and dividing that by m gives the quotient back.
-        if op == "//" and isinstance(b, int) and not isinstance(a, int) and len(a.terms) == 1:
-            ((monomial, scale),) = a.terms.items()
-            if scale == b and len(monomial) == 1 and getattr(monomial[0], "divided_symbol", None):
-                return monomial[0].expr
-        return call(op, a, b)
+        return stored_call(op, a, b)
 
     def _checked(self, value: Dim) -> Dim:
         check_polynomial(value)

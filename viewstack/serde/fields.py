@@ -24,7 +24,7 @@ def decode_msgpack(data: bytes | bytearray, what: str) -> Any:
         skipper.feed(data)
         skipper.skip()
         return msgpack.unpackb(data, object_pairs_hook=Pairs)
-    except (ValueError, TypeError, msgpack.UnpackException):
+    except (ValueError, TypeError, RecursionError, msgpack.UnpackException):  # The pure-Python decoder recurses.
         raise FormatError(f"{what} is cut short or damaged: it is not one whole msgpack value") from None
 
 

@@ -6,19 +6,9 @@ from typing import Any
 from viewstack import limits
 from viewstack.errors import FormatError
 from viewstack.expr import guards
-from viewstack.expr.core import (
-    Atom,
-    Call,
-    Dim,
-    Expr,
-    Symbol,
-    atom_order,
-    call,
-    from_terms,
-    lone_atom,
-    sorted_terms,
-)
+from viewstack.expr.core import Atom, Call, Dim, Expr, Symbol, atom_order, from_terms, lone_atom, sorted_terms, terms_of
 from viewstack.expr.declare import ASSUMPTIONS, declare, declare_plain
+from viewstack.expr.parsing import stored_call
 from viewstack.expr.walk import OPERATORS, Budget, atoms_in
 from viewstack.serde.checks import checked
 from viewstack.serde.fields import array, located
@@ -79,7 +69,10 @@ class _NodeWriter:
 
 
 class _NodeReader:
-    """Builds each node as it stands, with no simplifying and no multiplying out, so the cost is linear."""
+    """Builds each node as it stands, with no simplifying and no multiplying out, so the cost is linear.
+
+    A reference to a symbol gives its `value`, as in the ops and in JSON: `m * (x // m)` for a multiple of m.
+    """
 
     def __init__(self, nodes: Sequence[Any]) -> None:
         self.symbols: dict[str, Symbol] = {}
@@ -96,7 +89,7 @@ class _NodeReader:
             return value
         found = self._value(array(value, f"a dim in {where}", 1)[0], where)
         self._budget.spend(found)
-        return found
+        return atom.value if isinstance(atom := lone_atom(found), Symbol) else found
 
     def level(self, block: object, where: str) -> Level:
         if not array(block, where):
@@ -124,7 +117,7 @@ class _NodeReader:
                 a, b = self.dim(a, where), self.dim(b, where)
                 if isinstance(a, int) and isinstance(b, int):
                     raise FormatError(f"{where} applies {op} to two constants")
-                return call(op, a, b)
+                return stored_call(op, a, b)
             case ["sum", *terms]:
                 limits.check(len(terms), limits.TERMS, "the number of terms in a dim")
                 return from_terms(self._term(term, where) for term in terms)
@@ -143,6 +136,10 @@ class _NodeReader:
                 limits.check(len(places), limits.DEGREE, "the degree of a dim")
                 atoms = [atom for place in places if (atom := lone_atom(self._value(place, where)))]
                 if len(atoms) == len(places):
+                    for k, atom in enumerate(atoms):
+                        if isinstance(atom, Symbol) and atom.multiple_of > 1:
+                            (((atoms[k],), multiple),) = terms_of(atom.value).items()
+                            scale *= multiple
                     return tuple(sorted(atoms, key=atom_order)), scale
         raise FormatError(f"a term of {where} must be an integer, then the numbers of nodes that are not sums")
 
