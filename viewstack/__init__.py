@@ -8,6 +8,7 @@ from viewstack.expr.public import dim
 from viewstack.frontends import einops_backend as _einops_backend
 from viewstack.old_pickles import register_old_modules as _register_old_modules
 from viewstack.serde.files import dumps, load, loads, save
+from viewstack.views.analysis.windows import Windows
 from viewstack.views.blocks import Block, RDim
 from viewstack.views.index.axis_maps import AxisMap
 from viewstack.views.index.steps import Step
@@ -48,6 +49,7 @@ __all__ = [
     "Step",
     "View",
     "ViewError",
+    "Windows",
     "avg_pool",
     "conv",
     "conv_transpose",

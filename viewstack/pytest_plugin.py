@@ -28,7 +28,7 @@ class ViewRegression:
         self._calls = Counter[str]()
 
     def __call__(self, view: View, name: str | None = None, *, bindings: Any = None) -> None:
-        """Fail unless the view means what the stored one does. `bindings` is as for `assert_equivalent`."""
+        """Fail unless `view` means what the stored one does. The fixture describes `name` and `bindings`."""
         from viewstack.testing import assert_equivalent
 
         __tracebackhide__ = True
@@ -64,7 +64,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture
 def view_regression(request: pytest.FixtureRequest) -> ViewRegression:
-    """Call it with a view, to compare that with a stored one by meaning."""
+    """Call it with a `view`, to compare that by meaning with the one that `pytest --update-views` stored.
+
+    `name` tells several views of one test apart, and `bindings` is as for `assert_equivalent`.
+
+    >>> def test_patches(view_regression):
+    ...     view_regression(vs.im2col((1, 3, vs.dim("H"), 8), 3), bindings={"H": 5})
+    """
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
     path = request.path if hasattr(request, "path") else Path(request.node.fspath)  # pytest 6 has no `path`.
     return ViewRegression(path.with_suffix(""), test, request.config.getoption("--update-views"))

@@ -1,7 +1,8 @@
 """Dims as users give and get them. sympy is imported only once a value is symbolic."""
 
 import sys
-from typing import TYPE_CHECKING, Any, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ForwardRef, TypeAlias
 
 from viewstack.expr.core import Dim
 from viewstack.expr.declare import as_int, declare
@@ -10,11 +11,32 @@ from viewstack.expr.facts import Facts
 if TYPE_CHECKING:
     import sympy
 
-UserDim: TypeAlias = "int | sympy.Expr"
+    SympyExpr: TypeAlias = sympy.Expr
+    SympySymbol: TypeAlias = sympy.Symbol
+    SympyCondition: TypeAlias = sympy.logic.boolalg.Boolean
+else:
+    # `typing.get_type_hints` evaluates these in this module, wherever they are used. Only then is sympy imported.
+    SympyExpr, SympySymbol, SympyCondition = (
+        ForwardRef(f"sympy.{name}", module=__name__) for name in ("Expr", "Symbol", "logic.boolalg.Boolean")
+    )
+
+    class _DeferredSympy:
+        def __getattr__(self, name):
+            return getattr(import_module("sympy"), name)
+
+    sympy = _DeferredSympy()
+
+UserDim: TypeAlias = int | SympyExpr
 
 
-def dim(name: str, min: UserDim = 1, max: "UserDim | None" = None, multiple_of: int = 1) -> "sympy.Symbol":
-    """A symbolic dim: a `sympy.Symbol` with inclusive bounds, which may be expressions in other dims."""
+def dim(name: str, min: UserDim = 1, max: UserDim | None = None, multiple_of: int = 1) -> SympySymbol:
+    """A symbolic size: a `sympy.Symbol` called `name`, whose value is a multiple of `multiple_of`.
+
+    `min` and `max` are inclusive bounds, and may be expressions in other dims.
+
+    >>> vs.View.contiguous(vs.dim("n", max=64, multiple_of=4)).reshape(-1, 4).bind(n=12).shape
+    (3, 4)
+    """
     from viewstack.expr.sympy_bridge import Reader, write_symbol
 
     def bound(value: object, what: str) -> Dim:

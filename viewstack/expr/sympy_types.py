@@ -37,6 +37,8 @@ class _Division(sympy.Function):  # type: ignore[misc]
     """Evaluates on numbers only. sympy's own `floor` and `Mod` rewrite symbolic arguments, at times wrongly."""
 
     nargs = 2
+    # For `typing.get_type_hints`: the only annotations here are sympy's own, and some of those do not resolve.
+    __no_type_check__ = True
 
     def __new__(cls, numerator: Any, divisor: Any, **options: Any) -> Any:
         for value in (numerator, divisor):
@@ -60,12 +62,22 @@ class _Division(sympy.Function):  # type: ignore[misc]
 
 
 class floordiv(_Division):
-    """Python's `a // b` as a sympy function."""
+    """Python's `numerator // divisor` as a sympy function, which sympy does not rewrite.
+
+    >>> n = vs.dim("n")
+    >>> vs.floordiv(n - 9, 2).subs(n, 2)
+    -4
+    """
 
     _imp_ = staticmethod(operator.floordiv)  # What `lambdify` calls.
 
 
 class mod(_Division):
-    """Python's `a % b` as a sympy function."""
+    """Python's `numerator % divisor` as a sympy function, which sympy does not rewrite.
+
+    >>> n = vs.dim("n")
+    >>> vs.mod(2 * vs.mod(n, 5), 5).subs(n, 3)
+    1
+    """
 
     _imp_ = staticmethod(operator.mod)

@@ -1,5 +1,6 @@
 """The public functions that store and read views."""
 
+import copyreg
 import os
 import shutil
 import uuid
@@ -26,7 +27,11 @@ _SUFFIXES: dict[str, Format] = {".json": "json", ".zyx": "zyx"}
 
 
 def dumps(view: View, format: Format | None = None) -> bytes:
-    """The view as msgpack, or with `format="json"` as its readable twin. Equal views give equal bytes."""
+    """The bytes of `view`: msgpack, or readable JSON if `format` is "json". Equal views give equal bytes.
+
+    >>> len(vs.dumps(vs.View.contiguous((3, 224, 224)).T))
+    44
+    """
     if _known(format) == "zyx":
         raise FormatError("the zyx layout can only be read: write msgpack or json")
     pack = json_writer.pack if format == "json" else binary.pack
@@ -34,7 +39,11 @@ def dumps(view: View, format: Format | None = None) -> bytes:
 
 
 def loads(data: bytes | bytearray | memoryview | str, format: Format | None = None) -> View:
-    """The view in `data`, which is msgpack, "json" or "zyx". It is checked, and never run as code."""
+    """The view in `data`, whose `format` is msgpack by default. It is checked, and never run as code.
+
+    >>> vs.loads(vs.dumps(vs.View.contiguous((2, 3)).T))
+    View(shape=(3, 2), source_shape=(2, 3), blocks=1)
+    """
     read = _READERS[_known(format)]
     if isinstance(data, str) and format == "json":
         data = data.encode(errors="surrogatepass")
@@ -45,15 +54,30 @@ def loads(data: bytes | bytearray | memoryview | str, format: Format | None = No
     return View(read(bytes(data)))
 
 
+# A pickle holds `viewstack.loads` and the view's bytes, so it does not depend on where any private class is.
+loads.__module__ = "viewstack"
+copyreg.pickle(View, lambda view: (loads, (dumps(view),)))
+
+
 def save(view: View, path: str | os.PathLike[str], format: Format | None = None) -> None:
-    """Write the view to a file, as JSON if it ends in `.json`. If that fails, any file there is left as it was."""
+    """Write `view` to the file `path`. If that fails, any file there is left as it was.
+
+    The default `format` is JSON for the suffix `.json`, and otherwise msgpack.
+
+    >>> vs.save(vs.im2col((1, 3, 8, 8), 3), "patches.json")
+    """
     data = dumps(view, format or format_of(path))
     with replacing(path) as file:
         file.write(data)
 
 
 def load(path: str | os.PathLike[str], format: Format | None = None) -> View:
-    """Read a view from a file. The suffixes `.json` and `.zyx` choose those formats."""
+    """Read a view from the file `path`. By default the suffix chooses the `format`: `.json`, `.zyx`, or else msgpack.
+
+    >>> vs.save(vs.View.contiguous((2, 3)).T, "transposed.view")
+    >>> vs.load("transposed.view").shape
+    (3, 2)
+    """
     with Path(path).open("rb") as file:
         data = file.read(limits.FILE_BYTES + 1)
     with located(os.fspath(path)):

@@ -11,7 +11,13 @@ from viewstack.views.stack import Axis, Level
 
 @dataclass(frozen=True, slots=True)
 class RDim:
-    """One axis. `dim` includes the pads, so cell `i` is real where `left <= i < dim - right`."""
+    """One axis of a block: `dim` cells, of which `left` at the start and `right` at the end are padding.
+
+    `stride` is the step from one real cell to the next, in elements.
+
+    >>> vs.View.contiguous(3).pad([(1, 0)]).blocks[0].dims
+    (RDim(dim=4, stride=1, left=1, right=0),)
+    """
 
     dim: UserDim
     stride: UserDim
@@ -21,7 +27,13 @@ class RDim:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Maps an index to `offset + Σ (i - left)·stride`, a row-major position in the block below or the source."""
+    """Maps an index to `offset + Σ (i - left)·stride`, a row-major position in the block below or the source.
+
+    `dims` has one `RDim` per axis, and `offset` is the position of the first real cell.
+
+    >>> vs.offsets(vs.View.from_blocks([vs.Block((vs.RDim(3, 2),), offset=1)]))
+    array([1, 3, 5])
+    """
 
     dims: tuple[RDim, ...]
     offset: UserDim = 0

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr import guards
 from viewstack.expr.core import Atom, Dim, Symbol, call, symbol
 from viewstack.expr.declare import declare
 from viewstack.expr.facts import Facts
-from viewstack.expr.public import is_sympy
+from viewstack.expr.public import SympyCondition, SympyExpr, SympySymbol, is_sympy
 from viewstack.expr.text import show, show_comparison
 from viewstack.expr.walk import Substitution, atoms_in, symbols_in
 from viewstack.views.analysis import merging
@@ -22,12 +22,20 @@ from viewstack.views.index.render import render
 from viewstack.views.index.steps import Listing, Step, list_steps
 from viewstack.views.stack import Stack
 
+Language: TypeAlias = Literal["python", "triton", "c", "cuda"]
+
 # Merging first removes divisions that are constant or affine only by coincidence. It pays for a stack up to this deep.
 _DEEPEST_MERGED = 16
 
 
 class IndexExpr:
-    """Where each element of a view is in its source. Get one from `View.index`."""
+    """Where each element of a view is in its source.
+
+    Get one from `View.index`, which passes the view's private `stack` and your `indices`.
+
+    >>> vs.View.contiguous(4).pad([(1, 0)]).index()
+    IndexExpr(offset=i0 - 1, valid=i0 >= 1)
+    """
 
     def __init__(self, stack: Stack, indices: object = None) -> None:
         self._stack = merging.simplify(stack) if len(stack.levels) <= _DEEPEST_MERGED else stack
@@ -44,48 +52,83 @@ class IndexExpr:
         (self._offset,), self._conditions = polish(self._stack, [read.offset], read.conditions, self._indices)
 
     @cached_property
-    def variables(self) -> tuple[Any, ...]:
-        """One sympy symbol for the index along each axis, or else the variables in the caller's `indices`."""
+    def variables(self) -> tuple[SympySymbol, ...]:
+        """One sympy symbol for the index along each axis, or else the variables in the caller's `indices`.
+
+        >>> vs.View.contiguous((2, 3)).index().variables
+        (i0, i1)
+        """
         return self._to_sympy([variable.expr for variable in self._variables])
 
     @cached_property
-    def offset(self) -> Any:
-        """The row-major position in the source, as a sympy expression. It matters only where `valid`."""
+    def offset(self) -> SympyExpr:
+        """The row-major position in the source, as a sympy expression. It matters only where `valid`.
+
+        >>> vs.View.contiguous((2, 3)).T.index().offset
+        i0 + 3*i1
+        """
         return self._to_sympy([self._offset])[0]
 
     @cached_property
-    def valid(self) -> Any:
-        """The sympy condition under which the element is not padding."""
+    def valid(self) -> SympyCondition:
+        """The sympy condition under which the element is not padding.
+
+        >>> vs.View.contiguous(4).pad([(2, 0)]).index().valid
+        i0 >= 2
+        """
         from viewstack.expr.sympy_bridge import Writer
 
         return Writer(self._conditions, self._callers).all_nonnegative(self._conditions)
 
     @cached_property
-    def coordinates(self) -> tuple[Any, ...]:
-        """The index along each axis of the source, as sympy expressions. They matter only where `valid`."""
+    def coordinates(self) -> tuple[SympyExpr, ...]:
+        """The index along each axis of the source, as sympy expressions. They matter only where `valid`.
+
+        >>> vs.View.contiguous((2, 8)).window(3, axis=1, step=2).index().coordinates
+        (i0, 2*i1 + i2)
+        """
         return self._to_sympy(self._coordinates[0])
 
     @cached_property
     def steps(self) -> list[Step]:
-        """`offset` and `valid` as single operations in order, for a code generator of your own."""
+        """`offset` and `valid` as single operations in order, for a code generator of your own.
+
+        >>> [step.op for step in vs.View.contiguous((2, 3)).index().steps]
+        ['input', 'input', 'mul', 'add', 'output', 'output']
+        """
         inputs = [*self._variables, *self._stack.symbols]
         return list_steps(Listing(inputs, [self._offset], self._conditions, standing_facts(self._stack)), inputs)
 
     def axis_maps(self) -> tuple[AxisMap | None, ...]:
-        """Each source axis as `(Σ index·scale + offset) // divisor`, or None where it is not of that form."""
+        """Each source axis as `(Σ index·scale + offset) // divisor`, or None where it is not of that form.
+
+        >>> vs.View.contiguous(8).window(3, axis=0, step=2).index().axis_maps()
+        (AxisMap(terms=((0, 2), (1, 1)), offset=0, divisor=1),)
+        """
         facts = standing_facts(self._stack)
         for size in self._stack.shape:
             facts.assume(size - 1)
         return tuple(axis_map(coordinate, self._variables, facts) for coordinate in self._coordinates[0])
 
     def render(
-        self, language: str, name: str = "view_index", *, params: Iterable[Any] | None = None, coordinates: bool = False
+        self,
+        language: Language,
+        name: str = "view_index",
+        *,
+        params: Iterable[str | SympySymbol] | None = None,
+        coordinates: bool = False,
     ) -> str:
-        """The source of one function of `variables`, then `params`. It checks no guards.
+        """The source, in `language`, of a function called `name`. It takes `variables`, then `params`.
 
         `params` are symbols or their names, by default all of the view's, sorted by name. "python" and "triton"
         return `(offset, valid)`, and "c" and "cuda" the offset or -1. With `coordinates`, the source's indices take the
-        offset's place: C writes them through a last parameter, and returns 0 or -1.
+        offset's place: C writes them through a last parameter, and returns 0 or -1. The function checks no guards.
+
+        >>> print(vs.View.contiguous((2, 3)).index().render("python", "at"), end="")
+        def at(i0, i1):
+            offset = 3*i0 + i1
+            valid = True
+            return offset, valid
         """
         values, conditions = self._coordinates if coordinates else ([self._offset], self._conditions)
         inputs = (

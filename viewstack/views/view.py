@@ -8,7 +8,7 @@ from viewstack import limits
 from viewstack.display import tables
 from viewstack.errors import ShapeError
 from viewstack.expr.core import product
-from viewstack.expr.public import UserDim, to_user
+from viewstack.expr.public import SympyCondition, SympySymbol, UserDim, to_user
 from viewstack.expr.text import show_shape
 from viewstack.views import binding, construct
 from viewstack.views.analysis import inversion, layout, merging, sharding, traversal
@@ -28,6 +28,10 @@ class View(Movable):
     """A map from each index of `shape` to a row-major position in `source_shape`, or to padding.
 
     Immutable, hashable and picklable. `==` compares structure, so unequal views may still read the same cells.
+    Make one with `contiguous`, `strided` or `from_blocks`: the constructor's `stack` is private.
+
+    >>> vs.gather(np.array([10, 20, 30]), vs.View.contiguous(3).flip(0).pad([(1, 0)]))
+    array([ 0, 30, 20, 10])
     """
 
     __slots__ = ("_stack",)
@@ -39,21 +43,35 @@ class View(Movable):
 
     @classmethod
     def contiguous(cls, shape: Dims, *more: UserDim) -> Self:
-        """The whole of a row-major source of this shape."""
+        """The whole of a row-major source. `shape` is its sizes, or the first of them with the rest in `more`.
+
+        >>> vs.offsets(vs.View.contiguous((2, 3))).tolist()
+        [[0, 1, 2], [3, 4, 5]]
+        """
         shape = (shape, *more) if more else shape
         return cls(quick.contiguous(shape) or build("make a contiguous view", None, construct.contiguous, shape))
 
     @classmethod
-    def strided(cls, shape: Dims, strides: Dims, offset: UserDim = 0, source_shape: "Dims | None" = None) -> Self:
-        """One unpadded block. Strides count elements."""
+    def strided(cls, shape: Dims, strides: Dims, offset: UserDim = 0, source_shape: Dims | None = None) -> Self:
+        """One unpadded block of `shape`, which starts at `offset` and steps by `strides`. Both count elements.
+
+        `source_shape` is by default the smallest flat one that holds the block.
+
+        >>> vs.offsets(vs.View.strided((2, 2), (4, 1), offset=1)).tolist()
+        [[1, 2], [5, 6]]
+        """
         sizes, steps = items(shape, "the shape"), items(strides, "the strides")
         if len(sizes) != len(steps):
             raise ShapeError(f"cannot make a strided view: shape {sizes} and strides {steps} differ in length")
         return cls.from_blocks([Block(tuple(map(RDim, sizes, steps)), offset)], source_shape)
 
     @classmethod
-    def from_blocks(cls, blocks: Iterable[Block], source_shape: "Dims | None" = None) -> Self:
-        """A stack whose first block addresses the source, by default the smallest flat one that holds it."""
+    def from_blocks(cls, blocks: Iterable[Block], source_shape: Dims | None = None) -> Self:
+        """A stack of `blocks`. The first addresses `source_shape`, by default the smallest flat one that holds it.
+
+        >>> vs.offsets(vs.View.from_blocks([vs.Block((vs.RDim(4, 2, left=1),))]))
+        array([-1,  0,  2,  4])
+        """
 
         def fill(draft: Draft) -> None:
             given = islice(blocks, limits.BLOCKS + 1) if is_sequence(blocks) else [blocks]
@@ -64,21 +82,38 @@ class View(Movable):
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        """`blocks[0]` addresses the source, and `blocks[-1]` has the view's shape."""
+        """The stack of blocks. The first addresses the source, and the last has the view's shape.
+
+        >>> vs.View.contiguous(6)[1::2].blocks
+        (Block(dims=(RDim(dim=3, stride=2, left=0, right=0),), offset=1),)
+        """
         return tuple(map(to_block, self._stack.levels))
 
     @property
     def source_shape(self) -> tuple[UserDim, ...]:
+        """The shape of the array that the view reads.
+
+        >>> vs.View.contiguous((2, 3)).reshape(6).source_shape
+        (2, 3)
+        """
         return tuple(map(to_user, self._stack.source))
 
     @property
-    def free_symbols(self) -> frozenset[Any]:
-        """Every unbound symbol given to the constructor or an op, or named in a bound."""
+    def free_symbols(self) -> frozenset[SympySymbol]:
+        """Every unbound symbol given to the constructor or an op, or named in a bound.
+
+        >>> vs.View.contiguous((vs.dim("n"), 3)).free_symbols
+        frozenset({n})
+        """
         return frozenset(to_user(symbol.expr) for symbol in self._stack.symbols)
 
     @property
-    def guards(self) -> tuple[Any, ...]:
-        """The sympy conditions that the ops needed and could not prove. `bind` checks them."""
+    def guards(self) -> tuple[SympyCondition, ...]:
+        """The sympy conditions that the ops needed and could not prove. `bind` checks them.
+
+        >>> vs.View.contiguous(vs.dim("n")).window(3, axis=0).guards
+        (n >= 3,)
+        """
         if not self._stack.guards:
             return ()
         from viewstack.expr.sympy_bridge import Writer
@@ -87,9 +122,12 @@ class View(Movable):
         return tuple(writer.comparison(*guard) for guard in self._stack.guards)
 
     def bind(self, mapping: Mapping[Any, int] | None = None, /, **values: int) -> Self:
-        """Give values to some or all symbols, by name.
+        """Give values to some or all symbols: in `mapping`, by symbol or by name, or as the keywords `values`.
 
         Raises `BindError` for an unknown name, a value outside its bounds, or one that breaks a guard.
+
+        >>> vs.View.contiguous((vs.dim("n"), vs.dim("m"))).bind(n=2).shape
+        (2, m)
         """
         bindings = binding.read_bindings(mapping)
         binding.merge_bindings(bindings, binding.read_bindings(values))
@@ -97,29 +135,48 @@ class View(Movable):
         return self._with_stack(binding.bind(self._stack, bindings)) if bindings else self
 
     def simplify(self) -> Self:
-        """The same offsets in as few blocks as can be found: one, whenever one can give them."""
+        """The same offsets in as few blocks as can be found: one, whenever one can give them.
+
+        >>> view = vs.View.contiguous(8).dilate(3, axis=0)[::3]
+        >>> len(view.blocks), len(view.simplify().blocks)
+        (2, 1)
+        """
         return self._or_self(merging.simplify(self._stack))
 
-    def index(self, indices: "Dims | None" = None) -> IndexExpr:
+    def index(self, indices: Dims | None = None) -> IndexExpr:
         """The source offset and the validity of an element, as expressions in its indices.
 
         `indices` are the caller's own, one per axis, in dims with bounds. Outside the shape, an element is not valid.
+
+        >>> vs.View.contiguous((4, 3)).index([vs.dim("row", min=0, max=3), 2]).offset
+        3*row + 2
         """
         return IndexExpr(self._stack, indices)
 
     def then(self, outer: "View") -> Self:
-        """`outer` applied to this view's result, which must fit its source as an array would."""
+        """The view `outer` applied to this view's result, which must fit its source as an array would.
+
+        >>> vs.offsets(vs.View.contiguous(6)[::2].then(vs.View.contiguous(3).flip(0)))
+        array([4, 2, 0])
+        """
         return self._move("apply a view to", compose.then, stack_of(outer))
 
     def invert(self) -> Self | None:
-        """The view that undoes a disjoint view, with unread cells as padding. None where none is found."""
+        """The view that undoes a disjoint view, with unread cells as padding. None where none is found.
+
+        >>> vs.offsets(vs.View.contiguous(4)[::2].invert())
+        array([ 0, -1,  1, -1])
+        """
         stack = inversion.invert(self._stack)
         return None if stack is None else self._or_self(stack)
 
-    def windows(self, source_shape: "Dims | None" = None) -> Windows | None:
+    def windows(self, source_shape: Dims | None = None) -> Windows | None:
         """The sliding windows that the view is, however it was built, or None.
 
         `source_shape` gives the axes of a flat source. Of a window's two output axes, the later is the kernel.
+
+        >>> vs.im2col((1, 3, 32, 32), (3, 5), stride=2).windows().kernel
+        (3, 5)
         """
         stack = self._stack
         if source_shape is not None:
@@ -127,39 +184,71 @@ class View(Movable):
         return find_windows(stack)
 
     def reshapes_in_place(self, shape: Dims, *more: UserDim, axes: Sequence[int] | None = None) -> bool:
-        """Whether `reshape` with these arguments would push no block."""
+        """Whether `reshape` would push no block, given the same `shape`, `more` and `axes`.
+
+        >>> vs.View.contiguous((2, 3)).T.reshapes_in_place(6)
+        False
+        """
         return len(self.reshape(shape, *more, axes=axes)._stack.levels) <= len(self._stack.levels)
 
     @property
-    def strides(self) -> "tuple[UserDim | None, ...]":
-        """For each axis, the step in the source between real neighbours, or None where it is not constant."""
+    def strides(self) -> tuple[UserDim | None, ...]:
+        """For each axis, the step in the source between real neighbours, or None where it is not constant.
+
+        >>> vs.View.contiguous((2, 3)).T.strides
+        (1, 3)
+        """
         return tuple(None if stride is None else to_user(stride) for stride in layout.strides(self._stack))
 
     @property
     def is_contiguous(self) -> bool:
-        """Whether the view is one unpadded row-major run, at any offset."""
+        """Whether the view is one unpadded row-major run, at any offset.
+
+        >>> vs.View.contiguous((4, 3))[1:3].is_contiguous
+        True
+        """
         return layout.is_contiguous(self._stack)
 
     def is_disjoint(self) -> bool:
-        """True only where it is proved that no two elements read one cell."""
+        """True only where it is proved that no two elements read one cell.
+
+        >>> [vs.View.contiguous(6).window(2, axis=0, step=step).is_disjoint() for step in (1, 2)]
+        [False, True]
+        """
         return inversion.is_disjoint(self._stack)
 
     def span(self) -> tuple[UserDim, UserDim]:
-        """A `(start, stop)` that holds every offset read. It is tight if one block can give the offsets."""
+        """A `(start, stop)` that holds every offset read. It is tight if one block can give the offsets.
+
+        >>> vs.View.contiguous((4, 3))[1:3].span()
+        (3, 9)
+        """
         start, stop, _ = layout.rebase(self._stack)
         return to_user(start), to_user(stop)
 
     def rebased(self) -> Self:
-        """The same view over a flat buffer of just the cells in `span()`."""
+        """The same view over a flat buffer of just the cells in `span()`.
+
+        >>> vs.View.contiguous((4, 3))[1:3].rebased()
+        View(shape=(2, 3), source_shape=(6,), blocks=1)
+        """
         return self._or_self(layout.rebase(self._stack)[2])
 
-    def offset_at(self, index: Dims) -> "UserDim | None":
-        """One element's source offset, or None for padding."""
+    def offset_at(self, index: Dims) -> UserDim | None:
+        """The source offset of the element at `index`, or None for padding.
+
+        >>> vs.View.contiguous((2, 3)).T.offset_at((2, 1))
+        5
+        """
         offset = layout.offset_at(self._stack, items(index, "the index"))
         return None if offset is None else to_user(offset)
 
     def runs(self) -> Iterator[tuple[int | None, int, int]]:
-        """The elements of a concrete view in order, lazily, as `(offset, length, stride)`. Padding has offset None."""
+        """The elements of a concrete view in order, lazily, as `(offset, length, stride)`. Padding has offset None.
+
+        >>> list(vs.View.contiguous(6)[::2].pad([(1, 0)]).runs())
+        [(None, 1, 0), (0, 3, 2)]
+        """
         stack = merging.simplify(binding.bind_all(self._stack, {}))
         return traversal.Walker(stack.levels).runs(self.size)
 
@@ -168,6 +257,9 @@ class View(Movable):
 
         Sizes differ by at most one, so some shards are empty if there are more parts than cells. Several axes, with a
         count for each, give a grid in row-major order.
+
+        >>> [shard.source for shard in vs.View.contiguous(10).window(3, axis=0).shard(2, axis=0)]
+        [(slice(0, 6, None),), (slice(4, 10, None),)]
         """
         shards = sharding.shard(binding.bind_all(self._stack, {}), parts, axis)
         return tuple(Shard(View(stack), source, target) for stack, source, target in shards)
@@ -185,8 +277,18 @@ class View(Movable):
     def __hash__(self) -> int:
         return hash(self._stack)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._stack,)
+    # `serde.files` tells pickle how to store a plain `View`. A subclass is stored as its class and a plain view.
+    def __getstate__(self) -> "View":
+        return View(self._stack)
+
+    def __setstate__(self, plain: "View") -> None:
+        type(self).__init__(self, plain._stack)
+
+    def __copy__(self) -> Self:
+        return type(self)(self._stack)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a View is immutable")
@@ -206,9 +308,13 @@ class View(Movable):
 
 
 def im2col(shape: Dims, kernel: Dims, stride: Dims = 1, padding: Padding = 0, dilation: Dims = 1) -> View:
-    """The `(N·ΠO, C·ΠK)` patch view of an `(N, C, *spatial)` source.
+    """The `(N·ΠO, C·ΠK)` patch view of a source whose `shape` is `(N, C, *spatial)`.
 
-    `padding` is one width, one width or pair per axis, "same" or "valid".
+    `kernel` is the number of taps, `stride` the step between patches and `dilation` the step between taps: each one
+    value, or one per spatial axis. `padding` is one width, one width or pair per axis, "same" or "valid".
+
+    >>> vs.offsets(vs.im2col((1, 1, 2, 3), 2)).tolist()
+    [[0, 1, 3, 4], [1, 2, 4, 5]]
     """
 
     def fill(draft: Draft) -> None:
@@ -225,7 +331,12 @@ def im2col(shape: Dims, kernel: Dims, stride: Dims = 1, padding: Padding = 0, di
 
 
 class Shard(NamedTuple):
-    """A part of a view: `gather(x[source], view)` is `gather(x, whole)[target]`."""
+    """A part of a view, from `View.shard`: its `view` reads the box `source`, and gives the box `target` of the whole.
+
+    >>> x, (_, shard) = np.arange(4), vs.View.contiguous(4).flip(0).shard(2, axis=0)
+    >>> vs.gather(x[shard.source], shard.view), shard.target
+    (array([1, 0]), (slice(2, 4, None),))
+    """
 
     view: View
     source: tuple[slice, ...]

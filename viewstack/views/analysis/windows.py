@@ -16,7 +16,14 @@ from viewstack.views.stack import Shape, Stack
 
 
 class Windows(NamedTuple):
-    """The source axes that windows slide along, and for each its kernel size, stride, dilation and padding."""
+    """The sliding windows that `View.windows` finds. `axes` are the source axes that they slide along.
+
+    For each of those, `kernel` has the number of taps, `stride` the step between windows, `dilation` the step between
+    taps, and `padding` a `(before, after)`.
+
+    >>> vs.View.contiguous(9).window(3, axis=0, step=2).windows()
+    Windows(axes=(0,), kernel=(3,), stride=(2,), dilation=(1,), padding=((0, 0),))
+    """
 
     axes: tuple[int, ...]
     kernel: tuple[UserDim, ...]

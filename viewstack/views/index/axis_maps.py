@@ -17,7 +17,13 @@ from viewstack.views.stack import Axis
 
 @dataclass(frozen=True)
 class AxisMap:
-    """A source axis reads cell `(Σ index·scale + offset) // divisor`. `terms` are `(output axis, scale)`."""
+    """A source axis reads cell `(Σ index·scale + offset) // divisor`.
+
+    `terms` has an `(output axis, scale)` for each index in the sum. `offset` and `divisor` count parts of a cell.
+
+    >>> vs.View.contiguous(8).affine([(4, 3)], axis=0, offset=5, divisor=2).index().axis_maps()
+    (AxisMap(terms=((0, 3),), offset=5, divisor=2),)
+    """
 
     terms: tuple[tuple[int, UserDim], ...]
     offset: UserDim
@@ -27,22 +33,38 @@ class AxisMap:
 
     @property
     def origin(self) -> UserDim:
-        """The cell that index 0 reads: `offset // divisor`."""
+        """The cell that index 0 reads: `offset // divisor`.
+
+        >>> vs.AxisMap(terms=((0, 3),), offset=5, divisor=2).origin
+        2
+        """
         return self._divided()[0]
 
     @property
     def residue(self) -> UserDim:
-        """How far into that cell index 0 is: `offset % divisor`."""
+        """How far into its cell index 0 is: `offset % divisor`.
+
+        >>> vs.AxisMap(terms=((0, 3),), offset=5, divisor=2).residue
+        1
+        """
         return self._divided()[1]
 
-    def step(self, axis: int) -> "UserDim | None":
-        """The cells that one step along an output axis moves, or None if the divisor does not divide its scale."""
+    def step(self, axis: int) -> UserDim | None:
+        """The cells that one step along the output's `axis` moves, or None if the divisor does not divide its scale.
+
+        >>> vs.AxisMap(terms=((0, 6), (1, 1)), offset=0, divisor=2).step(0)
+        3
+        """
         draft, scale = Draft(), dict(self.terms).get(axis_number(axis, self._ndim), 0)
         step = exact_quotient(draft.dim(scale, "the scale"), draft.dim(self.divisor, "the divisor"))
         return None if step is None else to_user(step)
 
     def is_disjoint(self) -> bool:
-        """True only where it is proved that no two indices of the terms read one cell."""
+        """True only where it is proved that no two indices of the terms read one cell.
+
+        >>> vs.View.contiguous(8).window(2, axis=0, step=2).index().axis_maps()[0].is_disjoint()
+        True
+        """
         return self._disjoint
 
     def _divided(self) -> tuple[UserDim, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from viewstack.expr import intervals
 from viewstack.expr.core import Atom, Call, Dim, Expr, Monomial, Symbol, lone_atom, terms_of
@@ -13,17 +13,22 @@ from viewstack.expr.polynomial import by_index, exact_quotient, primitive
 from viewstack.expr.text import products
 from viewstack.expr.walk import calls_in
 
-_OPS = {"//": "floordiv", "%": "mod", "min": "min", "max": "max"}
+Op: TypeAlias = Literal["input", "add", "sub", "mul", "min", "max", "floordiv", "mod", "le", "and", "output"]
+
+_OPS: dict[str, Op] = {"//": "floordiv", "%": "mod", "min": "min", "max": "max"}
 
 
 class Step(NamedTuple):
-    """`name = op(*args)`, where an argument is an int or an earlier step's name.
+    """One operation of `IndexExpr.steps`: `name` is `op` of `args`, each an int or an earlier step's name.
 
     The result is between `low` and `high` for every index, padding included. None stands for no known bound.
+
+    >>> vs.View.contiguous(8)[::2].index().steps[1]
+    Step(name='t0', op='mul', args=(2, 'i0'), low=0, high=6)
     """
 
     name: str
-    op: str
+    op: Op
     args: tuple[int | str, ...]
     low: int | None
     high: int | None
@@ -33,7 +38,7 @@ class Step(NamedTuple):
 class Instruction:
     """One operation. `value` is its result as an expression, where that is at hand."""
 
-    op: str
+    op: Op
     args: tuple["Slot", ...]
     value: Dim | None = None
 
@@ -111,7 +116,7 @@ class Listing:
             total = term if total is None else self._node("sub" if coefficient < 0 else "add", total, term)
         return 0 if total is None else total
 
-    def _node(self, op: str, a: Slot, b: Slot) -> Instruction:
+    def _node(self, op: Op, a: Slot, b: Slot) -> Instruction:
         if (op, a, b) not in self._shared:
             self._shared[op, a, b] = Instruction(op, (a, b))
             self.nodes.append(self._shared[op, a, b])
@@ -135,7 +140,7 @@ def list_steps(listing: Listing, inputs: Sequence[Symbol]) -> list[Step]:
             names[node] += "_"
     ranges = listing.ranges()
 
-    def step(name: str, op: str, args: Sequence[Slot], bounds: Interval) -> Step:
+    def step(name: str, op: Op, args: Sequence[Slot], bounds: Interval) -> Step:
         low, high = (end if isinstance(end, int) else None for end in bounds)
         return Step(name, op, tuple(arg if isinstance(arg, int) else names[arg] for arg in args), low, high)
 
