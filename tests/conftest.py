@@ -26,14 +26,20 @@ def kernel_cache(tmp_path_factory):
 
 @pytest.fixture
 def fresh_plans():
-    executable._plan.cache_clear()
+    executable.compile_graph.cache_clear()
     yield
-    executable._plan.cache_clear()
+    executable.compile_graph.cache_clear()
 
 
 @pytest.fixture(scope="session")
 def worker():
     with vs.ProcessExecutor(timeout=120) as executor:
+        yield executor
+
+
+@pytest.fixture
+def new_worker():
+    with vs.ProcessExecutor() as executor:
         yield executor
 
 

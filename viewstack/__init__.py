@@ -18,13 +18,15 @@ from viewstack.views.view import Shard, View, im2col
 if TYPE_CHECKING:
     from viewstack import testing as testing
     from viewstack.backends.dask.executor import DaskExecutor
+    from viewstack.backends.executor import Executor
     from viewstack.backends.process.executor import ProcessExecutor
     from viewstack.backends.triton.executor import GpuExecutor
     from viewstack.expr.sympy_types import floordiv, mod
     from viewstack.ops.conv import Conv, conv
     from viewstack.ops.conv_transpose import conv_transpose
+    from viewstack.ops.einsum import einsum
     from viewstack.ops.gather import gather, offsets
-    from viewstack.ops.lazy import LazyArray, einsum, lazy
+    from viewstack.ops.lazy import LazyArray, lazy
     from viewstack.ops.pool import avg_pool, max_pool
     from viewstack.ops.scatter import scatter_add
 
@@ -36,6 +38,7 @@ __all__ = [
     "Block",
     "Conv",
     "DaskExecutor",
+    "Executor",
     "ExecutorError",
     "FormatError",
     "GpuExecutor",
@@ -72,13 +75,15 @@ __all__ = [
 # These need sympy or NumPy, which are slow to import, so they load on first use.
 _DEFERRED = {
     "backends.dask.executor": ("DaskExecutor",),
+    "backends.executor": ("Executor",),
     "backends.triton.executor": ("GpuExecutor",),
     "backends.process.executor": ("ProcessExecutor",),
     "expr.sympy_types": ("floordiv", "mod"),
     "ops.conv": ("Conv", "conv"),
     "ops.conv_transpose": ("conv_transpose",),
+    "ops.einsum": ("einsum",),
     "ops.gather": ("gather", "offsets"),
-    "ops.lazy": ("LazyArray", "einsum", "lazy"),
+    "ops.lazy": ("LazyArray", "lazy"),
     "ops.pool": ("avg_pool", "max_pool"),
     "ops.scatter": ("scatter_add",),
 }

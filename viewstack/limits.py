@@ -22,11 +22,19 @@ SYMPY_TREE = 100_000
 # The cells that are listed to compare two views whose blocks differ.
 COMPARED_CELLS = 2**30
 
+# In a graph: its nodes, the operands of one, the views that an operand looks through, and the terms of a body.
+NODES = 2**14
+OPERANDS = 64
+LAYERS = 8
+EXPRESSION_TERMS = 1024
+
 FILE_BYTES = 4 * 2**20
 SHARDS = 2**20
 CHAIN_LENGTH = 2**16
 THREADS = 1024
 CLIENTS = 256
+# What one client may have the server keep.
+GRAPHS = 1024
 
 
 def check(count: int, limit: int, what: str) -> None:

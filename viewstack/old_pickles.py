@@ -7,10 +7,13 @@ from types import ModuleType
 from typing import Any
 
 # For each old module, where its classes are now.
-_MOVED = {
+_MOVED: dict[str, dict[str, str]] = {
+    "executors": {},
     "executors.gpu": {"GpuExecutor": "backends.triton.executor:GpuExecutor"},
+    "jobs": {},
     "jobs.foreign": {"Tensor": "backends.foreign:Tensor"},
-    "jobs.job": {"Constant": "graph.job:Constant"},
+    "jobs.job": {"Constant": "backends.arrays:Constant"},
+    "ops.conv_job": {"Geometry": "ops.conv_graph:Geometry"},
     "views.axis_maps": {"AxisMap": "views.index.axis_maps:AxisMap"},
     "views.steps": {"Step": "views.index.steps:Step"},
     "views.windows": {"Windows": "views.analysis.windows:Windows"},
@@ -21,12 +24,8 @@ def register_old_modules() -> None:
     """pickle imports a module's parents first, and so finds these in place. They import nothing until asked."""
     for old, places in _MOVED.items():
         module = ModuleType(f"viewstack.{old}")
-        vars(module)["__getattr__"] = partial(_find, places)
+        vars(module).update(__getattr__=partial(_find, places), __path__=[])
         sys.modules[module.__name__] = module
-        parent = module.__name__.rpartition(".")[0]
-        if parent not in sys.modules:
-            sys.modules[parent] = ModuleType(parent)
-            sys.modules[parent].__path__ = []
 
 
 def _find(places: dict[str, str], name: str) -> Any:

@@ -1,12 +1,16 @@
+import tracemalloc
 from datetime import date
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import viewstack as vs
+from tests.support import drawn
 from tests.support.chains import assert_same
+from tests.support.op_checks import check_lazy_input
 from tests.support.reference import whole_numbers
-from tests.support.spies import sent_jobs
+from tests.support.spies import sent_graphs
 
 N = vs.dim("N")
 
@@ -40,12 +44,13 @@ def test_matmul_does_not_broadcast_the_summed_axis():
         vs.lazy(np.ones((2, 1))) @ np.ones((3, 2))
 
 
-def test_the_executor_carries_through(worker, monkeypatch):
-    jobs = sent_jobs(monkeypatch)
-    moved = vs.lazy(np.ones((2, 3)), executor=worker).T
+def test_the_executor_carries_through(new_worker, monkeypatch):
+    graphs = sent_graphs(monkeypatch)
+    moved = vs.lazy(np.ones((2, 3)), executor=new_worker).T
     assert (np.ones((1, 3)) @ moved).tolist() == [[3, 3]]
     assert np.asarray(moved).shape == (3, 2)
-    assert [job["op"] for job in jobs] == ["contract", "gather"]
+    assert vs.max_pool(moved[None], 2).shape == (1, 3, 1)
+    assert [graph["nodes"][0].get("reduction") for graph in graphs] == ["sum", None, "max"]
 
 
 def test_a_contraction_sees_the_values_of_the_lazy_dtype():
@@ -79,3 +84,52 @@ def test_comparing_with_text_or_a_date_is_by_element():
     assert (vs.lazy(np.array(["a", "b"])) == "b").tolist() == [False, True]
     assert (vs.lazy(np.array(["2020-01-02", "2020-01-03"], "M8[D]")) == date(2020, 1, 2)).tolist() == [True, False]
     assert vs.lazy(np.arange(2)) not in ["b"]
+
+
+@settings(max_examples=300)
+@given(drawn.randoms)
+def test_every_function_reads_through_a_lazy_array(rnd):
+    check_lazy_input(rnd)
+
+
+@settings(max_examples=20)
+@given(rnd=drawn.randoms)
+def test_in_the_executor(worker, rnd):
+    check_lazy_input(rnd, worker)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: vs.conv(x, np.ones((1, 16, 3, 3), "f4"), padding=1, stride=2, padding_mode="reflect"),
+        lambda x: vs.Conv(np.ones((16, 16, 3, 3), "f4"), padding=1, algorithm="winograd")(x),
+        lambda x: vs.max_pool(x, 5, padding=2),
+        lambda x: vs.avg_pool(x, 8),
+        lambda x: vs.gather(x, vs.View.contiguous(x.shape)[..., ::9]),
+    ],
+    ids=["conv", "winograd", "max_pool", "avg_pool", "gather"],
+)
+def test_an_upsampled_image_is_never_built(function):
+    image = vs.lazy(np.ones((1, 16, 256, 256), "f4"), fill=2).repeat(4, 2).repeat(4, 3).pad([(0, 0)] * 3 + [(1, 1)])
+    function(image)
+    tracemalloc.start()
+    y = function(image)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - y.nbytes < image.size * 4 / 16
+
+
+def test_bindings_reach_the_view_of_a_lazy_input():
+    x = np.arange(6.0).reshape(1, 1, 6)
+    stepped = vs.lazy(x)[..., :: vs.dim("W")]  # A convolution's own symbols have such names.
+    for function, argument in [
+        (vs.conv, np.ones((1, 1, 2))),
+        (vs.conv_transpose, np.ones((1, 1, 2))),
+        (vs.max_pool, 2),
+    ]:
+        assert_same(function(stepped, argument, bindings={"W": 2}), function(x[..., ::2], argument))
+        with pytest.raises(vs.BindError, match="no value for W"):
+            function(stepped, argument)
+        with pytest.raises(vs.BindError, match="no symbol is named 'V'"):
+            function(stepped, argument, bindings={"W": 2, "V": 1})
+    assert vs.gather(stepped, vs.View.contiguous(N)[vs.dim("k") :], bindings={"W": 2, "k": 1}).tolist() == [2, 4]

@@ -18,7 +18,7 @@ from torch.nn import functional
 
 import viewstack as vs
 from tests import oracle
-from tests.support import chains, drawn, op_checks, pages, programs, reference
+from tests.support import chains, drawn, graphs, op_checks, pages, programs, reference
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
 from viewstack.backends.foreign import Tensor
@@ -137,6 +137,28 @@ def test_tensors_stay_tensors_of_their_dtype(gpu, rng, dtype):
     ]:
         assert (result.dtype, result.device.type) == (dtype, DEVICE)
         assert torch.equal(result.cpu(), expected.to(dtype))
+
+
+def test_a_transposed_convolution_multiplies_no_hole(gpu):
+    y = vs.conv_transpose(np.ones((1, 1, 3)), np.array([[[1, np.inf, 1]]]), stride=2, executor=gpu)
+    assert y.tolist() == [[[1, np.inf, 2, np.inf, 2, np.inf, 1]]]
+
+
+def test_a_residual_block_is_one_graph(gpu, launches):
+    graphs.check_residual_block(gpu)
+    assert len(launches) == 2
+
+
+@settings(max_examples=40)
+@given(rnd=drawn.randoms)
+def test_any_graph(gpu, rnd):
+    graphs.check_graph(rnd, gpu)
+
+
+@settings(max_examples=20)
+@given(rnd=drawn.randoms)
+def test_lazy_arrays_fuse(gpu, rnd):
+    op_checks.check_lazy_input(rnd, gpu)
 
 
 def test_the_example_in_the_docs_runs():
@@ -347,6 +369,8 @@ def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
     for dtype in ("?", "u2", "f2", "f8"):
         lazy = vs.lazy(x.astype(dtype), view, 1, executor=gpu)
         np.asarray(lazy), lazy.max((1, 2)), lazy.mean(3), vs.scatter_add(np.asarray(lazy), view, executor=gpu)
+    graphs.check_residual_block(gpu)
+    vs.max_pool(vs.lazy(x, view, 1), 3, padding=1, executor=gpu)
     deep = on_device(torch.ones(1, device=DEVICE).expand(16, 2**17 + 1))
     vs.einsum("mk,nk->mn", deep, deep, executor=gpu), vs.gather(x, view, -0.0, dtype="f4", executor=gpu)
     vs.gather(x, view, dtype="?", executor=gpu), vs.gather(x.astype("c16"), view, 1j, executor=gpu)

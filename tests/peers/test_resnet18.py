@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import viewstack as vs
 from examples import resnet18
-from tests.support.spies import sent_jobs
+from tests.support.spies import sent_graphs
 
 
 def torch_logits(weights, images):
@@ -36,15 +36,17 @@ def weights():
     return resnet18.read_weights()
 
 
-def test_logits_match_pytorch_at_two_sizes_through_the_same_views(weights, worker, monkeypatch):
-    network, cat = resnet18.ResNet18(weights, worker), resnet18.read_photograph(None)
+def test_logits_match_pytorch_at_two_sizes_through_the_same_views(weights, new_worker, monkeypatch):
+    network, cat = resnet18.ResNet18(weights, new_worker), resnet18.read_photograph(None)
     coffee = Image.fromarray(skimage.data.coffee())
-    jobs, views = sent_jobs(monkeypatch), []
+    graphs, views = sent_graphs(monkeypatch), []
     for photographs, size in [([cat], (224, 224)), ([cat, coffee], (251, 333))]:
         images = np.concatenate([resnet18.preprocess(photograph, *size) for photograph in photographs])
-        jobs.clear()
+        graphs.clear()
         np.testing.assert_allclose(network(images), torch_logits(weights, images), rtol=0, atol=1e-3)
-        views.append([job["operands"][0]["view"] for job in jobs if len(job["operands"]) == 3])
+        layers = [graph for graph in graphs if len(graph["nodes"][0]["operands"]) == 2 and graph["inputs"] == 3]
+        views.append([graph["nodes"][0]["operands"][0]["view"] for graph in layers])
+    assert not any(graph["sent"] for graph in layers)
     assert views[0] == views[1]
     assert len(views[0]) == 20
     for data in views[0]:

@@ -80,9 +80,9 @@ def expected(chain):
     return a
 
 
-def legal_chain(rnd, length=6):
+def legal_chain(rnd, length=6, shape=None):
     chain = {"shape": [rnd.choice([0, *[1, 2, 3, 4, 5, 6] * 5]) for _ in range(rnd.randint(0, 3))], "ops": []}
-    shape = chain["shape"]
+    chain["shape"] = shape = chain["shape"] if shape is None else shape
     for _ in range(rnd.randint(1, length)):
         longer = {**chain, "ops": [*chain["ops"], _op(rnd, shape)]}
         if (result := expected(longer)) is not None and result.size <= LARGEST and result.ndim <= 6:

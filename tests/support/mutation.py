@@ -12,11 +12,13 @@ import msgpack
 import numpy as np
 
 import viewstack as vs
-from tests.support import chains
+from tests.support import chains, graphs
 from tests.support.chains import assert_same
-from viewstack.backends.cpu.executable import run_job
+from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.process import channel, segments
+from viewstack.backends.process.jobs import graph_of_job
 from viewstack.backends.process.session import Session
+from viewstack.graph.wire import pack_graph
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 VIEWS = [vs.load(path) for path in sorted(FIXTURES.glob("*.view"))]
@@ -24,6 +26,7 @@ ZYX = (FIXTURES / "crop-and-pad.zyx").read_bytes()
 
 _ODD = [0, 1, 2, 3, 7, -1, 2**31, 2**62, 2**63, -(2**63), [0], [1], [3], [], None, "min", "%", 1.5, True, {"a": 1}]
 _ODD += ["n // 0", "T*T - 3", "max(H, 2) % W", "((", "<f4", "|O8", "|S0", ">i2", "gather", "max", "scatter", "winograd"]
+_ODD += ["total", "read", "constant", "divide", "nan", "sum", "|b1", "<c8", "|V4", ["total"], ["read", 1], b""]
 
 
 def signed(body, version=1):
@@ -113,12 +116,19 @@ def _request(rnd):
     )
     job = msgpack.packb({"op": op, "operands": operands, "labels": labels, "shape": shape, "dtype": "<f4"})
     out = array(4096 - 4 * prod(shape), *shape)
+    if rnd.random() < 0.5:
+        graph = graph_of_job(job, [np.dtype("f4")] * len(inputs), tuple(shape))
+        if rnd.random() < 0.5:
+            graph, shape = graphs.residual_block((1, 2, 4, 4)), [1, 2, 2, 2]
+            inputs, out = [array(0, 1, 2, 4, 4), array(0, 2, 2, 3, 3), array(0, 2)], array(4096 - 32, *shape)
+        fields = {"graph": 5, "define": pack_graph(graph), "bindings": dict(graph.bindings)}
+        return {"id": 1, **fields, "inputs": inputs, "outputs": [out], "attach": [0], "threads": 1}
     return {"id": 1, "job": job, "inputs": inputs, "out": out, "attach": [0], "threads": 1}
 
 
 def check_frame(rnd):
     """True if the damaged request is served. The same session must then serve the whole one."""
-    request, segment, session = _request(rnd), segments.allocate(4096), Session(run_job)
+    request, segment, session = _request(rnd), segments.allocate(4096), Session(InProcess)
     body = msgpack.packb(mutated(rnd, request))
     frame = len(body).to_bytes(4, "big") + body
     client, server = socket.socketpair()

@@ -4,7 +4,7 @@ import numpy as np
 
 import viewstack as vs
 from tests import oracle
-from tests.support import chains, drawn, reference
+from tests.support import chains, drawn, graphs, reference
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
 
@@ -209,7 +209,35 @@ def check_scatter(rnd, executor=None, relay=reference.relaid):
     assert_same(out.astype(expected.dtype), expected, chain)
 
 
+def check_lazy_input(rnd, executor=None, relay=reference.relaid):
+    """A function of a lazy array is that function of its elements, whatever the two of them pad with."""
+    while (offsets := np.asarray(oracle.offsets(chain := drawn.legal_chain(rnd)))).size < 4:
+        pass
+    rng, fill, dtype = np.random.default_rng(0), rnd.choice([0, 3]), rnd.choice([None, "f2"])
+    x = whole_numbers(rng, chain["shape"], "f8") + 1e-5 * bool(dtype)
+    shape = (1, *[1] * (offsets.ndim == 1), *offsets.shape) if offsets.ndim < 4 else (1, len(offsets), -1)
+    dense = reference.gather(x.astype(dtype), offsets, fill).reshape(shape)
+    lazy = vs.lazy(relay(rnd, x), chains.build(chain), fill, dtype=dtype).reshape(shape)
+    channels, count = dense.shape[1], dense.ndim - 2
+    w, mode = whole_numbers(rng, (channels, channels, *[2] * count), "f8"), rnd.choice(list(NUMPY_MODES))
+    mode = "symmetric" if mode == "reflect" and 1 in dense.shape[2:] else mode
+    outer = vs.View.contiguous(dense.shape).flip().pad([(0, 1)] * dense.ndim)
+    function = rnd.choice(
+        [
+            lambda a, **where: vs.conv(a, w, padding=1, padding_mode=mode, **where),
+            lambda a, **where: vs.conv(dense + 1, a, padding=1, **where),
+            lambda a, **where: vs.conv_transpose(a, w, w[0, :].reshape(channels, -1)[:, 0], stride=3, **where),
+            lambda a, **where: vs.max_pool(a, 2, padding=1, **where),
+            lambda a, **where: vs.avg_pool(a, 2, padding=1, count_include_pad=False, **where),
+            lambda a, **where: vs.gather(a, outer, 7, **where),
+            lambda a, **where: vs.scatter_add(a, vs.View.contiguous(dense.shape[-1]).expand(dense.shape), **where),
+        ]
+    )
+    found = np.asarray(function(lazy, executor=executor, dtype="f8"))
+    np.testing.assert_allclose(found, function(dense, dtype="f8"), rtol=0, atol=1e-9, strict=True, err_msg=str(chain))
+
+
 CHECKS = [
     *(check_conv, check_transpose, check_winograd, check_max_pool, check_avg_pool),
-    *(check_views, check_gather, check_reduction, check_scatter),
+    *(check_views, check_gather, check_reduction, check_scatter, check_lazy_input, graphs.check_graph),
 ]

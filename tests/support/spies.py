@@ -15,5 +15,16 @@ def sent_requests(monkeypatch, keep=lambda request: request):
     return seen
 
 
-def sent_jobs(monkeypatch):
-    return sent_requests(monkeypatch, lambda request: msgpack.unpackb(request["job"]))
+def sent_graphs(monkeypatch):
+    """A list that gets the graph of each request, unpacked, with its `bindings` and whether it was `sent` this time.
+
+    The executor must be new, since a graph crosses only once.
+    """
+    graphs = {}
+
+    def keep(request):
+        if sent := "define" in request:
+            graphs[request["graph"]] = msgpack.unpackb(request["define"])
+        return graphs[request["graph"]] | {"bindings": request["bindings"], "sent": sent}
+
+    return sent_requests(monkeypatch, keep)

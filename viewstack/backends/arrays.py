@@ -1,13 +1,35 @@
-"""Users' arrays and dtypes, as the ones that a job can run on."""
+"""Users' arrays and dtypes, as the ones that a graph can run on."""
 
 import sys
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from viewstack.errors import LimitError, ShapeError
-from viewstack.graph.job import Array, DType
+from viewstack.graph.dtypes import Array, DType
+
+
+@dataclass(eq=False)
+class Constant:
+    """An input that never changes, so an executor may keep it, and keep it `packed` for its own kernels."""
+
+    array: Array
+    id: int = field(default_factory=count().__next__)
+    packed: dict[Any, Any] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its id and the addresses in `packed` mean nothing in a copy.
+        return Constant, (self.array,)
+
+
+Input: TypeAlias = Array | Constant
+
+
+def array_of(value: Input) -> Array:
+    return value.array if isinstance(value, Constant) else value
 
 
 def as_array(value: Any) -> Array:
@@ -52,12 +74,6 @@ def as_dtype(value: Any) -> DType:
     if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
         raise ShapeError(f"a dtype must be one element of a fixed size, not {dtype}")
     return dtype
-
-
-def check_conversion(source: DType, result: DType) -> None:
-    numbers = source.kind in "biuf" and result.kind in "biufc"
-    if result != source and not numbers and {source.kind, result.kind} != {"c"}:
-        raise ShapeError(f"cannot convert {source} to {result}: dtype converts numbers, and keeps imaginary parts")
 
 
 def new_array(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -1,46 +1,55 @@
-"""What the computing functions need of an executor, and the one that runs jobs in this process."""
+"""The one interface of every back end: compile a graph for some arrays, and then run it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
-from viewstack.backends.cpu.executable import run_job
-from viewstack.graph.job import Array, Input, Job
+from viewstack.backends.arrays import Constant
+from viewstack.graph.dtypes import DType
+from viewstack.graph.layout import Vector
+from viewstack.graph.nodes import Graph
 
-
-class Request(NamedTuple):
-    """A job as the user asked for it.
-
-    `shape` is the result's, which may join axes of the job's. `like` are the arrays that decided the job's dtype, and
-    are none if the user did.
-    """
-
-    job: Job
-    inputs: Sequence[Any]
-    threads: int | None
-    out: Any
-    shape: tuple[int, ...]
-    like: Sequence[Any]
+# For the inputs and for the outputs: each array's dtype, shape and strides, and whether it is a `Constant`.
+Signature: TypeAlias = tuple[tuple[tuple[DType, Vector, Vector, bool], ...], ...]
+# It takes inputs and outputs of the signature, of which no output overlaps another array, and gives the results.
+Executable: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
 
 
 class Executor(ABC):
-    @abstractmethod
-    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-        """Write the job's result to `out`, which overlaps no input."""
+    """Where work runs: a `ProcessExecutor`, a `DaskExecutor` or a `GpuExecutor`. Pass one as `executor=`.
 
-    def _holds(self, value: object) -> bool:
+    It is exported for annotations and `isinstance`. Its methods are private, so it is not for subclassing.
+
+    >>> with vs.ProcessExecutor() as worker:
+    ...     isinstance(worker, vs.Executor)
+    True
+    """
+
+    @abstractmethod
+    def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
+        """Every executor takes NumPy arrays, and writes to them."""
+
+    def _run(self, graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any], threads: int | None) -> Sequence[Any]:
+        return self._compile(graph, signature_of(inputs, outputs), threads)(inputs, outputs)
+
+    def _holds(self, array: object) -> bool:
         """Whether this is an array of the executor's own kind, which it takes as it is."""
         return False
 
-    def _submit(self, request: Request) -> Any:
-        """The result of a request with such an array, or None to have it written to a NumPy array by `_run`."""
+    def _own_outputs(self, graph: Graph, arrays: Sequence[Any], outs: Sequence[Any], like: Sequence[Any]) -> Any:
+        """Beside such an array, what to give the executable for the user's `outs`, or None for NumPy arrays."""
         return None
 
-    def _with_own_dtype(self, job: Job, like: Sequence[Any]) -> Job:
-        """The job with the dtype that this executor gives by default."""
-        return job
+    def _with_own_dtypes(self, graph: Graph, like: Sequence[Any]) -> Graph:
+        """The graph with the results that this executor gives by default. `like` are the arrays that decide them."""
+        return graph
 
 
-class InProcess(Executor):
-    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-        run_job(job, inputs, out, threads)
+def signature_of(inputs: Sequence[Any], outputs: Sequence[Any]) -> Signature:
+    """An output of None, which a lazy executor makes itself, is left out."""
+    return tuple(map(_describe, inputs)), tuple([_describe(out) for out in outputs if out is not None])
+
+
+def _describe(value: Any) -> tuple[DType, Vector, Vector, bool]:
+    array = value.array if (constant := type(value) is Constant) else value
+    return array.dtype, array.shape, getattr(array, "strides", ()), constant

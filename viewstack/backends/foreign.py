@@ -7,7 +7,7 @@ import numpy as np
 
 from viewstack.backends.arrays import as_array
 from viewstack.errors import ExecutorError, ShapeError
-from viewstack.graph.job import DType
+from viewstack.graph.dtypes import DType
 
 _DLPACK_CUDA = 2
 
@@ -32,9 +32,6 @@ class Tensor:
 
     def copy(self) -> "Tensor":
         return Tensor(self.tensor.clone())
-
-    def astype(self, dtype: DType) -> "Tensor":
-        return Tensor(self.tensor.to(getattr(sys.modules["torch"], dtype.name)))
 
 
 def is_dask(value: object) -> bool:

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from viewstack.errors import ShapeError
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 
 # The exact test is NP-complete. NumPy gives up after this many steps, which real strides never need.
 _MOST_WORK = 10**6

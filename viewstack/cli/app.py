@@ -199,16 +199,18 @@ def serve(
     device: DeviceOption = Device.CPU,
 ) -> None:
     """Run jobs for ProcessExecutor.connect, until interrupted."""
-    from viewstack.backends.cpu.executable import run_job
+    from viewstack.backends.cpu.executable import InProcess
     from viewstack.backends.process import channel, server
-    from viewstack.backends.triton.executor import runner as gpu_runner
+    from viewstack.backends.triton.executor import GpuExecutor, check_device
 
     channel.check_posix("the server")
-    runner = gpu_runner() if device is Device.CUDA else run_job
+    if device is Device.CUDA:
+        check_device()
+    backend = GpuExecutor if device is Device.CUDA else InProcess
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
-            server.serve(str(socket), runner, lambda: typer.echo(f"serving on {socket}"))
+            server.serve(str(socket), backend, lambda: typer.echo(f"serving on {socket}"))
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), socket) from None

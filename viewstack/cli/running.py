@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -13,19 +14,22 @@ import numpy as np
 import typer
 from rich.progress import Progress
 
-from viewstack.backends.executor import Executor
+from viewstack.backends.arrays import Constant, Input, array_of
+from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.process.executor import ProcessExecutor
 from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.cli.options import Device
 from viewstack.cli.output import console, is_stdout, writing
 from viewstack.errors import FormatError, ShapeError
-from viewstack.graph.job import Array, Constant, Input, Job, array_of
-from viewstack.graph.pieces import concrete_job, label_sizes, restricted
+from viewstack.graph.dtypes import Array
+from viewstack.graph.elementwise import PRODUCT
+from viewstack.graph.nodes import Graph
+from viewstack.graph.passes import concrete
+from viewstack.graph.pieces import restricted
 from viewstack.views.analysis.sharding import even_ranges
 
 # A piece reads about this many cells, which takes some tenths of a second.
-_PIECE_WORK = {"contract": 2**33, "winograd": 2**33}
-_PIECE_CELLS, _MOST_PIECES, _LEAST_EXTENT = 2**26, 100, 16
+_PIECE_PRODUCTS, _PIECE_CELLS, _MOST_PIECES, _LEAST_EXTENT = 2**33, 2**26, 100, 16
 _QUIET_SECONDS = 0.5
 
 
@@ -40,7 +44,7 @@ def load_array(path: Path) -> Array:
 
 
 class Running(Executor):
-    """Hands a job to another executor, piece by piece."""
+    """Hands a graph to another executor, piece by piece."""
 
     def __init__(self, inner: Executor, file: BinaryIO) -> None:
         self._inner, self._file = inner, file
@@ -53,33 +57,39 @@ class Running(Executor):
         )
         self.summary = f"{result.dtype} {result.shape}"
 
-    def _with_own_dtype(self, job: Job, like: Sequence[Any]) -> Job:
-        return self._inner._with_own_dtype(job, like)
+    def _with_own_dtypes(self, graph: Graph, like: Sequence[Any]) -> Graph:
+        return self._inner._with_own_dtypes(graph, like)
 
-    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-        job, screen, start = concrete_job(job), console(stderr=True), time.monotonic()
-        axis = max(range(out.ndim), key=job.shape.__getitem__, default=0)
-        work = prod(label_sizes(job).values()) // _PIECE_WORK.get(job.op, _PIECE_CELLS)
-        count = min(work, _MOST_PIECES, max(job.shape, default=0) // _LEAST_EXTENT)
-        if count <= 1:
+    def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
+        return partial(self._in_pieces, concrete(graph), threads)
+
+    def _in_pieces(
+        self, graph: Graph, threads: int | None, inputs: Sequence[Input], outputs: Sequence[Array]
+    ) -> Sequence[Array]:
+        node, screen, start = graph.nodes[0], console(stderr=True), time.monotonic()
+        shape, multiplies = node.target.shape, node.body == PRODUCT
+        axis = max(range(len(shape)), key=shape.__getitem__, default=0)
+        work = prod(node.sizes.values()) // (_PIECE_PRODUCTS if multiplies else _PIECE_CELLS)
+        count = min(work, _MOST_PIECES, max(shape, default=0) // _LEAST_EXTENT)
+        if count <= 1 or len(graph.nodes) > 1 or not node.target.reshapes:
             with screen.status("running") if work and screen.is_terminal else ExitStack():
-                self._inner._run(job, inputs, out, threads)
-            return
+                return self._inner._run(graph, inputs, outputs, threads)
         # So that each array crosses to the executor once.
         shares = isinstance(self._inner, ProcessExecutor) and self._inner.share
         kept: list[Input] = [shares(array_of(value)) if shares else Constant(array_of(value)) for value in inputs]
         bar = Progress(console=screen, transient=True, disable=not screen.is_terminal)
-        task = bar.add_task("multiplying" if job.op in _PIECE_WORK else job.op, total=count)
+        task = bar.add_task("multiplying" if multiplies else "gather" if inputs else "offsets", total=count)
         try:
-            for span in even_ranges(job.shape[axis], count):
-                part = out[(slice(None),) * axis + (slice(*span),)]
-                self._inner._run(restricted(job, {job.labels[axis]: span}), kept, part, threads)
+            for span in even_ranges(shape[axis], count):
+                part = outputs[0].reshape(shape, copy=False)[(slice(None),) * axis + (slice(*span),)]
+                self._inner._run(restricted(graph, {node.target.labels[axis]: span}, {}), kept, [part], threads)
                 bar.advance(task)
                 if time.monotonic() - start > _QUIET_SECONDS:
                     bar.start()
         finally:
             if bar.live.is_started:
                 bar.stop()
+        return outputs
 
 
 @contextmanager

@@ -1,72 +1,105 @@
-"""What every back end checks of a job before it plans one, and the jobs that need no kernel."""
+"""What is checked of a graph, and of its arrays, before any back end plans it. A graph may come from anywhere."""
 
 from collections.abc import Sequence
-from math import nan
 
-import numpy as np
-
-from viewstack.backends.arrays import check_conversion
 from viewstack.errors import ShapeError
-from viewstack.graph.job import DType, Job, working_dtype
-from viewstack.graph.layout import Layout
-from viewstack.lowering.nest import Nest
-from viewstack.views.analysis.inversion import most_readers
-from viewstack.views.binding import bind_all
-
-_OPERANDS = {"contract": (2, 3), "winograd": (2, 3), "sum": (1, 2)}
-_SHORT_SCATTER = 256
-# A sum of more terms than this is added up in float64.
-DEEP_SUM = 2**17
+from viewstack.graph.dtypes import arithmetic_dtype, check_conversion, check_real, comparison_dtype
+from viewstack.graph.elementwise import TOTAL, check_expression
+from viewstack.graph.layout import Layout, Vector
+from viewstack.graph.nodes import Graph, Node, Operand, written_shape
+from viewstack.views.binding import check_source
+from viewstack.views.construct import whole
 
 
-def checked_nest(job: Job, layouts: Sequence[Layout], result: Layout) -> Nest:
-    """The job's nest. That of a `scatter` reads `result`, which its view addresses."""
-    if job.op == "scatter":
-        nest, labels, shape = Nest(job.operands, [result]), job.operands[0].labels, layouts[0].shape
-        if len(set(labels)) < len(labels) or tuple(map(nest.sizes.get, labels)) != shape:
-            raise ShapeError(f"an array of shape {shape} does not fit the view that scatters it")
-    else:
-        nest = Nest(job.operands, layouts or [None])
-        nest.check_result(job)
-    return nest
+def check_graph(graph: Graph) -> None:
+    """For a graph whose views are concrete and stay inside their sources."""
+    computed = range(graph.inputs, len(graph.dtypes))
+    if graph.inputs < 0 or graph.writers.keys() != set(computed):
+        raise ShapeError("the nodes must write every value that is not an input, and no other")
+    if len(set(graph.outputs)) < len(graph.outputs) or not all(value in computed for value in graph.outputs):
+        raise ShapeError("the outputs must be distinct computed values")
+    pending, added_to = {value: len(nodes) for value, nodes in graph.writers.items()}, set()
+    for node in graph.nodes:
+        for value in (operand.value for operand in node.reads if operand.value is not None):
+            if value not in range(len(graph.dtypes)) or pending.get(value):
+                raise ShapeError(f"value {value} is read before it is whole")
+        if written_shape(node) != graph.shapes[node.result] or (node.result in added_to and not node.accumulates):
+            raise ShapeError(
+                f"the nodes that write value {node.result} must agree on its shape, and set before they add"
+            )
+        pending[node.result] -= 1
+        added_to.update([node.result] * node.accumulates)
+        _check_labels(node)
+        _check_types(node, graph)
 
 
-def scatter_dtype(job: Job) -> DType:
-    """The dtype that a `scatter` adds in. Its additions to one cell come one after another, so rounding piles up."""
-    (operand,) = job.operands
-    many = most_readers(bind_all(operand.view, dict(operand.bindings))) > _SHORT_SCATTER
-    return np.dtype(np.float64) if many else working_dtype(job)
+def _check_labels(node: Node) -> None:
+    sizes, kept = node.sizes, set(node.target.labels)
+    for operand in (*node.reads, node.target):
+        if len(operand.labels) != len(operand.shape):
+            raise ShapeError(f"{len(operand.labels)} labels do not fit a view of shape {operand.shape}")
+        for label, size in zip(operand.labels, operand.shape, strict=True):
+            if sizes[label] != size:
+                raise ShapeError(f"label {label} has both sizes {size} and {sizes[label]}")
+    if len(kept) < len(node.target.labels):
+        raise ShapeError(f"the labels of a result must be distinct, not {node.target.labels}")
+    if not all(kept.issuperset(operand.labels) for operand in (node.extras if node.reduction else node.reads)):
+        raise ShapeError("the labels of a bias or a divisor must be in the result, as must all that are not reduced")
+    if node.reduction in ("max", "min") and 0 in sizes.values() and 0 not in node.target.shape:
+        raise ShapeError(f"a {node.reduction} must reduce at least one cell")
 
 
-def constant_result(job: Job, nest: Nest) -> float | None:
-    """The value of every element of an empty result or of a sum over nothing, and None for any other job."""
-    if 0 in job.shape or not job.dtype.itemsize:
-        return 0
-    if 0 not in nest.sizes.values():
-        return None
-    if job.op in ("max", "min") or len(job.operands) == 3:
-        raise ShapeError(f"this {job.op} job must reduce at least one cell")
-    return nan if job.op == "sum" and len(job.operands) == 2 else 0
+def _check_types(node: Node, graph: Graph) -> None:
+    dtype, result = node.dtype, graph.dtypes[node.result]
+    sources = [graph.dtypes[operand.value] for operand in node.reads if operand.value is not None]
+    if len(sources) < len(node.reads):
+        plain = (
+            node.only_moves
+            and not node.target.boundary
+            and len(node.reads[0].layers) == len(node.reads) == len(graph.writers[node.result]) == 1
+        )
+        if not (plain and node.target.view == whole(node.target.shape) and dtype == result and dtype.kind == "i"):
+            raise ShapeError(
+                f"offsets are copied to a whole value of signed integers, with -1 for padding, not {result}"
+            )
+    elif not node.only_moves:
+        check_real(*sources)
+        adds = node.reduction == "sum" or node.accumulates
+        if dtype != (arithmetic_dtype if adds else comparison_dtype)(dtype):
+            raise ShapeError(f"a node cannot compute in {dtype}")
+    for source in sources:
+        check_conversion(source, dtype)
+    if result not in (dtype, dtype.newbyteorder()) and not result.kind == dtype.kind == "f":
+        raise ShapeError(f"a node that computes in {dtype} cannot write {result}")
+    if node.accumulates if node.reduction else (node.extras or node.epilogue != TOTAL):
+        raise ShapeError("only a node with a reduction has an epilogue, and only one without accumulates")
+    check_expression(node.body, len(node.operands), dtype, False)
+    check_expression(node.epilogue, len(node.extras), dtype, True)
+    for layer in (layer for operand in node.reads for layer in operand.layers):
+        if len(layer.fill) not in (0, dtype.itemsize):
+            raise ShapeError(f"a fill of {len(layer.fill)} bytes is not one {dtype}")
 
 
-def check_arrays(job: Job, layouts: Sequence[Layout], result: Layout) -> None:
-    if (result.shape, result.dtype) != (job.shape, job.dtype):
-        raise ShapeError(f"the result is {job.dtype} {job.shape}, and its array is {result.dtype} {result.shape}")
-    counts = _OPERANDS.get(job.op, (1,))
-    if len(job.operands) not in counts or len(layouts) != len(job.operands) - (job.op == "offsets"):
-        raise ShapeError(f"a {job.op} job cannot have {len(job.operands)} operands and {len(layouts)} arrays")
-    if job.op in ("offsets", "gather"):
-        if job.operands[0].labels != job.labels:
-            raise ShapeError(f"{job.op} takes one operand, with the result's labels")
-        if job.op == "gather":
-            check_conversion(layouts[0].dtype, job.dtype)
-        elif job.dtype.kind != "i":
-            raise ShapeError(f"offsets are -1 for padding, which {job.dtype} cannot hold")
-        return
-    working_dtype(job)
-    for layout in layouts:
-        if layout.dtype.kind not in "biuf":
-            raise ShapeError(f"arithmetic takes real numbers, not {layout.dtype}")
-    for last in job.operands[counts[0] :]:
-        if not set(last.labels) <= set(job.labels):
-            raise ShapeError("the labels of a bias or a divisor must be in the result")
+def check_arrays(graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> None:
+    """Every view of a checked graph against what it reads or writes. Strides do not matter here."""
+    if (len(inputs), len(outputs)) != (graph.inputs, len(graph.outputs)):
+        wanted = f"{graph.inputs} inputs and {len(graph.outputs)} outputs"
+        raise ShapeError(f"the graph has {wanted}, not {len(inputs)} and {len(outputs)}")
+    for value, layout in enumerate(inputs):
+        if layout.dtype != graph.dtypes[value]:
+            raise ShapeError(f"input {value} is {graph.dtypes[value]}, and its array is {layout.dtype}")
+    for value, layout in zip(graph.outputs, outputs, strict=True):
+        dtype, shape = graph.dtypes[value], graph.shapes[value]
+        if (layout.dtype, layout.shape) != (dtype, shape):
+            raise ShapeError(f"the result is {dtype} {shape}, and its array is {layout.dtype} {layout.shape}")
+    shapes = dict(enumerate(layout.shape for layout in inputs)) | graph.shapes
+    for node in graph.nodes:
+        for operand in (*node.reads, node.target):
+            if operand.value is not None:
+                check_operand(operand, shapes[operand.value])
+
+
+def check_operand(operand: Operand, shape: Vector) -> None:
+    for layer in reversed(operand.layers):
+        check_source(layer.view, layer.boundary.around(shape) if layer.boundary else shape)
+        shape = layer.shape

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewstack.graph.job import Array, DType
+from viewstack.graph.dtypes import Array, DType
 from viewstack.views.stack import Axis, Level
 
 Vector = tuple[int, ...]
@@ -23,6 +23,10 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, array: Array) -> "Layout":
         return cls(array.dtype, array.shape, array.strides)
+
+    @classmethod
+    def row_major(cls, dtype: DType, shape: Vector) -> "Layout":
+        return cls(dtype, shape, row_major_strides(shape, dtype.itemsize))
 
     def reach(self) -> tuple[int, int]:
         """The bytes that hold every element, from and to, counted from the first element."""

@@ -1,61 +1,121 @@
-"""A job as msgpack. Its views travel in the format of `dumps`, with their symbols unbound."""
+"""A graph as msgpack. Its views travel in the format of `dumps`, with their symbols unbound."""
 
 import re
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import msgpack
 import numpy as np
 
 from viewstack import limits
-from viewstack.backends.compiling import compiling
 from viewstack.errors import FormatError
-from viewstack.graph.job import Boundary, DType, Job, Operand, Operation
+from viewstack.graph.boundary import Boundary
+from viewstack.graph.dtypes import DType
+from viewstack.graph.elementwise import FIRST, TOTAL, Expression, Term
+from viewstack.graph.nodes import WHOLE, Graph, Node, Operand, Reduction
 from viewstack.serde import binary
-from viewstack.serde.fields import array, decode_msgpack, integer, integers, mapping, record
-
-# A larger job is not kept once it has been read.
-_CACHED_BYTES = 2**14
+from viewstack.serde.fields import Pairs, array, binary_field, decode_msgpack, integer, integers, mapping, record
 
 
 @lru_cache(maxsize=256)
-def pack_job(job: Job) -> bytes:
-    operands = [
-        {"view": binary.pack(view), "labels": labels, "bindings": dict(bindings), "fill": fill, "border": border}
-        for view, labels, bindings, fill, border in job.operands
-    ]
-    fields = {
-        "op": job.op,
-        "operands": operands,
-        "labels": job.labels,
-        "shape": job.shape,
-        "dtype": dtype_text(job.dtype),
+def pack_graph(graph: Graph) -> bytes:
+    """Without its bindings, so that the bytes serve every size."""
+    dtypes, nodes = list(map(dtype_text, graph.dtypes)), list(map(_node_fields, graph.nodes))
+    return bytes(msgpack.packb({"dtypes": dtypes, "inputs": graph.inputs, "nodes": nodes, "outputs": graph.outputs}))
+
+
+def _node_fields(node: Node) -> dict[str, Any]:
+    """Those that have their default are left out."""
+    fields: dict[str, Any] = node._asdict() | {"target": _operand_fields(node.target), "dtype": dtype_text(node.dtype)}
+    for key in ("operands", "extras"):
+        fields[key] = list(map(_operand_fields, fields[key]))
+    for key in ("body", "epilogue"):
+        fields[key] = [(op, *(arguments or [leaf] * (op != "total"))) for op, arguments, leaf in fields[key]]
+    return {key: value for key, value in fields.items() if getattr(node, key) != Node._field_defaults.get(key, ...)}
+
+
+def _operand_fields(operand: Operand) -> dict[str, Any]:
+    source = _operand_fields(operand.source) if isinstance(operand.source, Operand) else operand.source
+    fields = operand._asdict() | {
+        "source": source,
+        "view": None if operand.view == WHOLE else binary.pack(operand.view),
     }
-    return bytes(msgpack.packb(fields))
+    return {key: value for key, value in fields.items() if value or key == "source"}
 
 
-def unpack_job(data: object) -> Job:
-    if not isinstance(data, bytes):
-        raise FormatError("job must be bytes that hold msgpack")
-    return (_unpack_job if len(data) <= _CACHED_BYTES else _unpack_job.__wrapped__)(data)
+def unpack_graph(data: object) -> Graph:
+    """Only the types of its parts are checked here. `passes.concrete` checks their meaning."""
+    decoded = decode_msgpack(binary_field(data, "a graph"), "the graph")
+    fields = record(decoded, "the graph", "dtypes", "inputs", "nodes", "outputs")
+    dtypes = tuple(map(read_dtype, _limited(fields["dtypes"], "the dtypes", 2 * limits.NODES)))
+    nodes = tuple(map(_node, _limited(fields["nodes"], "the nodes", limits.NODES)))
+    return Graph(dtypes, integer(fields["inputs"], "inputs"), nodes, integers(fields["outputs"], "the outputs"))
 
 
-@lru_cache(maxsize=256)
-@compiling()
-def _unpack_job(data: bytes) -> Job:
-    fields = record(decode_msgpack(data, "the job"), "the job", "op", "operands", "labels", "shape", "dtype")
-    if fields["op"] not in get_args(Operation):
-        raise FormatError(f"op must be one of {', '.join(get_args(Operation))}")
-    operands = tuple(map(_operand, array(fields["operands"], "operands", 1, 2, 3)))
-    labels, shape = (read_axes(fields[key], f"the job's {key}") for key in ("labels", "shape"))
-    return Job(fields["op"], operands, labels, shape, read_dtype(fields["dtype"]))
+def _node(value: object) -> Node:
+    fields = record(value, "a node", "target", "dtype", "operands", **Node._field_defaults)
+    if fields["reduction"] not in (None, *get_args(Reduction)):
+        raise FormatError(f"a reduction must be nil or one of {', '.join(get_args(Reduction))}")
+    if not all(isinstance(fields[key], bool) for key in ("accumulates", "winograd")):
+        raise FormatError("accumulates and winograd must be true or false")
+    for key in ("operands", "extras"):
+        fields[key] = tuple(_operand(each, False) for each in _limited(fields[key], key, limits.OPERANDS))
+    for key, default in (("body", FIRST), ("epilogue", TOTAL)):
+        fields[key] = default if fields[key] is default else _expression(fields[key], key)
+    fields["target"], fields["dtype"] = _operand(fields["target"], True), read_dtype(fields["dtype"])
+    return Node(**fields)
+
+
+def _operand(value: object, written: bool, depth: int = 1) -> Operand:
+    limits.check(depth, limits.LAYERS, "the nesting of an operand")
+    fields = record(value, "an operand", "source", view=None, labels=(), fill=b"", boundary=None)
+    if isinstance(source := fields["source"], Pairs) and not written:
+        source = _operand(source, False, depth + 1)
+    elif source is not None or written:
+        integer(source, "an operand's source")
+    view = WHOLE if written and fields["view"] is None else binary.unpack(binary_field(fields["view"], "a view"))
+    labels, fill = read_axes(fields["labels"], "an operand's labels"), binary_field(fields["fill"], "a fill")
+    return Operand(source, view, labels, fill, read_boundary(fields["boundary"]))
+
+
+def _expression(value: object, what: str) -> Expression:
+    def term(fields: object) -> Term:
+        match fields:
+            case ["read", int(operand)]:
+                return Term("read", (), operand)
+            case ["constant", str(number)]:
+                return Term("constant", (), number)
+            case [str(op), *arguments] if op not in ("read", "constant"):
+                return Term(op, integers(arguments, "a term's arguments"))
+        raise FormatError(f"a term of {what} must be an operation and its arguments")
+
+    return tuple(map(term, _limited(value, what, limits.EXPRESSION_TERMS)))
+
+
+def _limited(value: object, what: str, limit: int) -> Any:
+    limits.check(len(array(value, what)), limit, f"the length of {what}")
+    return value
+
+
+def read_bindings(value: object) -> dict[str, int]:
+    given = {} if value is None else mapping(value, "bindings")
+    return {name: integer(number, "a binding") for name, number in given.items()}
+
+
+def read_boundary(fields: object) -> Boundary | None:
+    match fields:
+        case None:
+            return None
+        case [str(mode), [*widths]]:
+            pairs = (integers(pair, "a boundary's widths", 2) for pair in widths)
+            return Boundary(mode, tuple((before, after) for before, after in pairs))
+    raise FormatError("a boundary is a mode and a pair of widths for each axis")
 
 
 def read_axes(value: object, what: str) -> tuple[int, ...]:
-    limits.check(len(array(value, what)), limits.RANK, f"the length of {what}")
-    return integers(value, what)
+    return integers(_limited(value, what, limits.RANK), what)
 
 
 def dtype_text(dtype: DType) -> str:
@@ -75,22 +135,3 @@ def read_dtype(text: object) -> DType:
         except (TypeError, ValueError):
             pass
     raise FormatError(f"{text if isinstance(text, str) else type(text).__name__!r:.40} is not a fixed-size dtype")
-
-
-def _operand(value: object) -> Operand:
-    fields = record(value, "an operand", "view", "labels", bindings=None, fill=b"", border=None)
-    if not isinstance(fields["view"], bytes) or not isinstance(fields["fill"], bytes):
-        raise FormatError("an operand's view and fill must be bytes")
-    given = {} if fields["bindings"] is None else mapping(fields["bindings"], "bindings")
-    bindings = tuple((name, integer(number, "a binding")) for name, number in given.items())
-    labels = read_axes(fields["labels"], "an operand's labels")
-    return Operand(binary.unpack(fields["view"]), labels, bindings, fields["fill"], _border(fields["border"]))
-
-
-def _border(fields: object) -> Boundary | None:
-    match fields:
-        case None:
-            return None
-        case [str(mode), [*widths]]:
-            return Boundary(mode, tuple((a, b) for a, b in (integers(pair, "a border's widths", 2) for pair in widths)))
-    raise FormatError("a border is a mode and a pair of widths for each axis")

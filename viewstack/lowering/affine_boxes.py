@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector
 
 

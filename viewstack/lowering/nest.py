@@ -1,110 +1,75 @@
-"""The planner: a job as a nest of loops, split until the divisions in its index expressions vanish."""
+"""A concrete node as a nest of loops, split until the divisions in its index expressions vanish."""
 
-from collections.abc import Iterable, Sequence
-from math import prod
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
-from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
-from viewstack.expr.division import divide
-from viewstack.expr.facts import Facts, clamp, maximum, minimum
-from viewstack.graph.job import Boundary, Job, Operand
-from viewstack.graph.layout import Layout, Vector, row_major_strides
+from viewstack.expr.facts import Facts
+from viewstack.graph.layout import Layout, Vector
+from viewstack.graph.nodes import Node, Operand
 from viewstack.lowering.access_map import AccessMap
-from viewstack.views.binding import bind_all, check_source
-from viewstack.views.construct import assemble
-from viewstack.views.draft import Draft
-from viewstack.views.index.indexing import Access, access, as_indices, index_variables, unravel
-from viewstack.views.index.splitting import Splitting
-from viewstack.views.stack import Stack
+from viewstack.views.construct import whole
+from viewstack.views.index.indexing import NOTHING, Access, access, as_indices, index_variables, unravel
+from viewstack.views.index.splitting import Splitting, split_loops
 
 
 class Nest:
-    """Each label of some operands as loops, outermost first, and what each operand reads in terms of them.
+    """Each label as loops, outermost first, and in terms of them what the node reads and writes.
 
-    With a layout, an operand's offsets count the bytes of its array's memory. Without one, they are source offsets.
+    There is a layout for each of its reads and then for its target. Offsets count the bytes of that array's memory or,
+    with no layout, the cells of the view's source. `reads` has what `trace` gives, for each operand and extra.
     """
 
-    def __init__(self, operands: Sequence[Operand], layouts: Sequence[Layout | None]) -> None:
-        stacks = [checked_stack(operand, layout) for operand, layout in zip(operands, layouts, strict=True)]
-        self.sizes = _label_sizes(operands, stacks)
-        splitting = Splitting(self.sizes)
-        while True:
-            accesses = [
-                _access(stack, [splitting.index(label) for label in operand.labels], layout, operand.boundary)
-                for stack, operand, layout in zip(stacks, operands, layouts, strict=True)
+    def __init__(self, node: Node, layouts: Sequence[Layout | None]) -> None:
+        def trace_all(splitting: Splitting, _: Facts) -> tuple[list[list[Access]], list[Dim]]:
+            traced = [
+                trace(operand, list(map(splitting.index, operand.labels)), layout)
+                for operand, layout in zip((*node.reads, node.target), layouts, strict=True)
             ]
-            values = [value for read in accesses for value in (read.offset, *read.conditions)]
-            if not splitting.refine(values, Facts()):
-                break
-        loops = splitting.loops(self.sizes)
-        self._labels = [label for label in self.sizes for _ in splitting.loops([label])]
+            return traced, [value for *_, read in traced for value in (read.offset, *read.conditions)]
+
+        sizes = node.sizes
+        splitting, traced, _ = split_loops(sizes, trace_all)
+        loops = splitting.loops(sizes)
+        self._labels = [label for label in sizes for _ in splitting.loops([label])]
         self.extents = cast(Vector, tuple(loop.extent for loop in loops))
-        self.access_maps = [AccessMap(read, [loop.variable for loop in loops]) for read in accesses]
+        variables = [loop.variable for loop in loops]
+        *self.reads, (self.target,) = ([AccessMap(layer, variables) for layer in layers] for layers in traced)
 
     def loops(self, labels: Iterable[int]) -> list[int]:
         return [loop for label in labels for loop, owner in enumerate(self._labels) if owner == label]
 
-    def strides(self, labels: Sequence[int], steps: Sequence[int]) -> Vector:
-        """The step along every loop, given the step along some labels."""
-        strides = [0] * len(self.extents)
-        for label, step in zip(labels, steps, strict=True):
-            loops = self.loops([label])
-            for loop, stride in zip(loops, row_major_strides([self.extents[k] for k in loops], step), strict=True):
-                strides[loop] = stride
-        return tuple(strides)
 
-    def check_result(self, job: Job) -> None:
-        if len(set(job.labels)) < len(job.labels) or tuple(map(self.sizes.get, job.labels)) != job.shape:
-            raise ShapeError(f"the operands do not give a result of shape {job.shape} with labels {job.labels}")
+def read_axes(operand: Operand, layout: Layout) -> list[AccessMap]:
+    """What `trace` gives, with one loop for each axis of the operand."""
+    variables = index_variables(operand.view)
+    return [AccessMap(layer, variables) for layer in trace(operand, as_indices(variables), layout)]
 
 
-def read_axes(stack: Stack, layout: Layout, boundary: Boundary | None) -> AccessMap:
-    """What a checked stack reads, with one loop for each of its axes."""
-    variables = index_variables(stack)
-    return AccessMap(_access(stack, as_indices(variables), layout, boundary), variables)
+def trace(operand: Operand, indices: Sequence[Dim], layout: Layout | None) -> list[Access]:
+    """For each layer, the conditions under which neither it nor one outside it is padding. The last has the offset."""
+    facts, found = Facts(), [Access(0, ())]
+    memory = layout.level() if layout is not None and 0 not in layout.shape else None
+    for source, stack, _, _, boundary in operand.layers:
+        shape = source.shape if isinstance(source, Operand) else layout.shape if layout and memory else None
+        joined = memory is not None and boundary is None and not isinstance(source, Operand)
+        levels = stack.levels
+        if memory is not None and joined:
+            levels = (memory,) if stack == whole(memory.shape) else (memory, *levels)
+        offset, conditions = NOTHING if -1 in found[-1].conditions else access(levels, indices, facts)
+        if shape is not None and not joined and -1 not in conditions:
+            indices = unravel(offset, boundary.around(shape) if boundary else shape, facts)
+            if boundary is not None:
+                indices = [boundary.cell(index, k, shape[k], facts) for k, index in enumerate(indices)]
+            offset = 0 if isinstance(source, Operand) or memory is None else access((memory,), indices, facts).offset
+        found.append(Access(0 if isinstance(source, Operand) else offset, found[-1].conditions + conditions))
+    return found[1:]
 
 
-def checked_stack(operand: Operand, layout: Layout | None) -> Stack:
-    """The operand's concrete stack, checked against its array."""
-    stack = bind_all(operand.view, dict(operand.bindings))
-    assemble(Draft(), stack.levels, stack.source)
-    if len(operand.labels) != len(stack.shape):
-        raise ShapeError(f"{len(operand.labels)} labels do not fit a view of shape {stack.shape}")
-    if layout is not None:
-        check_source(stack, operand.boundary.around(layout.shape) if operand.boundary else layout.shape)
-    return stack
-
-
-def _access(stack: Stack, indices: Sequence[Dim], layout: Layout | None, boundary: Boundary | None) -> Access:
-    facts = Facts()
-    if layout is None or not prod(layout.shape):
-        return access(stack.levels, indices, facts)
-    if boundary is None:
-        return access((layout.level(), *stack.levels), indices, facts)
-    flat, conditions = access(stack.levels, indices, facts)
-    offset: Dim = -layout.reach()[0]
-    digits = unravel(flat, boundary.around(layout.shape), facts)
-    for digit, size, stride, widths in zip(digits, layout.shape, layout.strides, boundary.widths, strict=True):
-        offset += stride * (_folded(digit - widths[0], size, boundary.mode, facts) if any(widths) else digit)
-    return Access(offset, conditions)
-
-
-def _folded(position: Dim, size: int, mode: str, facts: Facts) -> Dim:
-    """The cell of an axis that a position in its boundary repeats."""
-    if mode == "replicate":
-        return clamp(position, size - 1, facts)
-    if mode == "circular":
-        return divide(position, size, facts)[1]
-    edge_twice = int(mode == "symmetric")
-    position = maximum(position, -edge_twice - position, facts)
-    return minimum(position, 2 * (size - 1) + edge_twice - position, facts)
-
-
-def _label_sizes(operands: Sequence[Operand], stacks: Sequence[Stack]) -> dict[int, int]:
-    sizes: dict[int, int] = {}
-    for operand, stack in zip(operands, stacks, strict=True):
-        for label, size in zip(operand.labels, cast(Vector, stack.shape), strict=True):
-            if sizes.setdefault(label, size) != size:
-                raise ShapeError(f"label {label} has both sizes {sizes[label]} and {size}")
-    return sizes
+def sort_loops(
+    kept: Sequence[int], in_a: Callable[[int], bool], in_b: Callable[[int], bool]
+) -> tuple[Vector, Vector, Vector]:
+    """A product's batch, rows (M) and columns (N): what both operands or neither move along, only `a`, and only `b`."""
+    rows = tuple(loop for loop in kept if in_a(loop) and not in_b(loop))
+    columns = tuple(loop for loop in kept if in_b(loop) and not in_a(loop))
+    return tuple(loop for loop in kept if loop not in rows + columns), rows, columns

@@ -5,7 +5,7 @@ from math import prod
 from operator import add, mul
 from typing import NamedTuple
 
-from viewstack.graph.layout import Vector
+from viewstack.graph.layout import Vector, row_major_strides
 
 
 class Box(NamedTuple):
@@ -53,6 +53,11 @@ class Tiling:
             origin[loop] = place * length
             extents[loop] = min(length, self._extents[loop] - place * length)
         return Box(tuple(origin), tuple(extents))
+
+    def dense_strides(self, tile: Box, itemsize: int) -> Vector:
+        """Those of a tile that lies in scratch with no gaps, in the order of `loops`. These must be all the loops."""
+        strides = dict(zip(self.loops, row_major_strides([tile.extents[k] for k in self.loops], itemsize), strict=True))
+        return tuple(strides[loop] for loop in range(len(strides)))
 
     def __iter__(self) -> Iterator[Box]:
         return map(self.__getitem__, range(self.count))

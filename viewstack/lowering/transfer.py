@@ -14,7 +14,7 @@ import numpy as np
 from viewstack import limits
 from viewstack.expr.core import Atom, terms_of
 from viewstack.expr.grid import evaluate_on_grid, exact_dtype
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector, crossed, dot, offset_table, reach
 from viewstack.lowering.access_map import AccessMap, CoupledLoops
 from viewstack.lowering.affine_boxes import Patch, find_patches
@@ -42,6 +42,10 @@ class StridedCopy(NamedTuple):
     target: int
     axes: tuple[Stride, ...] = ()
     listed: Array | None = None
+
+    def backwards(self) -> "StridedCopy":
+        axes = tuple(Stride(extent, target, source) for extent, source, target in self.axes)
+        return StridedCopy(self.target, self.source, axes, None if self.listed is None else self.listed[:, ::-1])
 
     def __and__(self, other: "StridedCopy") -> "StridedCopy":
         tables = [piece.listed for piece in (self, other) if piece.listed is not None]

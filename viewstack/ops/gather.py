@@ -1,19 +1,19 @@
 """Materializing a view: its offsets, or its elements."""
 
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from viewstack.backends.arrays import as_dtype, check_conversion, fill_bytes
+from viewstack.backends.arrays import fill_bytes
 from viewstack.backends.executor import Executor
-from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
 from viewstack.expr.core import product
-from viewstack.graph.job import Array, DType, Job
-from viewstack.ops.submit import Bindings, submit, unless_given
-from viewstack.ops.viewed import BoundView, bind_view
-from viewstack.views.binding import check_known, read_bindings
+from viewstack.graph.dtypes import DType, check_conversion
+from viewstack.graph.nodes import Graph, Node, Operand
+from viewstack.ops.arguments import ArgumentGraph, ArraySpec, Bindings, Request, Result
+from viewstack.views.binding import BoundView, bind_view
 from viewstack.views.view import View, stack_of
 
 
@@ -22,18 +22,23 @@ def offsets(
     *,
     executor: Executor | None = None,
     threads: int | None = None,
-    out: Array | None = None,
+    out: Result | None = None,
     dtype: DTypeLike | None = None,
     bindings: Bindings | None = None,
-) -> Array:
-    """The source offset of each element of the view, and -1 for padding, as `int64` by default."""
-    bound = bind_user_view(view, bindings, None)
-    kind = as_dtype(np.int64 if dtype is None else dtype)
+) -> Result:
+    """The source offset of each element of `view`, and -1 for padding, as `int64` by default.
+
+    `executor`, `threads`, `out`, `dtype` and `bindings` are as for `gather`.
+
+    >>> vs.offsets(vs.View.contiguous(3).flip(0).pad([(1, 0)]))
+    array([-1,  2,  1,  0])
+    """
+    request = Request((), executor, threads, np.int64 if dtype is None else dtype, bindings, stack := stack_of(view))
+    bound, kind = bind_view(stack, tuple(request.bindings.items()), None), cast(DType, request.dtype)
     cells = cast(int, product(bound.concrete.source))
     if kind.kind != "i" or cells - 1 > np.iinfo(kind).max:
         raise ShapeError(f"offsets from -1 to {cells - 1} need a signed integer dtype that holds them, not {kind}")
-    operand = bound.operand()
-    return submit(Job("offsets", (operand,), operand.labels, bound.shape, kind), [], executor, threads, out)
+    return request.run(gather_graph((), bound, b"", kind), out)
 
 
 def gather(
@@ -43,28 +48,41 @@ def gather(
     *,
     executor: Executor | None = None,
     threads: int | None = None,
-    out: Array | None = None,
+    out: Result | None = None,
     dtype: DTypeLike | None = None,
     bindings: Bindings | None = None,
-) -> Array:
-    """The view of `x` as a new array, with `fill` for padding. `x` may have any fixed-size dtype."""
-    array = as_input(x)
-    job = gather_job(bind_user_view(view, bindings, array.shape), fill, gathered_dtype(array.dtype, dtype))
-    return submit(job, [array], executor, threads, out, like=unless_given(dtype, array))
+) -> Result:
+    """The `view` of `x` as a new array, with `fill` for padding. `x` may be lazy, and have any fixed-size dtype.
+
+    Every computing function takes these keywords. `executor` is where the work runs, by default in this process, on at
+    most `threads` threads. `out` is an array for the result, and `dtype` is the result's. `bindings` gives values, by
+    name, to the symbols that the shapes of the arrays do not.
+
+    >>> vs.gather([1, 2, 3], vs.View.contiguous(3).pad([(1, 0)]).window(2, axis=0), fill=9).tolist()
+    [[9, 1], [1, 2], [2, 3]]
+    """
+    request = Request((x,), executor, threads, dtype, bindings, stack := stack_of(view))
+    (spec,) = request.specs
+    bound, kind = (
+        bind_view(stack, tuple(request.bindings.items()), spec.shape),
+        gathered_dtype(spec.dtype, request.dtype),
+    )
+    return request.run(gather_graph(request.specs, bound, fill_bytes(fill, kind), kind), out)
 
 
-def bind_user_view(view: View, bindings: Bindings | None, array_shape: tuple[int, ...] | None) -> BoundView:
-    stack, values = stack_of(view), read_bindings(bindings)
-    check_known(values, stack)
-    return bind_view(stack, tuple(sorted(values.items())), array_shape)
+def gathered_dtype(source: DType, wanted: DType | None) -> DType:
+    if wanted is not None:
+        check_conversion(source, wanted)
+    return source if wanted is None else wanted
 
 
-def gathered_dtype(source: DType, wanted: DTypeLike | None) -> DType:
-    result = source if wanted is None else as_dtype(wanted)
-    check_conversion(source, result)
-    return result
-
-
-def gather_job(bound: BoundView, fill: Any, dtype: DType) -> Job:
-    operand = bound.operand(fill=fill_bytes(fill, dtype))
-    return Job("gather", (operand,), operand.labels, bound.shape, dtype)
+@lru_cache(maxsize=256)
+def gather_graph(specs: tuple[ArraySpec, ...], view: BoundView | None, fill: bytes, dtype: DType) -> Graph:
+    """With no argument, the view's offsets. With no view, the whole of the argument."""
+    graph, labels = ArgumentGraph(specs, dtype), tuple(range(len((view or specs[0]).shape)))
+    if view is None:
+        operand = graph.argument(0, labels)
+    else:
+        stack = graph.view(view)
+        operand = Operand(graph.source(0) if specs else None, stack, labels, fill)
+    return graph.finish(graph.add(Node(graph.target(dtype, labels), dtype, (operand,))))

@@ -7,6 +7,8 @@ from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
 from viewstack.views.arguments import is_sequence, items, one_each
+from viewstack.views.draft import Draft
+from viewstack.views.movement.patches import Sweep, read_sweeps
 
 Ints: TypeAlias = int | Sequence[int]
 
@@ -30,6 +32,12 @@ def per_axis(value: Any, count: int, what: str, least: int) -> tuple[int, ...]:
         raise ShapeError(f"{what} must be at least {least}, not {min(values)}")
     limits.check_integer(max(values), what)
     return values
+
+
+def plain_sweeps(sizes: Sequence[int], kernel: Any, stride: Any, padding: Any, dilation: Any) -> list[Sweep[int]]:
+    """`read_sweeps` for the functions whose padding is one number for each axis."""
+    options = (kernel, "kernel", 1), (stride, "stride", 1), (padding, "padding", 0), (dilation, "dilation", 1)
+    return read_sweeps(Draft(), sizes, *(per_axis(v, len(sizes), f"the {name}", least) for v, name, least in options))
 
 
 def spatial_sizes(image: tuple[int, ...], channels_last: bool) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from viewstack.backends.arrays import strided
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout, Vector
 from viewstack.views.analysis import inversion, merging
 from viewstack.views.analysis.traversal import Walker

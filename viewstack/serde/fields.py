@@ -62,6 +62,12 @@ def array(value: object, what: str, *lengths: int) -> Sequence[Any]:
     return value
 
 
+def binary_field(value: object, what: str) -> bytes:
+    if not isinstance(value, bytes):
+        raise FormatError(f"{what} must be bytes")
+    return value
+
+
 def integer(value: object, what: str) -> int:
     if type(value) is not int:
         raise FormatError(f"{what} must be an integer")

@@ -1,8 +1,9 @@
 """Giving values to symbols, by name or from the shape of an array."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
+from typing import NamedTuple, TypeAlias, cast
 
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, Symbol, symbol
@@ -13,6 +14,30 @@ from viewstack.expr.walk import Substitution, atoms_in, simplified_call, symbols
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
 from viewstack.views.stack import Axis, Level, Stack
+
+Values: TypeAlias = tuple[tuple[str, int], ...]
+
+
+class BoundView(NamedTuple):
+    """A view as it was given, which is what an executor gets, the values of its symbols, and the two combined."""
+
+    given: Stack
+    values: Values
+    concrete: Stack
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return cast(tuple[int, ...], self.concrete.shape)
+
+
+@lru_cache(maxsize=256)
+def bind_view(stack: Stack, given: Values, array_shape: tuple[int, ...] | None) -> BoundView:
+    """Bind every symbol, from `given` or from the shape of the array that the view must fit."""
+    values = dict(given) if array_shape is None else bindings_from_shape(stack, array_shape, dict(given))
+    concrete = bind_all(stack, values)
+    if array_shape is not None:
+        check_source(concrete, array_shape)
+    return BoundView(stack, tuple((symbol.name, values[symbol.name]) for symbol in stack.symbols), concrete)
 
 
 def read_bindings(given: object) -> dict[str, int]:

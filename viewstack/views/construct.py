@@ -1,15 +1,17 @@
 """Making a stack from a shape or from given levels, and checking that it stays inside its source."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, product
 from viewstack.expr.facts import Facts, maximum, minimum
 from viewstack.expr.text import show, show_shape
+from viewstack.expr.walk import symbols_in
 from viewstack.views.arguments import items
 from viewstack.views.draft import Draft
-from viewstack.views.stack import Level, Shape, row_major
+from viewstack.views.stack import Level, Shape, Stack, row_major
 
 
 def read_shape(draft: Draft, shape: object) -> Shape:
@@ -25,6 +27,15 @@ def cover(draft: Draft, shape: Shape) -> None:
     """Fill an empty draft with the whole of a row-major source."""
     draft.source = shape
     draft.axes = row_major(shape)
+
+
+@lru_cache(maxsize=256)
+def whole(shape: Shape, source: Shape | None = None) -> Stack:
+    """All of a row-major source, in order. It has this shape too, unless another of the same size is given."""
+    draft = Draft()
+    draft.adopt(symbols_in(shape))
+    draft.source, draft.axes = shape if source is None else source, row_major(shape)
+    return draft.finish()
 
 
 def assemble(draft: Draft, levels: Sequence[Level], source: Shape | None) -> None:

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 
 import viewstack as vs
 from tests import oracle
-from tests.support import chains, drawn, op_checks, reference
+from tests.support import chains, drawn, graphs, op_checks, reference
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
 from viewstack.backends.dask import chunking, tasks
@@ -88,6 +88,31 @@ def test_transposed_convolution(rnd):
     assert_same(computed(vs.conv_transpose(chunked(rnd, x), w, bias, **options)), expected)
 
 
+def test_a_transposed_convolution_multiplies_no_hole():
+    y = vs.conv_transpose(da.ones((1, 1, 3), chunks=2), np.array([[[1, np.inf, 1]]]), stride=2)
+    assert computed(y).tolist() == [[[1, np.inf, 2, np.inf, 2, np.inf, 1]]]
+
+
+@settings(max_examples=30)
+@given(rnd=drawn.randoms)
+def test_any_graph(any_pieces, rnd):
+    with dask.config.set(scheduler="sync"):
+        graphs.check_graph(rnd, relay=chunked)
+
+
+@settings(max_examples=20)
+@given(rnd=drawn.randoms)
+def test_lazy_arrays_fuse(rnd):
+    with dask.config.set(scheduler="sync"):
+        op_checks.check_lazy_input(rnd, relay=chunked)
+
+
+def test_a_residual_block_is_one_graph(client):
+    graphs.check_residual_block(vs.DaskExecutor(client))
+    with dask.config.set(scheduler="sync"):
+        graphs.check_residual_block(None, lambda x: da.from_array(x, (1, 3, 5, 4)))
+
+
 def test_a_filter_keeps_the_chunks_and_takes_only_halos(monkeypatch):
     x, cut, sizes = da.ones((1, 1, 40, 60), chunks=(1, 1, 20, 20), dtype="u2"), tasks.cut, []
     monkeypatch.setattr(tasks, "cut", lambda *arguments: sizes.append((part := cut(*arguments)).size) or part)
@@ -114,9 +139,9 @@ def test_no_task_holds_much_of_a_huge_array(job):
     x = da.ones((2**14, 2**14), chunks=2**11, dtype="f4")
     graph = dict(job(x).dask).values()
     pieces = [task.func for task in graph if isinstance(getattr(task, "func", None), tasks.Piece)]
-    boxes = [box for piece in pieces for box in piece.sources.values()]
+    boxes = [box for piece in pieces for box in piece.boxes.values()]
     assert max(np.prod(np.diff(box)) for box in boxes) <= 6 * 2**22
-    assert max(len(piece.job) for piece in pieces) < 1000
+    assert max(len(piece.graph) for piece in pieces) < 1000
 
 
 def test_memory_maps_stream_in_this_process(tmp_path):

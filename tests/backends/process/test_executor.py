@@ -16,12 +16,11 @@ import viewstack as vs
 from tests.support import endurance
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
-from tests.support.spies import sent_jobs, sent_requests
-from viewstack.backends.cpu.executable import run_job
+from tests.support.spies import sent_graphs, sent_requests
+from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.process import channel, link, segments
 from viewstack.backends.process.session import Session
-from viewstack.graph.job import Job, Operand
-from viewstack.graph.wire import pack_job
+from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
 from viewstack.views.stack import Axis, Level, Stack
 from viewstack.views.view import stack_of
 
@@ -36,15 +35,39 @@ def is_running(pid):
     return True
 
 
-def test_the_child_gets_the_symbolic_view_and_binds_it(worker, rng, monkeypatch):
+def test_the_child_gets_the_symbolic_view_once_and_binds_it(new_worker, rng, monkeypatch):
     view, w = vs.im2col((vs.dim("N"), 3, vs.dim("H"), vs.dim("W")), 3, padding=1), whole_numbers(rng, (27, 5))
-    jobs = sent_jobs(monkeypatch)
+    graphs = sent_graphs(monkeypatch)
     for n, h, width in [(1, 4, 5), (2, 9, 3)]:
         patches = vs.lazy(whole_numbers(rng, (n, 3, h, width)), view)
-        assert_same(vs.einsum("mk,kf->mf", patches, w, executor=worker), np.asarray(patches) @ w)
-        assert jobs[-1]["operands"][0]["view"] == vs.dumps(view)
-        assert jobs[-1]["operands"][0]["bindings"] == {"N": n, "H": h, "W": width}
-    assert worker.pid != os.getpid()
+        assert_same(vs.einsum("mk,kf->mf", patches, w, executor=new_worker), np.asarray(patches) @ w)
+        assert graphs[-1]["nodes"][0]["operands"][0]["view"] == vs.dumps(view)
+        assert graphs[-1]["bindings"] == {"N": n, "H": h, "W": width}
+    assert [graph["sent"] for graph in graphs] == [True, False]
+    assert new_worker.pid != os.getpid()
+
+
+def test_work_of_several_steps_is_one_request(new_worker, monkeypatch):
+    graphs = sent_graphs(monkeypatch)
+    assert vs.conv_transpose(np.ones((1, 1, 3, 3)), np.ones((1, 1, 3, 3)), stride=2, executor=new_worker).sum() == 81
+    assert vs.lazy(np.ones(10**5), executor=new_worker).mean() == 1
+    assert [len(graph["nodes"]) for graph in graphs] == [4, 1]
+
+
+def test_the_least_recently_used_graph_is_released_and_sent_again(new_worker, monkeypatch):
+    monkeypatch.setattr(link, "_KEPT_GRAPHS", 2)
+    requests = sent_requests(monkeypatch)
+    for size in (1, 2, 1, 3, 1, 2):
+        assert vs.offsets(vs.View.contiguous(size), executor=new_worker).tolist() == list(range(size))
+    assert ["define" in request for request in requests] == [True, True, False, True, False, True]
+    assert [request["release"]["graphs"] for request in requests] == [[], [], [], [1], [], [2]]
+
+
+def test_a_server_of_protocol_1_is_named(new_worker, monkeypatch):
+    refusal = {"id": 0, "error": "FormatError", "message": "a request has an unknown key 'graph': its keys are job"}
+    monkeypatch.setattr(link.Link, "call", lambda *_: refusal)
+    with pytest.raises(vs.ExecutorError, match="only protocol 1"):
+        vs.offsets(ROW, executor=new_worker)
 
 
 def test_shared_arrays_cross_with_no_copy_and_outlive_close():
@@ -153,10 +176,10 @@ def test_a_late_reply_is_not_taken_for_the_next(monkeypatch):
         (stack_of(vs.View.contiguous(vs.dim("n", max=3))), (("n", 4),), vs.BindError),
     ],
 )
-def test_the_child_checks_a_job_itself_and_its_error_keeps_its_class(worker, view, bindings, error):
-    job, pid = Job("gather", (Operand(view, (0,), bindings),), (0,), (4,), np.dtype("f8")), worker.pid
+def test_the_child_checks_a_graph_itself_and_its_error_keeps_its_class(worker, view, bindings, error):
+    node, pid = Node(Operand(1, WHOLE, (0,)), np.dtype("f8"), (Operand(0, view, (0,)),)), worker.pid
     with pytest.raises(error):
-        worker._run(job, [np.ones(4)], np.empty(4), None)
+        worker._run(Graph((node.dtype,) * 2, 1, (node,), (1,), bindings), [np.ones(4)], [np.empty(4)], None)
     assert vs.offsets(ROW, executor=worker).tolist() == [0, 1, 2, 3]
     assert worker.pid == pid
 
@@ -261,10 +284,11 @@ def test_the_child_exits_in_the_middle_of_a_job_if_its_parent_dies():
 def test_a_repeated_request_sees_a_replaced_or_released_segment():
     def ask(descriptors=(), **more):
         out = {"segment": 0, "offset": 0, "dtype": "<i8", "shape": [4], "strides": [8]}
-        body = msgpack.packb({"job": pack_job(job), "inputs": [], "out": out, **more})
+        body = msgpack.packb({"job": msgpack.packb(job), "inputs": [], "out": out, **more})
         return session.answer(body, [os.dup(descriptor) for descriptor in descriptors]).get("message")
 
-    job, session = Job("offsets", (Operand(stack_of(ROW), (0,)),), (0,), (4,), np.dtype("<i8")), Session(run_job)
+    operands, session = [{"view": vs.dumps(ROW), "labels": [0]}], Session(InProcess)
+    job = {"op": "offsets", "operands": operands, "labels": [0], "shape": [4], "dtype": "<i8"}
     for segment in (segments.allocate(32), segments.allocate(32)):
         assert ask([segment.descriptor], attach=[0]) is None
         for _ in range(2):

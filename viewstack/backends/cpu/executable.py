@@ -1,60 +1,88 @@
-"""Running a job on arrays. Plans are kept, so a repeated call only moves data."""
+"""A graph as one plan after another, in this process. Executables are kept, so a repeated call only moves data."""
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
-from viewstack.backends.compiling import compiling
+import numpy as np
+
+from viewstack.backends.arrays import Input, array_of
 from viewstack.backends.cpu.plan.contraction import Contraction
 from viewstack.backends.cpu.plan.movement import Gather, Offsets
-from viewstack.backends.cpu.plan.scatter import Scatter, sums_layout
+from viewstack.backends.cpu.plan.scatter import Scatter
 from viewstack.backends.cpu.plan.winograd import plan_winograd
 from viewstack.backends.cpu.runtime.cores import default_threads
+from viewstack.backends.cpu.runtime.memory import Memory
+from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.errors import ShapeError
-from viewstack.graph.checks import check_arrays, checked_nest, constant_result
-from viewstack.graph.job import Array, Constant, Input, Job
+from viewstack.graph.arena import plan_arena
+from viewstack.graph.checks import check_arrays
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout
+from viewstack.graph.nodes import Graph, Node
+from viewstack.graph.passes import concrete
+from viewstack.lowering.nest import Nest
+
+
+class InProcess(Executor):
+    def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
+        return compile_graph(graph, signature, threads or default_threads())
 
 
 class Plan(Protocol):
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        """`arrays` are those of the inputs, and then the result."""
+        """Both hold what the node reads and then what it writes: as they were given, and as plain arrays."""
 
 
-class _Filled(NamedTuple):
-    """The plan for a sum over nothing, and for an empty result."""
-
-    value: float
-
+class _Zeros:
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        if arrays[-1].nbytes:
-            arrays[-1][...] = self.value
+        arrays[0][...] = np.zeros((), arrays[0].dtype)
 
 
-def run_job(job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-    """Write the job's result to `out`, which overlaps no input."""
-    # Generated code would write through a read-only mapping, which NumPy cannot stop.
-    if not out.flags.writeable:
-        raise ShapeError("the array for the result is read-only")
-    arrays = [value.array if isinstance(value, Constant) else value for value in inputs]
-    layouts = [(array.dtype, array.shape, array.strides) for array in (*arrays, out)]
-    _plan(job, tuple(layouts), tuple(map(type, inputs)), threads or default_threads()).run(inputs, [*arrays, out])
+class _Executable:
+    def __init__(self, graph: Graph, signature: Signature, threads: int) -> None:
+        self._graph = graph = concrete(graph)
+        inputs, outputs = ([Layout(*array[:3]) for array in side] for side in signature)
+        check_arrays(graph, inputs, outputs)
+        self._arena = plan_arena(graph)
+        self._layouts = {value: Layout.row_major(graph.dtypes[value], shape) for value, shape in graph.shapes.items()}
+        self._layouts |= dict(zip((*range(graph.inputs), *graph.outputs), inputs + outputs, strict=True))
+        constants = {value for value, array in enumerate(signature[0]) if array[3]}
+        self._plans: list[tuple[Plan, list[int]]] = []
+        for node in graph.nodes:
+            values = [operand.value for operand in (*node.reads, node.target)]
+            if node is graph.writers[node.result][0] and graph.needs_zeros(node.result):
+                self._plans.append((_Zeros(), [node.result]))
+            if 0 not in node.target.shape and graph.dtypes[node.result].itemsize:
+                layouts = [None if value is None else self._layouts[value] for value in values]
+                plan = _plan(node, layouts, [value in constants for value in values], threads)
+                self._plans.append((plan, [value for value in values if value is not None]))
+
+    def __call__(self, inputs: Sequence[Input], outputs: Sequence[Array]) -> Sequence[Array]:
+        values: dict[int, Any] = dict(enumerate(inputs))
+        for value, out in zip(self._graph.outputs, outputs, strict=True):
+            # Generated code would write through a read-only mapping, which NumPy cannot stop.
+            if not out.flags.writeable:
+                raise ShapeError("the array for the result is read-only")
+            values[value] = out
+        if self._arena.offsets:
+            memory = Memory.empty(self._arena.size).bytes
+            for value, offset in self._arena.offsets.items():
+                dtype, shape, strides = self._layouts[value]
+                values[value] = np.ndarray(shape, dtype, memory, offset, strides)
+        for plan, numbers in self._plans:
+            given = [values[number] for number in numbers]
+            plan.run(given, list(map(array_of, given)))
+        return outputs
 
 
-@lru_cache(maxsize=256)
-@compiling()
-def _plan(job: Job, arrays: tuple[Layout, ...], kinds: tuple[type, ...], threads: int) -> Plan:
-    *layouts, result = map(Layout._make, arrays)
-    check_arrays(job, layouts, result)
-    result = sums_layout(job, result) if job.op == "scatter" else result
-    nest = checked_nest(job, layouts, result)
-    if (constant := constant_result(job, nest)) is not None:
-        return _Filled(constant)
-    if job.op == "scatter":
-        return Scatter(job, nest, layouts[0], result, threads)
-    if job.op == "offsets":
-        return Offsets(job, nest, result, threads)
-    if job.op == "gather":
-        return Gather(job, nest, layouts[0], result, threads)
-    tuned = plan_winograd(job, layouts, result, threads) if job.op == "winograd" else None
-    return tuned or Contraction(job, nest, layouts, [kind is Constant for kind in kinds], result, threads)
+compile_graph = lru_cache(maxsize=256)(_Executable)
+
+
+def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int) -> Plan:
+    if node.winograd and (tuned := plan_winograd(node, layouts, threads, compile_graph)):
+        return tuned
+    nest = Nest(node, layouts)
+    if node.reduction:
+        return Contraction(node, nest, layouts, constant, threads)
+    return (Scatter if node.accumulates else Offsets if None in layouts else Gather)(node, nest, layouts, threads)

@@ -4,13 +4,13 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from viewstack.backends.cpu.target import Target
-from viewstack.graph.job import DType
+from viewstack.graph.dtypes import DType
 from viewstack.graph.layout import Vector
 
 # Every kernel takes this many addresses.
 POINTERS = 4
 
-Combine: TypeAlias = Literal["copy", "add", "divide"]
+Combine: TypeAlias = Literal["copy", "add"]
 
 
 class CopyStrategy(NamedTuple):

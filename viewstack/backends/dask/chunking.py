@@ -1,4 +1,4 @@
-"""Where to cut the labels of a job whose inputs are in chunks."""
+"""Where to cut the labels of a node whose inputs are in chunks."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, product
@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 from viewstack import limits
 from viewstack.expr.polynomial import affine_parts
-from viewstack.graph.job import Operand
+from viewstack.graph.nodes import Operand
 from viewstack.graph.pieces import Spans, box_of
 from viewstack.views.analysis.footprint import Footprint
 

@@ -1,16 +1,21 @@
-"""The executor that runs jobs on a Dask cluster. Dask does the scheduling, the retries and the progress."""
+"""The executor that runs graphs on a Dask cluster. Dask does the scheduling, the retries and the progress."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from viewstack.backends.executor import Executor, Request
+from viewstack.backends.arrays import Constant
+from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.foreign import is_dask
 from viewstack.errors import ExecutorError, ShapeError
-from viewstack.graph.job import Array, Constant, Input, Job
+from viewstack.graph.dtypes import Array
+from viewstack.graph.nodes import Graph
+from viewstack.graph.passes import concrete
 
 # A NumPy array goes to the cluster in chunks of between these sizes. Dask warns of a message past 10 MB.
 _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 2**18, 2**22
@@ -19,35 +24,52 @@ _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 2**18, 2**22
 class Lazily(Executor):
     """For Dask arrays with no executor: their graph runs wherever Dask would run it."""
 
-    def _holds(self, value: object) -> bool:
-        return is_dask(value)
-
-    def _submit(self, request: Request) -> Any:
-        if request.out is not None:
-            return None
-        return self._graph(request.job, request.inputs, request.threads).reshape(request.shape)
-
-    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-        from dask import base, local, threaded
-
-        result = self._graph(job, inputs, threads)
-        # Another process would write to its own copy of `out`.
-        if out.ndim and base.get_scheduler(collections=[result]) in (threaded.get, local.get_sync):
-            result.store(out, lock=False)
-        else:
-            out[...] = result.compute()
-
-    def _graph(self, job: Job, inputs: Sequence[Any], threads: int | None) -> Any:
-        from viewstack.backends.dask.task_graph import lazy_result
-
+    def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
         # Dask already runs a task on each core.
-        return lazy_result(job, inputs, threads or 1)
+        return partial(self._execute, concrete(graph), threads or 1)
+
+    def _holds(self, array: object) -> bool:
+        return is_dask(array)
+
+    def _own_outputs(self, graph: Graph, arrays: Sequence[Any], outs: Sequence[Any], like: Sequence[Any]) -> Any:
+        """Outputs of None ask for lazy results."""
+        return list(outs) if all(out is None for out in outs) else None
+
+    def _execute(self, graph: Graph, threads: int, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        from viewstack.backends.dask.task_graph import lazy_results
+
+        results = lazy_results(graph, self._placed(inputs), threads)
+        if outputs[0] is None:
+            return results
+        self._store(results, outputs)
+        return outputs
+
+    def _placed(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs
+
+    def _store(self, results: Sequence[Any], outputs: Sequence[Array]) -> None:
+        from dask import array, base, local, threaded
+
+        # Another process would write to its own copy of an output.
+        if all(out.ndim for out in outputs) and base.get_scheduler(collections=results) in (
+            threaded.get,
+            local.get_sync,
+        ):
+            array.store(results, outputs, lock=False)
+        else:
+            for out, result in zip(outputs, base.compute(*results), strict=True):
+                out[...] = result
 
 
 class DaskExecutor(Lazily):
-    """Runs jobs on the cluster of a `distributed.Client`.
+    """Runs work on the cluster of `client`, a `distributed.Client`.
 
     A Dask array gives a lazy Dask array, and no process holds the whole of either. NumPy arrays give a NumPy array.
+
+    >>> from distributed import Client
+    >>> with Client(processes=False, host="tcp://127.0.0.1", dashboard_address=None) as client:
+    ...     vs.lazy(np.arange(4.0), executor=vs.DaskExecutor(client)).sum().item()
+    6.0
     """
 
     def __init__(self, client: Any) -> None:
@@ -60,28 +82,34 @@ class DaskExecutor(Lazily):
         self._client = client
         self._weights = WeakKeyDictionary[Constant, Any]()
 
-    def _graph(self, job: Job, inputs: Sequence[Any], threads: int | None) -> Any:
-        self._check_open()
-        return super()._graph(job, [self._kept(v) if isinstance(v, Constant) else v for v in inputs], threads)
+    def _placed(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        if self._client.status != "running":
+            raise ExecutorError(f"the Dask client is {self._client.status}")
+        arrays = [self._kept(value) if isinstance(value, Constant) else value for value in inputs]
+        plain = [k for k, value in enumerate(arrays) if isinstance(value, np.ndarray)]
+        if plain and not any(map(is_dask, arrays)):
+            largest = max(plain, key=lambda k: arrays[k].size)
+            arrays[largest] = self._spread(arrays[largest])
+        return arrays
 
-    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
+    def _store(self, results: Sequence[Any], outputs: Sequence[Array]) -> None:
         from concurrent.futures import CancelledError
 
         from dask.array.core import slices_from_chunks
         from distributed import KilledWorker, as_completed
 
-        self._check_open()
-        arrays: list[Any] = list(inputs)
-        plain = [k for k, value in enumerate(arrays) if isinstance(value, np.ndarray)]
-        if plain and not any(map(is_dask, arrays)):
-            largest = max(plain, key=lambda k: arrays[k].size)
-            arrays[largest] = self._spread(arrays[largest])
-        result = self._graph(job, arrays, threads)
-        futures = self._client.compute(list(result.to_delayed().flat))
-        targets = dict(zip(futures, slices_from_chunks(result.chunks), strict=True))
+        futures = self._client.compute([chunk for result in results for chunk in result.to_delayed().flat])
+        boxes = [
+            (out, box) for out, got in zip(outputs, results, strict=True) for box in slices_from_chunks(got.chunks)
+        ]
+        # Two outputs that are computed alike share their futures.
+        targets = defaultdict(list)
+        for future, target in zip(futures, boxes, strict=True):
+            targets[future.key].append(target)
         try:
-            for future in as_completed(futures, loop=self._client.loop):
-                out[targets[future]] = future.result()
+            for future in as_completed({future.key: future for future in futures}.values(), loop=self._client.loop):
+                for out, box in targets[future.key]:
+                    out[box] = future.result()
                 future.release()
         except (KilledWorker, CancelledError) as error:
             raise ExecutorError(f"the cluster gave up on the job: {error}") from None
@@ -102,7 +130,3 @@ class DaskExecutor(Lazily):
         if weights not in self._weights or self._weights[weights].cancelled():
             self._weights[weights] = self._client.submit(Constant, weights.array, key=f"weights-{uuid.uuid4().hex}")
         return self._weights[weights]
-
-    def _check_open(self) -> None:
-        if self._client.status != "running":
-            raise ExecutorError(f"the Dask client is {self._client.status}")

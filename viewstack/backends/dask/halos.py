@@ -3,9 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from viewstack.graph.job import Boundary
+from viewstack.expr.facts import Facts
+from viewstack.graph.boundary import Boundary
 from viewstack.views.analysis.footprint import Ranges
 
 
@@ -44,17 +45,12 @@ class Chunked:
     def _stretch(self, axis: int, position: int) -> tuple[int, int, int]:
         """The cell at a position, the step to the next one, and for how many positions that step holds."""
         size = self._edges[axis][-1]
-        mode, (before, after) = (self._boundary.mode, self._boundary.widths[axis]) if self._boundary else ("", (0, 0))
-        position -= before
-        if 0 <= position < size:
-            return position, 1, size - position
-        length = -position if position < 0 else size + after - position
-        if mode == "replicate":
-            return (0 if position < 0 else size - 1), 0, length
-        if mode == "circular":
-            return position % size, 1, length
-        twice = int(mode == "symmetric")
-        return (-twice if position < 0 else 2 * (size - 1) + twice) - position, -1, length
+        before, after = self._boundary.widths[axis] if self._boundary else (0, 0)
+        if self._boundary is None or 0 <= position - before < size:
+            return position - before, 1, size + before - position
+        length = (before if position < before else before + size + after) - position
+        cell, following = (cast(int, self._boundary.cell(position + k, axis, size, Facts())) for k in (0, length > 1))
+        return cell, following - cell, length
 
 
 def slices(ranges: Sequence[range]) -> tuple[slice, ...]:

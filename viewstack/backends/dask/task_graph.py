@@ -1,10 +1,9 @@
-"""A job on chunked inputs as a lazy Dask array. Each piece depends on just the parts of chunks that it reads."""
+"""A graph on chunked inputs as lazy Dask arrays. Each piece of a node depends on just the parts that it reads."""
 
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -14,17 +13,22 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
+from viewstack.backends.arrays import Constant, array_of
 from viewstack.backends.dask import tasks
 from viewstack.backends.dask.chunking import ChunkedOperand, Cuts, aligned, grid, refined
 from viewstack.backends.dask.halos import Chunked
 from viewstack.backends.dask.tasks import Assembly, Piece, Placement
-from viewstack.graph.checks import scatter_dtype
-from viewstack.graph.job import Array, Constant, DType, Job, array_of, working_dtype
-from viewstack.graph.pieces import Spans, box_of, concrete_job, label_sizes
-from viewstack.graph.wire import pack_job
+from viewstack.graph.builder import GraphBuilder
+from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.layout import Vector
+from viewstack.graph.nodes import Graph, Node, Operand
+from viewstack.graph.passes import combining, partial_of, rewritten
+from viewstack.graph.pieces import Spans, alone, box_of
+from viewstack.graph.wire import pack_graph
 from viewstack.views.analysis.footprint import Footprint, Ranges
+from viewstack.views.construct import whole
 
-# What stands for the size of a chunk in a job with no chunked input.
+# What stands for the size of a chunk in a node with no chunked input.
 _DEFAULT_CHUNK_BYTES = 2**21
 # A NumPy array up to this size goes to each worker whole, as weights do.
 _WHOLE_BYTES = 2**25
@@ -32,10 +36,16 @@ _WHOLE_BYTES = 2**25
 _BUNDLED_BYTES = 2**15
 
 
-def lazy_result(job: Job, inputs: Sequence[Any], threads: int) -> Any:
+def lazy_results(graph: Graph, inputs: Sequence[Any], threads: int) -> list[Any]:
     """An input is a Dask array, a future of a `Constant`, or else an array or a `Constant` that each worker gets."""
-    graph = _Graph(concrete_job(job), inputs, threads)
-    return graph.scatter() if job.op == "scatter" else graph.compute()
+    graph = rewritten(graph, _with_one_layer)
+    values, dtypes = dict(enumerate(map(_as_value, inputs))), list(graph.dtypes)
+    for node in graph.nodes:
+        if node is (writers := graph.writers[node.result])[-1]:
+            cut = [_cut_up(writer, dtypes, values, threads) for writer in writers]
+            shape = graph.shapes[node.result]
+            values[node.result] = cut[0].array().reshape(shape) if _is_plain(writers) else _added(cut, shape)
+    return [values[value] for value in graph.outputs]
 
 
 def in_chunks(array: Array, limit: int, hold: Callable[[Any, Array], Any] = lambda _, chunk: chunk) -> Any:
@@ -47,133 +57,162 @@ def in_chunks(array: Array, limit: int, hold: Callable[[Any, Array], Any] = lamb
     return da.Array(graph, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))
 
 
-class _Graph:
-    def __init__(self, job: Job, inputs: Sequence[Any], threads: int) -> None:
-        self._job, self._threads, self._inputs = job, threads, list(inputs)
-        for k, (operand, value) in enumerate(zip(job.operands, inputs, strict=False)):
-            if isinstance(value, np.ndarray) and value.nbytes > _WHOLE_BYTES:
-                self._inputs[k] = value = in_chunks(value, 2 * _DEFAULT_CHUNK_BYTES)
-            if isinstance(value, da.Array) and job.op != "scatter" and len(operand.view.source) == 1 != value.ndim:
-                self._inputs[k] = value.reshape(-1)
-        self._chunked = {k: value for k, value in enumerate(self._inputs) if isinstance(value, da.Array)}
-        sizes = [prod(array.chunksize) * array.itemsize for array in self._chunked.values()]
-        # Small chunks of weights are no reason to cut up the result of an image that goes whole.
-        whole = [value.nbytes // 8 for value in self._inputs if isinstance(value, np.ndarray)]
-        self._chunk_bytes = max(*sizes, *whole, 0) if sizes else _DEFAULT_CHUNK_BYTES
-        # Dask's token of an array hashes its bytes in memory order and ignores its strides, so the copy is row-major.
-        copies = {
-            k: np.array(array_of(value), order="C")
-            for k, value in enumerate(self._inputs)
-            if isinstance(value, np.ndarray | Constant)
-        }
-        self._wholes = {k: Task(f"weights-{tokenize(copy, copy.dtype)}", Constant, copy) for k, copy in copies.items()}
-        names = [self._wholes[k].key if k in copies else value for k, value in enumerate(self._inputs)]
-        self._name = f"{job.op}-{tokenize(pack_job(job), job.dtype, threads, *names)}"
-        self._tasks: dict[Any, Any] = {}
+def _as_value(given: Any) -> Any:
+    """One task holds a small array, so Dask sends it to a worker once, and the worker packs it once."""
+    if isinstance(given, np.ndarray) and given.nbytes > _WHOLE_BYTES:
+        return in_chunks(given, 2 * _DEFAULT_CHUNK_BYTES)
+    if not isinstance(given, np.ndarray | Constant):
+        return given
+    # Dask's token of an array hashes its bytes in memory order and ignores its strides, so the copy is row-major.
+    copy = np.array(array_of(given), order="C")
+    return Task(f"weights-{tokenize(copy, copy.dtype)}", Constant, copy)
+
+
+def _with_one_layer(builder: GraphBuilder, node: Node) -> Node:
+    """Halos are found through one view. What an operand looks through is computed apart, a chunk at a time."""
+
+    def apart(layer: Operand) -> Operand:
+        if not isinstance(inner := layer.source, Operand):
+            return layer
+        target = builder.target(node.dtype, tuple(range(len(inner.shape))), whole(inner.shape))
+        return layer._replace(source=builder.add(Node(target, node.dtype, (inner._replace(labels=target.labels),))))
+
+    return node.with_reads(apart)
+
+
+def _is_plain(writers: Sequence[Node]) -> bool:
+    """Whether the pieces of one node are the chunks of its value."""
+    return len(writers) == 1 and not writers[0].accumulates and writers[0].target.reshapes
+
+
+def _cut_up(node: Node, dtypes: list[DType], values: dict[int, Any], threads: int) -> "_Pieces":
+    """Where the pieces cut a reduction, they give a new value of partial results, and another node combines those."""
+    pieces = _Pieces(node, dtypes, values, threads)
+    depths = [spans for _, spans in grid(pieces.cuts, node.reduced)]
+    if len(depths) == 1:
+        return pieces
+    dtypes.append(node.dtype)
+    first = partial_of(node, Operand(number := len(dtypes) - 1, whole(node.target.shape), node.target.labels))
+    partials = _Pieces(first, dtypes, values, threads, pieces.cuts)
+    values[number] = da.stack([partials.array(depth) for depth in depths], axis=-1)
+    return _cut_up(combining(node, number, values[number].shape), dtypes, values, threads)
+
+
+def _added(writers: Sequence["_Pieces"], shape: Vector) -> Any:
+    """Each piece is computed into the box that it reaches, and the boxes are added where they overlap."""
+    dtype, limit = writers[0].dtype, max(2**16, *(writer.chunk_bytes for writer in writers))
+    layer = _Layer(f"sum-{tokenize([writer.name for writer in writers])}")
+    chunks = da.core.normalize_chunks("auto" if prod(shape) else -1, shape, limit=limit, dtype=dtype)
+    result, addends = Chunked(chunks), defaultdict[Vector, list[tuple[Placement, Any]]](list)
+    for writer in writers:
+        for box, summed in writer.boxes(layer):
+            for part in result.parts(box):
+                addends[part.chunk].append(layer.cut(summed, part.target, part.source, dtype))
+    for place in np.ndindex(*map(len, chunks)):
+        lengths = tuple(along[k] for along, k in zip(chunks, place, strict=True))
+        total = Assembly(lengths, dtype, [placement for placement, _ in addends[place]])
+        layer.add((layer.name, *place), total.add, *(part for _, part in addends[place]))
+    return layer.array(chunks, dtype)
+
+
+class _Layer:
+    """The tasks of one Dask array."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.tasks: dict[Any, Any] = {}
+        self.arrays: dict[str, Any] = {}
         self._bundles: dict[Any, list[Sequence[range]]] = defaultdict(list)
 
-    def compute(self) -> Any:
-        job, sizes = self._job, label_sizes(self._job)
-        sources = {
-            k: ChunkedOperand(job.operands[k], Footprint(job.operands[k].view), array.itemsize)
-            for k, array in self._chunked.items()
-        }
-        cuts = {label: [0, size] for label, size in sizes.items()}
-        for k in sorted(sources, key=lambda k: self._chunked[k].nbytes):
-            cuts |= {j: edges for j, edges in aligned(sources[k], self._chunked[k].chunks).items() if j in job.labels}
-        cuts = refined(cuts, job.labels, job.dtype.itemsize, list(sources.values()), self._chunk_bytes)
-        depths = [spans for _, spans in grid(cuts, [label for label in cuts if label not in job.labels])]
-        if len(depths) == 1:
-            return self._pieces(self._name, job, cuts, {}, sources)
-        first = replace(job, dtype=working_dtype(job))
-        # Only one partial sum takes the bias.
-        others = replace(first, operands=job.operands[:2])
-        partials = da.stack(
-            [
-                self._pieces(f"partial{k}-{self._name}", others if k else first, cuts, depth, sources)
-                for k, depth in enumerate(depths)
-            ]
-        )
-        total = getattr(partials, job.op)(axis=0) if job.op in ("max", "min") else partials.sum(axis=0, dtype=float)
-        return total.astype(job.dtype)
+    def add(self, key: Any, function: Any, *arguments: Any) -> Any:
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
 
-    def scatter(self) -> Any:
-        """Each chunk of values is added into the box that it reaches, and the boxes are added where they overlap."""
-        job = replace(self._job, dtype=scatter_dtype(self._job))
-        (operand,), values = job.operands, self._chunked[0]
-        source = ChunkedOperand(operand, Footprint(operand.view), job.dtype.itemsize)
-        cuts = {j: [0, *accumulate(lengths)] for j, lengths in zip(operand.labels, values.chunks, strict=True)}
-        cuts = refined(cuts, operand.labels, values.itemsize, [source], self._chunk_bytes)
-        self._chunked[0] = values = values.rechunk(_chunks(cuts, operand.labels))
-        chunks = da.core.normalize_chunks("auto", job.shape, limit=max(self._chunk_bytes, 2**16), dtype=job.dtype)
-        result, packed = Chunked(chunks), pack_job(job)
-        addends: dict[tuple[int, ...], list[tuple[Placement, Any]]] = defaultdict(list)
-        for place, spans in grid(cuts, operand.labels):
-            if (box := source.footprint.of(box_of(operand, spans))) is not None:
-                piece = Piece(packed, spans, {0: box}, [None], self._threads)
-                summed = self._add((f"box-{self._name}", *place), piece, TaskRef((values.name, *place)))
-                for part in result.parts(box):
-                    addends[part.chunk].append(self._cut(self._name, summed, part.target, part.source, job.dtype))
-        for place in np.ndindex(*map(len, chunks)):
-            shape = tuple(lengths[k] for lengths, k in zip(chunks, place, strict=True))
-            total = Assembly(shape, job.dtype, [placement for placement, _ in addends[place]])
-            self._add((self._name, *place), total.add, *(part for _, part in addends[place]))
-        return self._array(self._name, chunks, job.dtype).astype(self._job.dtype)
+    def cut(self, chunk: Any, source: Sequence[range], target: Sequence[range], dtype: DType) -> tuple[Placement, Any]:
+        """The task that takes a part out of a chunk, where the chunk is."""
+        if prod(map(len, source)) * dtype.itemsize > _BUNDLED_BYTES:
+            ends = (end for cells in source for end in (cells.start, cells.stop))
+            return Placement(target, None), self.add((f"halo-{self.name}", *chunk.key, *ends), tasks.cut, chunk, source)
+        self._bundles[chunk.key].append(source)
+        return Placement(target, len(self._bundles[chunk.key]) - 1), TaskRef((f"halos-{self.name}", *chunk.key))
 
-    def _pieces(self, name: str, job: Job, cuts: Cuts, depth: Spans, sources: dict[int, ChunkedOperand]) -> Any:
-        packed, count = pack_job(job), min(len(self._inputs), len(job.operands))
-        layouts = {k: Chunked(array.chunks, self._job.operands[k].boundary) for k, array in self._chunked.items()}
-        whole = {k: self._whole(k) for k in range(count) if k not in sources}
-        for place, spans in grid(cuts, job.labels):
-            spans |= depth
-            boxes = {k: sources[k].footprint.of(box_of(job.operands[k], spans)) for k in range(count) if k in sources}
-            reads = [
-                self._read(name, k, layouts[k], boxes[k]) if k in boxes else (None, [whole[k]]) for k in range(count)
-            ]
-            piece = Piece(packed, spans, boxes, [assembly for assembly, _ in reads], self._threads)
-            self._add((name, *place), piece, *(part for _, parts in reads for part in parts))
-        return self._array(name, _chunks(cuts, job.labels), job.dtype)
-
-    def _read(self, name: str, number: int, layout: Chunked, box: Ranges | None) -> tuple[Assembly | None, list[Any]]:
-        array, found = self._chunked[number], []
+    def read(self, array: Any, layout: Chunked, box: Ranges | None) -> tuple[Assembly | None, list[Any]]:
+        self.arrays[array.name], found = array, []
         for part in () if box is None else layout.parts(box):
             chunk = TaskRef((array.name, *part.chunk))
             if layout.is_whole(part):
                 found.append((Placement(part.target, None), chunk))
             else:
-                found.append(self._cut(name, chunk, part.source, part.target, array.dtype))
+                found.append(self.cut(chunk, part.source, part.target, array.dtype))
         shape = (0,) * array.ndim if box is None else tuple(stop - start for start, stop in box)
         return Assembly(shape, array.dtype, [placement for placement, _ in found]), [task for _, task in found]
 
-    def _whole(self, number: int) -> Any:
-        """One task holds the array, so Dask sends it to a worker once, and the worker packs it once."""
-        if number not in self._wholes:
-            return self._inputs[number]
-        task = self._wholes[number]
-        self._tasks[task.key] = task
-        return TaskRef(task.key)
+    def read_whole(self, value: Any) -> tuple[None, list[Any]]:
+        if isinstance(value, Task):
+            self.tasks[value.key], value = value, TaskRef(value.key)
+        return None, [value]
 
-    def _cut(
-        self, name: str, chunk: Any, source: Sequence[range], target: Sequence[range], dtype: DType
-    ) -> tuple[Placement, Any]:
-        """The task that takes a part out of a chunk, where the chunk is."""
-        if prod(map(len, source)) * dtype.itemsize > _BUNDLED_BYTES:
-            ends = (end for cells in source for end in (cells.start, cells.stop))
-            return Placement(target, None), self._add((f"halo-{name}", *chunk.key, *ends), tasks.cut, chunk, source)
-        self._bundles[chunk.key].append(source)
-        return Placement(target, len(self._bundles[chunk.key]) - 1), TaskRef((f"halos-{name}", *chunk.key))
-
-    def _add(self, key: Any, function: Any, *arguments: Any) -> Any:
-        self._tasks[key] = Task(key, function, *arguments)
-        return TaskRef(key)
-
-    def _array(self, name: str, chunks: Sequence[Sequence[int]], dtype: DType) -> Any:
+    def array(self, chunks: Sequence[Sequence[int]], dtype: DType) -> Any:
         for key, parts in self._bundles.items():
-            self._add((f"halos-{name}", *key), tasks.bundle, TaskRef(key), parts)
-        layer, self._tasks, self._bundles = self._tasks, {}, defaultdict(list)
-        graph = HighLevelGraph.from_collections(name, layer, dependencies=list(self._chunked.values()))
-        return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
+            self.add((f"halos-{self.name}", *key), tasks.bundle, TaskRef(key), parts)
+        graph = HighLevelGraph.from_collections(self.name, self.tasks, dependencies=list(self.arrays.values()))
+        return da.Array(graph, self.name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
 
 
-def _chunks(cuts: Cuts, labels: Sequence[int]) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(stop - start for start, stop in pairwise(cuts[label])) for label in labels)
+class _Pieces:
+    """A node, cut where the chunks of its operands are."""
+
+    def __init__(
+        self, node: Node, dtypes: Sequence[DType], values: dict[int, Any], threads: int, cuts: Cuts | None = None
+    ) -> None:
+        self._node, self._threads, self.dtype = node, threads, dtypes[node.result]
+        self._packed = pack_graph(alone(node, dtypes))
+        self._inputs = [values[operand.value] for operand in node.reads if operand.value is not None]
+        self._sources: dict[int, ChunkedOperand] = {}
+        for k, (operand, value) in enumerate(zip(node.reads, self._inputs, strict=False)):
+            if isinstance(value, da.Array):
+                self._inputs[k] = value.reshape(-1) if len(operand.view.source) == 1 != value.ndim else value
+                self._sources[k] = ChunkedOperand(operand, Footprint(operand.view), value.itemsize)
+        self._layouts = {k: Chunked(self._inputs[k].chunks, node.reads[k].boundary) for k in self._sources}
+        sizes = [prod(self._inputs[k].chunksize) * source.itemsize for k, source in self._sources.items()]
+        # Small chunks of weights are no reason to cut up the result of an image that goes whole.
+        whole_sizes = [value.args[0].nbytes // 8 for value in self._inputs if isinstance(value, Task)]
+        self.chunk_bytes = max(*sizes, *whole_sizes, 0) if sizes else _DEFAULT_CHUNK_BYTES
+        keys = [value.key if isinstance(value, Task) else value for value in self._inputs]
+        self.cuts = cuts or self._find_cuts()
+        kind = node.reduction or ("scatter" if node.accumulates else "gather")
+        self.name = f"{kind}-{tokenize(self._packed, self.dtype, threads, self.cuts, *keys)}"
+
+    def _find_cuts(self) -> Cuts:
+        kept, sources = self._node.target.labels, list(self._sources.values())
+        cuts = {label: [0, size] for label, size in self._node.sizes.items()}
+        for k in sorted(self._sources, key=lambda k: self._inputs[k].nbytes):
+            cuts |= {j: edges for j, edges in aligned(self._sources[k], self._inputs[k].chunks).items() if j in kept}
+        if _is_plain([self._node]):
+            return refined(cuts, kept, self.dtype.itemsize, sources, self.chunk_bytes)
+        written = ChunkedOperand(self._node.target, Footprint(self._node.target.view), self.dtype.itemsize)
+        return refined(cuts, kept, 0, [*sources, written], self.chunk_bytes)
+
+    def array(self, depth: Spans | None = None) -> Any:
+        """With an axis for each label of the target. `depth` is a part of what is reduced."""
+        labels, layer = self._node.target.labels, _Layer(self.name + (f"-{tokenize(depth)}" if depth else ""))
+        for place, spans in grid(self.cuts, labels):
+            self._add(layer, (layer.name, *place), {**spans, **(depth or {})}, {})
+        return layer.array([tuple(stop - start for start, stop in pairwise(self.cuts[k])) for k in labels], self.dtype)
+
+    def boxes(self, layer: _Layer) -> Iterator[tuple[Ranges, Any]]:
+        """For each piece, the box of the value that it writes in, and the task that gives the box."""
+        target, footprint = self._node.target, Footprint(self._node.target.view)
+        for place, spans in grid(self.cuts, target.labels):
+            if (box := footprint.of(box_of(target, spans))) is not None:
+                yield box, self._add(layer, (f"box-{layer.name}-{self.name}", *place), spans, {len(self._inputs): box})
+
+    def _add(self, layer: _Layer, key: Any, spans: Spans, written: dict[int, Ranges | None]) -> Any:
+        boxes = {k: source.footprint.of(box_of(source.operand, spans)) for k, source in self._sources.items()}
+        reads = [
+            layer.read(value, self._layouts[k], boxes[k]) if k in boxes else layer.read_whole(value)
+            for k, value in enumerate(self._inputs)
+        ]
+        assemblies = [assembly for assembly, _ in reads]
+        piece = Piece(self._packed, spans, boxes | written, assemblies, self.dtype, self._threads)
+        return layer.add(key, piece, *(part for _, parts in reads for part in parts))

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from viewstack.backends.arrays import as_array, new_array
-from viewstack.backends.cpu.executable import run_job
+from viewstack.backends.arrays import Constant, Input, as_array, new_array
+from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dask.halos import slices
-from viewstack.graph.job import Array, Constant, DType, Input, array_of
+from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.pieces import Spans, restricted
-from viewstack.graph.wire import unpack_job
+from viewstack.graph.wire import unpack_graph
 from viewstack.views.analysis.footprint import Ranges
 
 
@@ -47,26 +48,30 @@ class Assembly:
 
 @dataclass(frozen=True)
 class Piece:
-    """A piece of a packed job. An input with no assembly comes whole."""
+    """A piece of a packed graph of one node, as for `restricted`. An input with no assembly comes whole."""
 
-    job: bytes
+    graph: bytes
     spans: Spans
-    sources: dict[int, Ranges | None]
+    boxes: dict[int, Ranges | None]
     assemblies: Sequence[Assembly | None]
+    dtype: DType
     threads: int
 
     def __call__(self, *arrays: Any) -> Array:
-        job, pending = restricted(unpack_job(self.job), self.spans, self.sources), iter(arrays)
+        graph, pending = restricted(_unpacked(self.graph), self.spans, self.boxes), iter(arrays)
         inputs: list[Input] = [
             _whole(next(pending)) if assembly is None else assembly.join(*(next(pending) for _ in assembly.placements))
             for assembly in self.assemblies
         ]
-        if job.dtype.kind == "V":
-            # A packed dtype has lost the names of its fields.
-            job = replace(job, dtype=array_of(inputs[0]).dtype)
-        out = new_array(job.shape, job.dtype)
-        run_job(job, inputs, out, self.threads)
+        if self.dtype.kind == "V":
+            # Such a dtype is only ever copied, and a packed one has lost the names of its fields.
+            graph = replace(graph, dtypes=(self.dtype,) * 2, nodes=(graph.nodes[0]._replace(dtype=self.dtype),))
+        out = new_array(graph.shapes[graph.inputs], self.dtype)
+        InProcess()._run(graph, inputs, [out], self.threads)
         return out
+
+
+_unpacked = lru_cache(maxsize=256)(unpack_graph)
 
 
 def _whole(value: Any) -> Input:

@@ -12,9 +12,11 @@ import msgpack
 from viewstack import limits
 from viewstack.errors import ExecutorError, FormatError, LimitError
 
+# The greeting names the oldest protocol that the server speaks. Clients of that one accept no other number.
 PROTOCOL = 1
 FRAME_BYTES = 4 * limits.FILE_BYTES
-DESCRIPTORS = 8
+# The most that Linux passes with one message.
+DESCRIPTORS = 253
 
 _PIECE = 2**16
 
@@ -33,6 +35,7 @@ def check_posix(what: str) -> None:
 def send(connection: socket.socket, message: object, descriptors: Sequence[int] = ()) -> None:
     body = msgpack.packb(message)
     limits.check(len(body), FRAME_BYTES, "the size of a message in bytes")
+    limits.check(len(descriptors), DESCRIPTORS, "the number of new shared arrays in one call")
     frame = len(body).to_bytes(4, "big") + body
     # Without this flag, a program that has not ignored SIGPIPE would die with its peer.
     quiet = getattr(socket, "MSG_NOSIGNAL", 0)

@@ -1,8 +1,9 @@
-"""The executor that runs jobs in a child process."""
+"""The executor that runs graphs in a child process."""
 
 import math
 import os
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -10,16 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from viewstack import errors, limits
-from viewstack.backends.arrays import as_array, as_dtype
+from viewstack.backends.arrays import Constant, Input, array_of, as_array, as_dtype
 from viewstack.backends.cpu.runtime.memory import address_of
-from viewstack.backends.executor import Executor
+from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.process.channel import check_posix
 from viewstack.backends.process.link import Link
 from viewstack.backends.process.segments import Segment, allocate, segment_of
 from viewstack.errors import ExecutorError, ShapeError
 from viewstack.expr.declare import as_int
-from viewstack.graph.job import Array, Constant, Input, Job, array_of
-from viewstack.graph.wire import dtype_text, pack_job
+from viewstack.graph.dtypes import Array
+from viewstack.graph.nodes import Graph
+from viewstack.graph.wire import dtype_text, pack_graph
 from viewstack.locks import ForkSafeLock
 from viewstack.views.arguments import items
 
@@ -31,10 +33,14 @@ _ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind,
 
 
 class ProcessExecutor(Executor):
-    """Runs jobs in a child process: views cross as msgpack, and arrays through shared memory.
+    """Runs work in a child process: views cross as msgpack, and arrays through shared memory.
 
     A call that takes longer than `timeout` seconds, or whose child dies, raises `ExecutorError`. The next call
     starts a new child. Starting and compiling are not counted. Calls from several threads take turns.
+
+    >>> with vs.ProcessExecutor(timeout=60) as worker:
+    ...     vs.offsets(vs.View.contiguous(3).flip(0), executor=worker)
+    array([2, 1, 0])
     """
 
     def __init__(self, timeout: float | None = None) -> None:
@@ -42,7 +48,18 @@ class ProcessExecutor(Executor):
 
     @classmethod
     def connect(cls, socket_path: str | os.PathLike[str], timeout: float | None = None) -> Self:
-        """An executor on a running `viewstack serve`. After a failure, the next call connects again."""
+        """An executor on the `viewstack serve` that listens at `socket_path`. `timeout` is as for a child.
+
+        After a failure, the next call connects again.
+
+        >>> import subprocess
+        >>> with subprocess.Popen(["viewstack", "serve", "--socket", "jobs"], stdout=subprocess.PIPE) as server:
+        ...     ready = server.stdout.readline()
+        ...     with vs.ProcessExecutor.connect("jobs") as worker:
+        ...         print(vs.offsets(vs.View.contiguous(3), executor=worker))
+        ...     server.terminate()
+        [0 1 2]
+        """
         if not isinstance(socket_path, str | os.PathLike):
             raise ShapeError(f"socket_path must be a path, not {socket_path!r:.80}")
         executor = cls.__new__(cls)
@@ -61,11 +78,21 @@ class ProcessExecutor(Executor):
 
     @property
     def pid(self) -> int:
-        """The process id of the latest child, or of the server."""
+        """The process id of the latest child, or of the server.
+
+        >>> with vs.ProcessExecutor() as worker:
+        ...     worker.pid > 0
+        True
+        """
         return self._link.pid
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> Array:
-        """A new array that crosses with no copy, as do its views. It outlives `close`."""
+        """A new array of this `shape` and `dtype` that crosses with no copy, as do its views. It outlives `close`.
+
+        >>> with vs.ProcessExecutor() as worker:
+        ...     vs.offsets(vs.View.contiguous(3), executor=worker, out=worker.empty(3, "int64"))
+        array([0, 1, 2])
+        """
         sizes, kind = tuple(as_int(size, "a size") for size in items(shape, "the shape")), as_dtype(dtype)
         if min(sizes, default=0) < 0:
             raise ShapeError(f"the shape {sizes} has a negative size")
@@ -73,14 +100,23 @@ class ProcessExecutor(Executor):
         return np.ndarray(sizes, kind, allocate(math.prod(sizes) * kind.itemsize))
 
     def share(self, x: object) -> Array:
-        """A copy of `x` in an array from `empty`."""
+        """A copy of `x` in an array from `empty`.
+
+        >>> with vs.ProcessExecutor() as worker:
+        ...     vs.lazy(worker.share([1.0, 2.0]), executor=worker).sum()
+        array(3.)
+        """
         array = as_array(x)
         shared = self.empty(array.shape, array.dtype)
         shared[...] = array
         return shared
 
     def close(self) -> None:
-        """Stop the child or leave the server, once any call in progress is done."""
+        """Stop the child or leave the server, once any call in progress is done. A `with` block ends with this.
+
+        >>> worker = vs.ProcessExecutor()
+        >>> worker.close()
+        """
         with self._lock:
             self._closed, self._transit = True, None
             self._link.stop()
@@ -91,15 +127,20 @@ class ProcessExecutor(Executor):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-        packed = pack_job(job)
+    def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
+        """The child compiles, at the first run."""
+        return partial(self._request, pack_graph(graph), {"bindings": dict(graph.bindings), "threads": threads})
+
+    def _request(
+        self, packed: bytes, options: dict[str, Any], inputs: Sequence[Input], outputs: Sequence[Array]
+    ) -> Sequence[Array]:
         with self._lock:
             if self._closed:
                 raise ExecutorError("the executor is closed")
             if not self._link.usable:
                 self._link, self._transit = Link(self._path), None
             try:
-                reply = self._call(packed, inputs, out, threads)
+                reply = self._call(packed, options, inputs, outputs)
             except BaseException:
                 # The ledgers may now list what the child never got.
                 self._link.stop()
@@ -107,15 +148,18 @@ class ProcessExecutor(Executor):
             finally:
                 if self._transit is not None and len(self._transit) > _KEPT_BYTES:
                     self._transit = None
-        if "error" in reply:
-            raise _ERRORS.get(str(reply["error"]), ExecutorError)(reply.get("message"))
+        if "error" not in reply:
+            return outputs
+        if str(reply.get("message")).startswith("a request has an unknown key 'graph'"):
+            raise ExecutorError("the server speaks only protocol 1: restart it with this version of viewstack")
+        raise _ERRORS.get(str(reply["error"]), ExecutorError)(reply.get("message"))
 
-    def _call(self, job: bytes, inputs: Sequence[Input], out: Array, threads: int | None) -> Any:
+    def _call(self, packed: bytes, options: dict[str, Any], inputs: Sequence[Input], outputs: Sequence[Array]) -> Any:
         link = self._link
         sent = [not isinstance(value, Constant) or link.constants.add(value) for value in inputs]
         sources = [_without_repeats(array_of(value)) for value, new in zip(inputs, sent, strict=True) if new]
-        *twins, result = self._twins([*sources, out])
-        for twin, source in zip(twins, sources, strict=True):
+        twins = self._twins([*sources, *outputs])
+        for twin, source in zip(twins, sources, strict=False):
             if twin is not source:
                 twin[...] = source
         attach: list[Segment] = []
@@ -138,20 +182,23 @@ class ProcessExecutor(Executor):
             array = {"array": place(twins.pop(0), array_of(value).shape)} if new else {}
             fields.append({"constant": value.id, **array} if isinstance(value, Constant) else array["array"])
         request = {
-            "job": job,
+            **link.graphs.fields(packed),
+            **options,
             "inputs": fields,
-            "out": place(result, out.shape),
-            "threads": threads,
+            "outputs": [place(twin, twin.shape) for twin in twins],
             "attach": [segment.id for segment in attach],
-            "release": {"segments": link.segments.take_gone(), "constants": link.constants.take_gone()},
+            "release": {key: getattr(link, key).take_gone() for key in ("segments", "constants", "graphs")},
+            "notices": self._timeout is not None,
         }
-        request |= {} if self._timeout is None else {"notices": True}
         reply = link.call(request, [segment.descriptor for segment in attach], self._timeout)
         if "error" in reply:
             link.segments.doubt([segment.id for segment in attach])
             link.constants.doubt([field["constant"] for field in fields if field.keys() == {"constant", "array"}])
-        elif result is not out:
-            out[...] = result
+            link.graphs.drop(packed)
+            return reply
+        for out, twin in zip(outputs, twins, strict=True):
+            if twin is not out:
+                out[...] = twin
         return reply
 
     def _twins(self, arrays: Sequence[Array]) -> list[Array]:

@@ -9,6 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from itertools import count
 from typing import Any
 
 from viewstack.backends.process import channel
@@ -17,6 +18,7 @@ from viewstack.serde.fields import decode_msgpack, mapping
 
 # The bound on starting, and on all the compiling of one call that has a shorter timeout.
 _START_SECONDS = 120
+_KEPT_GRAPHS = 512
 
 # A fresh interpreter with the parent's import path. The user's script is never imported, so it needs no guard.
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from viewstack.backends.process.worker import main; main()"
@@ -50,11 +52,35 @@ class Ledger:
             self._gone.append(number)
 
 
+class SentGraphs:
+    """The numbers of the graphs that the executor holds, by their bytes, the least recently used first."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+        self._unused = count()
+        self._gone: list[int] = []
+
+    def fields(self, packed: bytes) -> dict[str, Any]:
+        """Those of a request that runs the graph."""
+        known = self._numbers.pop(packed, None)
+        self._numbers[packed] = next(self._unused) if known is None else known
+        if len(self._numbers) > _KEPT_GRAPHS:
+            self.drop(next(iter(self._numbers)))
+        return {"graph": self._numbers[packed], "define": packed} if known is None else {"graph": known}
+
+    def drop(self, packed: bytes) -> None:
+        self._gone.append(self._numbers.pop(packed))
+
+    def take_gone(self) -> list[int]:
+        gone, self._gone = self._gone, []
+        return gone
+
+
 class Link:
     """To a new child process, or to the server at `path`."""
 
     def __init__(self, path: str | None) -> None:
-        self.segments, self.constants = Ledger(), Ledger()
+        self.segments, self.constants, self.graphs = Ledger(), Ledger(), SentGraphs()
         self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None
         self._connection, self._process = _start_child() if path is None else (_connect(path), None)

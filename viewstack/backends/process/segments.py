@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 
 from viewstack.errors import FormatError, LimitError
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 
 _ids = count()
 

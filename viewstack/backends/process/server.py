@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from viewstack import limits
+from viewstack.backends.executor import Executor
 from viewstack.backends.process import channel
-from viewstack.backends.process.session import Runner, refusal
+from viewstack.backends.process.session import refusal
 from viewstack.backends.process.worker import work
 from viewstack.errors import LimitError
 
 _REAP_SECONDS = 0.5
 
 
-def serve(path: str, run: Runner, ready: Callable[[], None]) -> None:
+def serve(path: str, backend: Callable[[], Executor], ready: Callable[[], None]) -> None:
     """Serve until an exception such as `KeyboardInterrupt`, then stop the workers and remove the socket."""
     with _listening(path) as listener:
         listener.settimeout(_REAP_SECONDS)
@@ -27,14 +28,14 @@ def serve(path: str, run: Runner, ready: Callable[[], None]) -> None:
             while True:
                 multiprocessing.active_children()  # Reaps those that have ended.
                 with suppress(TimeoutError, ConnectionError), listener.accept()[0] as connection:
-                    _admit(connection, listener, run)
+                    _admit(connection, listener, backend)
         finally:
             for worker in multiprocessing.active_children():
                 worker.kill()
                 worker.join()
 
 
-def _admit(connection: socket.socket, listener: socket.socket, run: Runner) -> None:
+def _admit(connection: socket.socket, listener: socket.socket, backend: Callable[[], Executor]) -> None:
     server = os.getpid()
 
     def main() -> None:
@@ -42,7 +43,7 @@ def _admit(connection: socket.socket, listener: socket.socket, run: Runner) -> N
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         connection.setblocking(True)
-        work(connection, run, server, server)
+        work(connection, backend, server, server)
 
     try:
         limits.check(len(multiprocessing.active_children()) + 1, limits.CLIENTS, "the number of clients")

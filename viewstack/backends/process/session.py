@@ -2,61 +2,59 @@
 
 import mmap
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from viewstack import errors, limits
-from viewstack.backends.arrays import new_array
-from viewstack.backends.compiling import listening
+from viewstack.backends.arrays import Constant, Input, array_of, new_array
+from viewstack.backends.compiling import compiling, listening
+from viewstack.backends.executor import Executor, signature_of
 from viewstack.backends.overlap import check_distinct_elements
 from viewstack.backends.process import segments
+from viewstack.backends.process.jobs import graph_of_job
 from viewstack.errors import ExecutorError, FormatError, LimitError, ViewError
-from viewstack.graph.job import Array, Constant, Input, Job
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout
-from viewstack.graph.wire import read_axes, read_dtype, unpack_job
+from viewstack.graph.nodes import Graph
+from viewstack.graph.wire import read_axes, read_bindings, read_dtype, unpack_graph
 from viewstack.serde.fields import Pairs, array, decode_msgpack, integer, integers, mapping, record
-
-Runner: TypeAlias = Callable[[Job, Sequence[Input], Array, int | None], None]
-
-_Arguments: TypeAlias = tuple[Job, Sequence[Input], Array, int | None]
 
 _NOTHING = Pairs([])
 _KNOWN_REQUESTS, _KNOWN_BYTES = 256, 2**14
 
 
 class Session:
-    def __init__(self, run: Runner, send: Callable[[object], None] = lambda _: None) -> None:
-        self._run, self._send = run, send
+    """`backend` is called at the first request, since a GPU must not be started before the server forks."""
+
+    def __init__(self, backend: Callable[[], Executor], send: Callable[[object], None] = lambda _: None) -> None:
+        self._backend, self._send = cache(backend), send
         self._notices = False
         self._segments: dict[int, mmap.mmap] = {}
         self._constants: dict[int, Constant] = {}
-        # A loop sends the same requests again. Once checked, they hold until a segment or a constant changes.
-        self._known: dict[bytes, tuple[int, bool, _Arguments]] = {}
+        self._graphs: dict[int, Graph] = {}
+        # A loop sends the same requests again. Once checked, they hold until something that is kept here changes.
+        self._known: dict[bytes, tuple[int, bool, Callable[[], object]]] = {}
         self._changes = 0
 
     def answer(self, body: bytes, descriptors: list[int]) -> dict[str, Any]:
-        with listening(self._notify):
-            return self._answer(body, descriptors)
-
-    def _notify(self, compiling: bool) -> None:
-        if self._notices:
-            self._send({"compiling": compiling})
-
-    def _answer(self, body: bytes, descriptors: list[int]) -> dict[str, Any]:
         number = None
         try:
-            if descriptors or (known := self._known.get(body)) is None:
-                request = decode_msgpack(body, "the message")
-                number = integer(mapping(request, "a request").get("id", 0), "id")
-                changes, self._notices = self._changes, mapping(request, "a request").get("notices") is True
-                known = number, self._notices, self._read(request, descriptors)
-                if changes == self._changes and len(body) <= _KNOWN_BYTES and len(self._known) < _KNOWN_REQUESTS:
-                    self._known[body] = known
-            number, self._notices, arguments = known
-            self._run(*arguments)
+            with listening(self._notify):
+                if descriptors or (known := self._known.get(body)) is None:
+                    request = decode_msgpack(body, "the message")
+                    number = integer(mapping(request, "a request").get("id", 0), "id")
+                    changes, self._notices = self._changes, mapping(request, "a request").get("notices") is True
+                    with compiling():
+                        known = number, self._notices, self._prepare(request, descriptors)
+                    if changes == self._changes and len(body) <= _KNOWN_BYTES and len(self._known) < _KNOWN_REQUESTS:
+                        self._known[body] = known
+                number, self._notices, run = known
+                run()
         except Exception as error:
             return refusal(error, number)
         finally:
@@ -64,12 +62,40 @@ class Session:
                 os.close(descriptor)
         return {"id": number}
 
-    def _read(self, request: object, descriptors: list[int]) -> _Arguments:
-        fields = record(
-            request, "a request", "job", "inputs", "out", id=0, threads=None, attach=(), release=_NOTHING, notices=False
-        )
-        released = record(fields["release"], "release", segments=(), constants=())
-        for key, held in (("segments", self._segments), ("constants", self._constants)):
+    def _notify(self, busy: bool) -> None:
+        if self._notices:
+            self._send({"compiling": busy})
+
+    def _prepare(self, request: object, descriptors: list[int]) -> Callable[[], object]:
+        shared = {"id": 0, "threads": None, "attach": (), "release": _NOTHING, "notices": False}
+        if "graph" in mapping(request, "a request"):
+            fields = record(request, "a request", "graph", "inputs", "outputs", define=None, bindings=None, **shared)
+        else:
+            fields = record(request, "a request", "job", "inputs", "out", **shared)
+        self._update(fields, descriptors)
+        if (threads := fields["threads"]) is not None and not 1 <= integer(threads, "threads") <= limits.THREADS:
+            raise FormatError(f"threads must be from 1 to {limits.THREADS}")
+        inputs = [self._input(value) for value in array(fields["inputs"], "inputs")]
+        outputs = [self._array(value, "out") for value in array(fields.get("outputs", [fields.get("out")]), "outputs")]
+        if "job" in fields:
+            graph = graph_of_job(fields["job"], [array_of(value).dtype for value in inputs], outputs[0].shape)
+        else:
+            graph = replace(self._graph(fields), bindings=tuple(sorted(read_bindings(fields["bindings"]).items())))
+        return partial(self._backend()._compile(graph, signature_of(inputs, outputs), threads), inputs, outputs)
+
+    def _graph(self, fields: dict[str, Any]) -> Graph:
+        number = integer(fields["graph"], "a graph's number")
+        if fields["define"] is not None:
+            limits.check(len(self._graphs.keys() | {number}), limits.GRAPHS, "the number of graphs that are kept")
+            self._forget()
+            self._graphs[number] = unpack_graph(fields["define"])
+        if number not in self._graphs:
+            raise FormatError(f"graph {number} has not been sent")
+        return self._graphs[number]
+
+    def _update(self, fields: dict[str, Any], descriptors: list[int]) -> None:
+        released = record(fields["release"], "release", segments=(), constants=(), graphs=())
+        for key, held in (("segments", self._segments), ("constants", self._constants), ("graphs", self._graphs)):
             for number in integers(released[key], key):
                 self._forget()
                 held.pop(number, None)
@@ -79,10 +105,6 @@ class Session:
         for number, descriptor in zip(attached, descriptors, strict=True):
             self._forget()
             self._segments[number] = segments.attach(descriptor)
-        if (threads := fields["threads"]) is not None and not 1 <= integer(threads, "threads") <= limits.THREADS:
-            raise FormatError(f"threads must be from 1 to {limits.THREADS}")
-        inputs = [self._input(value) for value in array(fields["inputs"], "inputs", 0, 1, 2, 3)]
-        return unpack_job(fields["job"]), inputs, self._array(fields["out"], "out"), threads
 
     def _forget(self) -> None:
         self._known.clear()

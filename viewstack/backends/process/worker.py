@@ -6,12 +6,14 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from viewstack.backends.cpu.executable import run_job
+from viewstack.backends.cpu.executable import InProcess
+from viewstack.backends.executor import Executor
 from viewstack.backends.process import channel
-from viewstack.backends.process.session import Runner, Session, refusal
+from viewstack.backends.process.session import Session, refusal
 from viewstack.errors import ViewError
 
 # A frame that pauses for this many seconds counts as cut short.
@@ -19,14 +21,14 @@ PATIENCE = 5.0
 _WATCH_MILLISECONDS, _LINGER_SECONDS = 200, 0.0005
 
 
-def work(connection: socket.socket, run: Runner, parent: int, pid: int) -> None:
+def work(connection: socket.socket, backend: Callable[[], Executor], parent: int, pid: int) -> None:
     """`pid` is the process that the client knows as the executor."""
     threading.Thread(target=_exit_when_alone, args=(connection, parent), daemon=True).start()
-    converse(connection, run, pid)
+    converse(connection, backend, pid)
 
 
-def converse(connection: socket.socket, run: Runner, pid: int) -> None:
-    session, incoming = Session(run, partial(channel.send, connection)), select.poll()
+def converse(connection: socket.socket, backend: Callable[[], Executor], pid: int) -> None:
+    session, incoming = Session(backend, partial(channel.send, connection)), select.poll()
     incoming.register(connection, select.POLLIN)
     with suppress(EOFError, ConnectionError):
         channel.send(connection, {"viewstack": channel.PROTOCOL, "pid": pid})
@@ -61,4 +63,4 @@ def _exit_when_alone(connection: socket.socket, parent: int) -> None:
 def main() -> None:
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.setblocking(True)
-    work(connection, run_job, int(sys.argv[2]), os.getpid())
+    work(connection, InProcess, int(sys.argv[2]), os.getpid())

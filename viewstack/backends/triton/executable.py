@@ -1,85 +1,124 @@
-"""Running a job on PyTorch's tensors, or on NumPy arrays that are copied to the device and back."""
+"""A graph as one kernel after another, on PyTorch's tensors. NumPy arrays are copied to the device and back."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import lru_cache
-from math import gcd
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
 import torch
 
 from viewstack import limits
+from viewstack.backends.arrays import Constant, array_of
+from viewstack.backends.executor import Signature
 from viewstack.backends.foreign import Tensor
 from viewstack.backends.overlap import check_distinct_elements
 from viewstack.backends.triton import launch
-from viewstack.backends.triton.plan import LaunchOptions, TensorLayout, plan_job
+from viewstack.backends.triton.plan import LaunchOptions, TensorLayout, plan_launch
 from viewstack.errors import LimitError, ShapeError
-from viewstack.graph.checks import check_arrays, scatter_dtype
-from viewstack.graph.job import Array, Constant, DType, Job, array_of, working_dtype
-from viewstack.graph.layout import Layout
+from viewstack.graph.arena import plan_arena
+from viewstack.graph.checks import check_arrays
+from viewstack.graph.dtypes import DType
+from viewstack.graph.layout import Layout, Vector
+from viewstack.graph.nodes import Graph, Node
+from viewstack.graph.passes import concrete
 
 _MOST_WORDS = 64
 
-_plan = lru_cache(maxsize=256)(plan_job)
+_plan = lru_cache(maxsize=256)(plan_launch)
 
 
-def run_on_host_arrays(job: Job, inputs: Sequence[Any], out: Array, tf32: bool) -> None:
-    _check(job, inputs, out.shape, out.dtype)
-    raw = job.op == "gather" and array_of(inputs[0]).dtype == job.dtype
-    device = torch.device("cpu" if launch.interpreted() else "cuda")
-    with _on(device):
-        if raw:
-            word, words = _words(job.dtype.itemsize)
-            result = torch.empty((*job.shape, words), dtype=getattr(torch, word), device=device)
-        else:
-            result = torch.empty(job.shape, dtype=_torch_dtype(job.dtype), device=device)
-        _run(job, _inputs_on(device, job, inputs, raw), result, raw, tf32)
-        found = result.cpu().numpy()
-    if out.nbytes:
-        out[...] = found.view(job.dtype)[..., 0] if raw else found
+class _Executable:
+    """A value is a tensor of its dtype or, if PyTorch has no such dtype, of integers with one more axis of words."""
 
+    def __init__(self, graph: Graph, signature: Signature, tf32: bool) -> None:
+        graph = concrete(graph)
+        inputs, outputs = ([Layout(*array[:3]) for array in side] for side in signature)
+        check_arrays(graph, inputs, outputs)
+        nodes = tuple(node.computed_in(_native(node.dtype)) for node in graph.nodes)
+        self._graph, self._tf32 = replace(graph, dtypes=tuple(map(_native, graph.dtypes)), nodes=nodes), tf32
+        self._arena = plan_arena(self._graph)
 
-def run_on_tensors(job: Job, inputs: Sequence[Any], out: Any, shape: tuple[int, ...], kind: str, tf32: bool) -> Any:
-    """At least one of `inputs` and `out` is a `Tensor`. The result has PyTorch's dtype of the name `kind`."""
-    _check(job, inputs, job.shape, job.dtype)
-    given = [value.tensor for value in (*map(array_of, inputs), out) if isinstance(value, Tensor)]
-    device, dtype = given[0].device, torch.bfloat16 if kind == "bfloat16" else _torch_dtype(job.dtype)
-    if any(tensor.device != device for tensor in given) or not (device.type == "cuda" or launch.interpreted()):
-        raise ShapeError(f"the tensors must be on one CUDA device, not on {', '.join(str(t.device) for t in given)}")
-    if not job.dtype.isnative:
-        raise ShapeError(f"a tensor cannot have swapped bytes, as {job.dtype} does")
-    if out is not None:
-        _check_out(out, shape, kind)
-    with _on(device):
-        tensors = _inputs_on(device, job, inputs, False)
-        direct = out is not None and not any(_may_overlap(tensor, out.tensor) for tensor in tensors)
-        result = out.tensor if direct else torch.empty(shape, dtype=dtype, device=device)
+    def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        graph, device = self._graph, device_of([*map(array_of, inputs), *outputs])
+        with _on(device):
+            values = {k: _on_device(value, device) for k, value in enumerate(inputs)}
+            for value, out in zip(graph.outputs, outputs, strict=True):
+                # A bfloat16 tensor stands for a float32 value, and is too narrow to add into.
+                direct = isinstance(out, Tensor) and not (
+                    out.kind == "bfloat16" and graph.writers[value][-1].accumulates
+                )
+                if direct and not any(_may_overlap(out.tensor, values[k]) for k in range(graph.inputs)):
+                    values[value] = out.tensor
+                else:
+                    kind, shape = _held_as(graph.dtypes[value], graph.shapes[value])
+                    values[value] = torch.empty(shape, dtype=kind, device=device)
+            arena = torch.empty(self._arena.size, dtype=torch.uint8, device=device) if self._arena.offsets else None
+            for value, offset in self._arena.offsets.items():
+                kind, shape = _held_as(graph.dtypes[value], graph.shapes[value])
+                values[value] = arena[offset:][: prod(shape) * kind.itemsize].view(kind).view(shape)  # type: ignore[index]
+            for node in graph.nodes:
+                if node is graph.writers[node.result][0] and graph.needs_zeros(node.result):
+                    values[node.result].zero_()
+                if 0 not in node.target.shape and values[node.result].numel():
+                    self._launch(node, inputs, values)
+            for value, out in zip(graph.outputs, outputs, strict=True):
+                if isinstance(out, Tensor):
+                    out.tensor.copy_(values[value])  # PyTorch skips a copy of a tensor to itself.
+                elif out.nbytes:
+                    found = values[value].cpu().numpy()
+                    out[...] = found if found.ndim == out.ndim else found.view(graph.dtypes[value])[..., 0]
+        return [out.tensor if isinstance(out, Tensor) else out for out in outputs]
+
+    def _launch(self, node: Node, inputs: Sequence[Any], values: dict[int, Any]) -> None:
+        numbers = [operand.value for operand in (*node.reads, node.target) if operand.value is not None]
+        dtypes, tensors = [self._graph.dtypes[k] for k in numbers], [values[k] for k in numbers]
+        if len(node.operands) == 2 and numbers[1] < len(inputs) and isinstance(weights := inputs[numbers[1]], Constant):
+            tensors[1] = _in_the_targets_order(node, weights, tensors[1])
         # bfloat16 goes through float32, which is the type of its fill.
-        if raw := job.op == "gather" and tensors[0].dtype == dtype != torch.bfloat16:
-            word = getattr(torch, _words(job.dtype.itemsize)[0])
-            _run(job, [tensors[0].unsqueeze(-1).view(word)], result.view(job.shape).unsqueeze(-1).view(word), raw, tf32)
-        else:
-            _run(job, tensors, result.view(job.shape), raw, tf32)
-        return result if out is None or direct else out.tensor.copy_(result)
+        raw = node.only_moves and dtypes == [node.dtype] * 2 and tensors[0].dtype == tensors[1].dtype != torch.bfloat16
+        if (opaque := next((dtype for dtype in dtypes if not _torch_dtype(dtype)), None)) is not None and not raw:
+            raise ShapeError(f"the GPU does not compute with {opaque}")
+        if raw and opaque is None:
+            tensors = [tensor.unsqueeze(-1).view(_words(node.dtype)[0]) for tensor in tensors]
+        tensors = [tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor for tensor in tensors]
+        layouts = tuple(_layout(tensor, raw) for tensor in tensors)
+        launch.launch(
+            _plan(node, layouts, LaunchOptions(raw, self._tf32, launch.interpreted())), tensors, node.accumulates
+        )
 
 
-def _run(job: Job, tensors: Sequence[Any], result: Any, raw: bool, tf32: bool) -> None:
-    """Where `raw`, each tensor has one more axis, of the words of an element."""
-    sums, scatters = result, job.op == "scatter"
-    if scatters and result.dtype != (working := _torch_dtype(scatter_dtype(job))):
-        sums = torch.empty(result.shape, dtype=working, device=result.device)
-    arrays = [tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor for tensor in (*tensors, sums)]
-    *buffers, written = (_buffer(tensor, raw) for tensor in arrays)
-    plan = _plan(job, tuple(buffers), written, LaunchOptions(raw, tf32, launch.interpreted()))
-    if isinstance(plan, int | float):
-        result.fill_(plan)
-        return
-    if scatters:
-        sums.zero_()
-    launch.launch(plan, arrays, scatters)
-    if sums is not result:
-        result.copy_(sums)
+compile_graph = lru_cache(maxsize=256)(_Executable)
+
+
+def device_of(arrays: Sequence[Any]) -> Any:
+    devices = [array.tensor.device for array in arrays if isinstance(array, Tensor)]
+    if not devices:
+        return torch.device("cpu" if launch.interpreted() else "cuda")
+    if len(set(devices)) > 1 or not (devices[0].type == "cuda" or launch.interpreted()):
+        raise ShapeError(f"the tensors must be on one CUDA device, not on {', '.join(map(str, devices))}")
+    return devices[0]
+
+
+def output_tensor(out: Any, shape: Vector, dtype: DType, bfloat16: bool, device: Any) -> Tensor:
+    """`out`, checked, or a new tensor."""
+    if not dtype.isnative:
+        raise ShapeError(f"a tensor cannot have swapped bytes, as {dtype} does")
+    if (kind := torch.bfloat16 if bfloat16 else _torch_dtype(dtype)) is None:
+        raise ShapeError(f"the GPU does not compute with {dtype}")
+    if out is None:
+        with _on(device):
+            return Tensor(torch.empty(shape, dtype=kind, device=device))
+    if not isinstance(out, Tensor):
+        raise ShapeError("with CUDA tensors, out must be a CUDA tensor too")
+    if (out.shape, out.tensor.dtype) != (shape, kind):
+        raise ShapeError(
+            f"the result is {'bfloat16' if bfloat16 else dtype} {shape}, and out is {out.kind} {out.shape}"
+        )
+    check_distinct_elements(shape, tuple(step * kind.itemsize for step in out.tensor.stride()), kind.itemsize)
+    return out
 
 
 def _may_overlap(a: Any, b: Any) -> bool:
@@ -88,74 +127,61 @@ def _may_overlap(a: Any, b: Any) -> bool:
     return bool(-first.nbytes() < first.data_ptr() - second.data_ptr() < second.nbytes())
 
 
-def _buffer(tensor: Any, raw: bool) -> TensorLayout:
+def _layout(tensor: Any, raw: bool) -> TensorLayout:
     kind, shape, strides = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tuple(tensor.stride())
     if tensor.is_complex():
         raise ShapeError("on the GPU, complex numbers can be gathered but not converted")
     return TensorLayout(kind, shape[:-1], strides[:-1], shape[-1]) if raw else TensorLayout(kind, shape, strides)
 
 
-def _inputs_on(device: Any, job: Job, inputs: Sequence[Any], raw: bool) -> list[Any]:
+def _in_the_targets_order(node: Node, weights: Constant, tensor: Any) -> Any:
     """A channels-last layer keeps its weights channels-last too, so that both operands load as vectors."""
-    tensors = [_on_device(value, device, raw) for value in inputs]
-    weights = inputs[1] if len(inputs) > 1 else None
-    if isinstance(weights, Constant) and tensors[1].ndim > 2 and set(job.labels[-1:]) & set(job.operands[1].labels):
-        if (key := ("channels last", device)) not in weights.packed:
-            weights.packed[key] = tensors[1].movedim(1, -1).contiguous().movedim(-1, 1)
-        tensors[1] = weights.packed[key]
-    return tensors
+    if tensor.ndim <= 2 or set(node.target.labels[-1:]).isdisjoint(node.operands[1].labels):
+        return tensor
+    if (key := ("channels last", tensor.device)) not in weights.packed:
+        weights.packed[key] = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+    return weights.packed[key]
 
 
-def _on_device(value: Any, device: Any, raw: bool) -> Any:
+def _on_device(value: Any, device: Any) -> Any:
     """A constant is copied once."""
-    array = array_of(value)
-    if isinstance(array, Tensor):
+    if isinstance(array := array_of(value), Tensor):
         return array.tensor
-    kept = value.packed.setdefault("gpu", {}) if isinstance(value, Constant) else {}
-    if (device, raw) not in kept:
+    kept = value.packed if isinstance(value, Constant) else {}
+    if device not in kept:
         # Only one cell of a broadcast axis is copied.
         cells = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        kind = array.dtype if raw else array.dtype.newbyteorder("=")
-        host = np.require(cells, kind, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
+        host = np.require(cells, _native(array.dtype), ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
         if min(host.strides, default=0) < 0:
             host = host.copy()
-        host = host[..., None].view(_words(kind.itemsize)[0]) if raw else host
-        _torch_dtype(host.dtype)
-        kept[device, raw] = torch.from_numpy(host).to(device).expand((*array.shape, *host.shape[array.ndim :]))
-    return kept[device, raw]
+        if _torch_dtype(host.dtype) is None:
+            host = host[..., None].view(f"i{_words(host.dtype)[0].itemsize}")
+        kept[device] = torch.from_numpy(host).to(device).expand((*array.shape, *host.shape[array.ndim :]))
+    return kept[device]
 
 
-def _words(itemsize: int) -> tuple[str, int]:
-    """Any element is some integers in a row."""
-    size = gcd(itemsize, 8)
-    limits.check(itemsize // size, _MOST_WORDS, "on the GPU, the number of words in an element")
-    return f"int{8 * size}", itemsize // size
+def _native(dtype: DType) -> DType:
+    return dtype if dtype.isnative or dtype.kind not in "iufc" else dtype.newbyteorder("=")
 
 
 def _torch_dtype(dtype: DType) -> Any:
-    # PyTorch cannot exchange the dtypes that other packages add to NumPy, even where it has one of that name.
-    if not isinstance(found := getattr(torch, dtype.name, None), torch.dtype) or dtype.type.__module__ != "numpy":
-        raise ShapeError(f"the GPU does not compute with {dtype}")
-    return found
+    """None too for the dtypes that other packages add to NumPy, which PyTorch cannot exchange with it."""
+    found = getattr(torch, dtype.name, None)
+    return found if isinstance(found, torch.dtype) and dtype.type.__module__ == "numpy" else None
 
 
-def _check(job: Job, inputs: Sequence[Any], shape: tuple[int, ...], dtype: DType) -> None:
-    check_arrays(
-        job, [Layout(array.dtype, array.shape, ()) for array in map(array_of, inputs)], Layout(dtype, shape, ())
-    )
-    for operand in job.operands:
-        if len(operand.fill) not in (0, working_dtype(job).itemsize):
-            raise ShapeError(f"a fill of {len(operand.fill)} bytes is not one {working_dtype(job)}")
+def _words(dtype: DType) -> tuple[Any, int]:
+    """Any element is some integers in a row."""
+    size = gcd(dtype.itemsize, 8)
+    limits.check(dtype.itemsize // size, _MOST_WORDS, "on the GPU, the number of words in an element")
+    return getattr(torch, f"int{8 * size}"), dtype.itemsize // size
 
 
-def _check_out(out: Any, shape: tuple[int, ...], kind: str) -> None:
-    if not isinstance(out, Tensor):
-        raise ShapeError("with CUDA tensors, out must be a CUDA tensor too")
-    if (out.shape, out.kind) != (shape, kind):
-        raise ShapeError(f"the result is {kind} {shape}, and out is {out.kind} {out.shape}")
-    check_distinct_elements(
-        shape, tuple(step * out.tensor.itemsize for step in out.tensor.stride()), out.tensor.itemsize
-    )
+def _held_as(dtype: DType, shape: Vector) -> tuple[Any, Vector]:
+    if (kind := _torch_dtype(dtype)) is not None:
+        return kind, shape
+    word, count = _words(dtype)
+    return word, (*shape, count)
 
 
 @contextmanager
@@ -165,4 +191,4 @@ def _on(device: Any) -> Iterator[None]:
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), np.errstate(all="ignore"):
             yield
     except torch.OutOfMemoryError:
-        raise LimitError("the job does not fit in the GPU's memory") from None
+        raise LimitError("the result does not fit in the GPU's memory") from None

@@ -1,26 +1,28 @@
-"""The executor that runs jobs as Triton kernels. PyTorch holds the device's memory."""
+"""The executor that runs graphs as Triton kernels. PyTorch holds the device's memory."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from viewstack.backends.compiling import compiling
-from viewstack.backends.executor import Executor, Request
+from viewstack.backends.arrays import array_of
+from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.foreign import Tensor, as_input
-from viewstack.backends.process.session import Runner
 from viewstack.errors import ExecutorError
-from viewstack.graph.job import Array, Input, Job, array_of
+from viewstack.graph.nodes import Graph
+from viewstack.graph.passes import concrete
 
 
 class GpuExecutor(Executor):
-    """Runs jobs on a CUDA device, in the current stream. With `tf32`, float32 products may round to TF32.
+    """Runs work on a CUDA device, in the current stream. With `tf32`, float32 products may round to TF32.
 
     CUDA tensors give a CUDA tensor, and NumPy arrays are copied there and back.
+
+    >>> vs.lazy(np.arange(4.0), executor=vs.GpuExecutor()).sum().item()
+    6.0
     """
 
     def __init__(self, tf32: bool = False) -> None:
@@ -31,33 +33,35 @@ class GpuExecutor(Executor):
         if not launch.interpreted() and not import_module("torch").cuda.is_available():
             raise _no_device()
 
-    def _holds(self, value: object) -> bool:
-        return isinstance(value, Tensor)
+    def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
+        from viewstack.backends.triton.executable import compile_graph
 
-    def _with_own_dtype(self, job: Job, like: Sequence[Any]) -> Job:
-        return replace(job, dtype=np.dtype(np.float16)) if _half(like) == "float16" and job.op != "gather" else job
+        return compile_graph(graph, signature, self._tf32)
 
-    def _run(self, job: Job, inputs: Sequence[Input], out: Array, threads: int | None) -> None:
-        from viewstack.backends.triton.executable import run_on_host_arrays
+    def _holds(self, array: object) -> bool:
+        return isinstance(array, Tensor)
 
-        run_on_host_arrays(job, inputs, out, self._tf32)
+    def _own_outputs(self, graph: Graph, arrays: Sequence[Any], outs: Sequence[Any], like: Sequence[Any]) -> Any:
+        from viewstack.backends.triton.executable import device_of, output_tensor
 
-    def _submit(self, request: Request) -> Any:
-        from viewstack.backends.triton.executable import run_on_tensors
+        shapes, where = concrete(graph).shapes, (_half(like) == "bfloat16", device_of(arrays))
+        return [
+            output_tensor(None if out is None else as_input(out), shapes[value], graph.dtypes[value], *where)
+            for value, out in zip(graph.outputs, outs, strict=True)
+        ]
 
-        job, inputs, _, out, shape, like = request
-        kind = "bfloat16" if _half(like) == "bfloat16" else job.dtype.name
-        result = run_on_tensors(job, inputs, None if out is None else as_input(out), shape, kind, self._tf32)
-        return result if out is None else out
+    def _with_own_dtypes(self, graph: Graph, like: Sequence[Any]) -> Graph:
+        if _half(like) != "float16":
+            return graph
+        halved = [value for value in graph.outputs if graph.dtypes[value] == np.float32]
+        return replace(graph, dtypes=tuple(np.dtype("f2") if k in halved else d for k, d in enumerate(graph.dtypes)))
 
 
-def runner() -> Runner:
+def check_device() -> None:
     """For a server. CUDA does not survive a fork, so each worker starts it, and this only counts the devices."""
     _check_extra()
     if os.environ.get("TRITON_INTERPRET") != "1" and not import_module("torch").cuda.device_count():
         raise _no_device()
-    executor = cache(compiling()(GpuExecutor))
-    return lambda job, inputs, out, threads: executor()._run(job, inputs, out, threads)
 
 
 def _half(arrays: Sequence[Any]) -> str | None:

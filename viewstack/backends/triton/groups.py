@@ -1,12 +1,14 @@
 """A nest's loops in groups, each of which a kernel counts through with one index."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
 from viewstack.expr.core import Atom, Dim, Symbol, call, index_variable
 from viewstack.expr.walk import Substitution
 from viewstack.graph.layout import Layout, Vector
+from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.nest import Nest
 from viewstack.views.index.indexing import Access
 
@@ -42,9 +44,11 @@ class Grouping:
 
     def __init__(self, nest: Nest, members: Mapping[str, Sequence[int]], lead: int | None, distance: Vector) -> None:
         """`members` are the labels of each group. Its innermost loops are those with the least `distance`."""
-        self._nest, self._lead = nest, lead
+        self._lead = lead
         outermost = nest.loops([] if lead is None else [lead])[:1]
-        free = outermost and not any(outermost[0] in access_map.coupled for access_map in nest.access_maps)
+        free = outermost and not any(
+            outermost[0] in access_map.coupled for access_map in (nest.target, *chain(*nest.reads))
+        )
         self._batch_loop = outermost[0] if free else None
         self.batch = 1 if self._batch_loop is None else nest.extents[self._batch_loop]
         self._renamed: list[Dim] = [0] * len(nest.extents)
@@ -56,17 +60,11 @@ class Grouping:
                 self._renamed[loop] = variable.expr
             self.groups[name] = Group(name, variables, prod(nest.extents[k] for k in loops), lead in labels)
 
-    def operand(self, number: int, labels: Sequence[int], layout: Layout | None) -> Pointer:
-        access_map = self._nest.access_maps[number]
+    def pointer(self, access_map: AccessMap, labels: Sequence[int], layout: Layout | None) -> Pointer:
         known: dict[Atom, Dim] = dict(zip(access_map.variables, self._renamed, strict=True))
         rename = Substitution(known, call)
         access = Access(rename(access_map.access.offset), tuple(map(rename, access_map.access.conditions)))
         return Pointer(access, self._step(access_map.steps, labels, layout))
-
-    def strided(self, labels: Sequence[int], layout: Layout) -> Pointer:
-        steps = self._nest.strides(labels, layout.strides)
-        offset: Dim = sum(step * variable for step, variable in zip(steps, self._renamed, strict=True))
-        return Pointer(Access(offset, ()), self._step(steps, labels, layout))
 
     def _step(self, steps: Vector, labels: Sequence[int], layout: Layout | None) -> int | None:
         if self._lead not in labels:

@@ -1,4 +1,4 @@
-"""From a job to a kernel's source, its arguments and the tiles to try. It needs neither Triton nor a GPU."""
+"""From a node to a kernel's source, its arguments and the tiles to try. It needs neither Triton nor a GPU."""
 
 from collections.abc import Sequence
 from math import prod
@@ -11,10 +11,11 @@ from viewstack.backends.triton import generators
 from viewstack.backends.triton.generators import Parameter
 from viewstack.backends.triton.groups import Grouping
 from viewstack.backends.triton.source import KernelSource
-from viewstack.graph.checks import DEEP_SUM, checked_nest, constant_result, scatter_dtype
-from viewstack.graph.job import Job, working_dtype
+from viewstack.graph.dtypes import DEEP_SUM
+from viewstack.graph.elementwise import PRODUCT
 from viewstack.graph.layout import Layout, Vector
-from viewstack.lowering.nest import Nest
+from viewstack.graph.nodes import Node
+from viewstack.lowering.nest import Nest, sort_loops
 from viewstack.lowering.tiling import ceil_div
 
 # The most thread blocks that CUDA launches along one axis.
@@ -63,47 +64,41 @@ class LaunchOptions(NamedTuple):
     widen: bool = False
 
 
-def plan_job(job: Job, buffers: Sequence[TensorLayout], result: TensorLayout, options: LaunchOptions) -> Launch | float:
-    """A plan, or the value of every element if there is nothing to read."""
-    layouts = [buffer.layout for buffer in buffers]
-    nest = checked_nest(job, layouts, result.layout)
-    if (constant := constant_result(job, nest)) is not None:
-        return constant
-    scatters, working = job.op == "scatter", scatter_dtype(job) if job.op == "scatter" else working_dtype(job)
-    kept = job.operands[0].labels if scatters else job.labels
-    members = _members(job, nest, kept, working == np.float32)
-    strides = nest.strides(kept, (buffers[0] if scatters else result).strides)
-    distance = tuple(stride or nest.access_maps[0].distances[loop] for loop, stride in enumerate(strides))
-    grouping = Grouping(nest, members, kept[0] if kept else None, distance)
-    if scatters:
-        arrays = [Parameter("a", grouping.strided(kept, layouts[0]))]
-        out = Parameter("out", grouping.operand(0, kept, result.layout))
-    else:
-        arrays = [
-            Parameter(
-                "abc"[k],
-                grouping.operand(k, operand.labels, layouts[k] if layouts else None),
-                _fill(operand.fill, result if options.raw else None, working),
-            )
-            for k, operand in enumerate(job.operands)
-        ]
-        out = Parameter("out", grouping.strided(kept, result.layout))
+def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOptions) -> Launch:
+    """`tensors` are those that the node reads, and then the one that it writes."""
+    layouts = [None] * (len(node.reads) + 1 - len(tensors)) + [tensor.layout for tensor in tensors]
+    nest, kept, words = Nest(node, layouts), node.target.labels, tensors[-1].words * options.raw
+    # Neighbouring lanes should write neighbouring cells. Where lanes add to one cell, they should read them.
+    maps = [nest.target, *(layers[-1] for layers in nest.reads[:1])][:: -1 if node.accumulates else 1]
+    distance = tuple(near or far for near, far in zip(maps[0].distances, maps[-1].distances, strict=True))
+    grouping = Grouping(nest, _members(node, nest), kept[0] if kept else None, distance)
+    *arrays, out = (
+        Parameter(
+            "out" if k == len(node.reads) else f"a{k}",
+            [grouping.pointer(layer, operand.labels * (j == 0), layouts[k]) for j, layer in enumerate(layers[::-1])],
+            [_fill(layer.fill, tensors[-1] if words else None, node.dtype) for layer in operand.layers[::-1]],
+        )
+        for k, (operand, layers) in enumerate(
+            zip((*node.reads, node.target), (*nest.reads, [nest.target]), strict=True)
+        )
+    )
     code, groups = KernelSource(grouping.batch), grouping.groups
-    kind = "uint8" if working.kind == "b" and job.op != "gather" else result.kind if options.raw else working.name
-    deep = job.op not in ("max", "min") and groups["k"].inner > DEEP_SUM
+    kind, deep = (
+        tensors[-1].kind if words else node.dtype.name,
+        node.reduction == "sum" and groups["k"].inner > DEEP_SUM,
+    )
     if "n" in groups:
-        kind = _multiplied_as(buffers, arrays, options)
-        generators.product(code, list(groups.values()), arrays, out, kind, "tf32" if options.tf32 else "ieee", deep)
+        kind, precision = _multiplied_as(tensors, arrays, options), "tf32" if options.tf32 else "ieee"
+        generators.product(code, node, list(groups.values()), arrays, out, kind, precision, deep)
         tiles = _product_tiles(kind != "float32" or options.tf32, None if groups["n"].batched else groups["n"].inner)
-    elif job.op in ("offsets", "gather", "scatter"):
-        generators.movement(code, job.op, groups["m"], arrays[0], out, kind)
-        tiles = [Tile((("ROWS", rows),), warps) for rows, warps in ((1024, 4), (256, 2), (4096, 8))]
-    else:
-        op = "contract" if job.op == "winograd" else job.op
-        generators.reduction(code, op, groups["m"], groups["k"], arrays, out, "float64" if deep else kind)
+    elif node.reduction:
+        generators.reduction(code, node, groups["m"], groups["k"], arrays, out, "float64" if deep else kind)
         tiles = _reduction_tiles(groups["k"].inner)
-    steps = {f"{array.name}_step": array.pointer.step for array in (*arrays, out) if array.pointer.step is not None}
-    names = [*(array.name for array in arrays[: len(buffers)]), "out", "batch", *steps]
+    else:
+        generators.elementwise(code, node, groups["m"], arrays, out, kind, words)
+        tiles = [Tile((("ROWS", rows),), warps) for rows, warps in ((1024, 4), (256, 2), (4096, 8))]
+    steps = {f"{name}_step": own.step for name, (own, *_), _ in (*arrays, out) if own.step is not None}
+    names = [*(array.name for array in arrays[: len(tensors) - 1]), "out", "batch", *steps]
     cut_by = {"g": "", "m": "ROWS", "n": "COLUMNS"}
     sizes = tuple((cut_by[name], group.size(grouping.batch)) for name, group in groups.items() if name != "k")
     source = code.text(names, [name for name, _ in tiles[0].blocks])
@@ -113,16 +108,15 @@ def plan_job(job: Job, buffers: Sequence[TensorLayout], result: TensorLayout, op
     return plan._replace(tiles=tuple(tile for tile in tiles if grids[tile] <= _GRID))
 
 
-def _members(job: Job, nest: Nest, kept: Vector, in_float32: bool) -> dict[str, list[int]]:
+def _members(node: Node, nest: Nest) -> dict[str, Sequence[int]]:
     """The labels of each group: those that both operands share, the rows, the columns and the depth."""
-    depth = [label for label in nest.sizes if label not in kept]
-    if job.op in ("contract", "winograd") and in_float32 and nest.loops(depth):
-        a, b = (set(operand.labels) for operand in job.operands[:2])
-        rows, columns = ([label for label in kept if label in own] for own in (a - b, b - a))
+    kept, depth, sizes = node.target.labels, node.reduced, node.sizes
+    if (node.reduction, node.body, node.dtype.name) == ("sum", PRODUCT, "float32") and nest.loops(depth):
+        shared, rows, columns = sort_loops(kept, *(operand.labels.__contains__ for operand in node.operands[:2]))
         # The batch counts as many, whatever its size.
-        if all(side and (side[0] == kept[0] or prod(nest.sizes[k] for k in side) >= 4) for side in (rows, columns)):
-            return {"g": [label for label in kept if label in a & b], "m": rows, "n": columns, "k": depth}
-    return {"m": list(kept), "k": depth}
+        if all(side and (side[0] == kept[0] or prod(sizes[k] for k in side) >= 4) for side in (rows, columns)):
+            return {"g": shared, "m": rows, "n": columns, "k": depth}
+    return {"m": kept, "k": depth}
 
 
 def _fill(fill: bytes, raw: TensorLayout | None, working: np.dtype[Any]) -> Any:
@@ -131,11 +125,11 @@ def _fill(fill: bytes, raw: TensorLayout | None, working: np.dtype[Any]) -> Any:
     return np.frombuffer(fill, working).item() if fill else 0
 
 
-def _multiplied_as(buffers: Sequence[TensorLayout], arrays: Sequence[Parameter], options: LaunchOptions) -> str:
+def _multiplied_as(tensors: Sequence[TensorLayout], arrays: Sequence[Parameter], options: LaunchOptions) -> str:
     """A 16-bit type if both operands have it. Their products are exact in float32, so only the speed differs."""
-    kinds, halves = {buffer.kind for buffer in buffers[:2]}, ["float16"] if options.widen else ["float16", "bfloat16"]
-    plain = len(kinds) == 1 and all(array.fill == 0 for array in arrays[:2])
-    return buffers[0].kind if plain and buffers[0].kind in halves else "float32"
+    kinds, halves = {tensor.kind for tensor in tensors[:2]}, ["float16"] if options.widen else ["float16", "bfloat16"]
+    plain = len(kinds) == 1 and not any(fill for array in arrays[:2] for fill in array.fills)
+    return tensors[0].kind if plain and tensors[0].kind in halves else "float32"
 
 
 def _reduction_tiles(depth: int) -> list[Tile]:

@@ -102,13 +102,13 @@ def render(listing: Listing, inputs: Sequence[Symbol], language: object, name: o
 class Printer:
     """The listing as assignments. A result that is used once is written where it is used, but a division is named."""
 
-    def __init__(self, listing: Listing, inputs: Sequence[Symbol], language: str) -> None:
+    def __init__(self, listing: Listing, inputs: Sequence[Symbol], language: str, prefix: str = "t") -> None:
         self._dialect = _DIALECTS[language]
-        self._ranges = None if self._dialect.where is None else listing.ranges()
-        if self._ranges is not None:
-            _check_width(listing, self._ranges, concrete=all(symbol.indexed for symbol in inputs))
+        self.ranges = None if self._dialect.where is None else listing.ranges()
+        if self.ranges is not None:
+            _check_width(listing, self.ranges, concrete=all(symbol.indexed for symbol in inputs))
         taken = {symbol.name for symbol in inputs}
-        temporaries = (f"t{k}" for k in count() if f"t{k}" not in taken)
+        temporaries = (f"{prefix}{k}" for k in count() if f"{prefix}{k}" not in taken)
         spare = (f"p{k}" for k in count() if f"p{k}" not in taken)
         # A dim's name is any text. Parameters are positional, so one that is no identifier can take another.
         self.parameters = [_parameter(symbol.name, language) or next(spare) for symbol in inputs]
@@ -154,10 +154,10 @@ class Printer:
     def _division(self, node: Instruction) -> str:
         """C's and Triton's division truncates, which floors only if the numerator is not negative."""
         quotient, remainder, where = f"{{a}} {self._dialect.divide} {{b}}", "{a} % {b}", self._dialect.where
-        if self._ranges is None or where is None or not self._repeats_arguments(node):
+        if self.ranges is None or where is None or not self._repeats_arguments(node):
             return quotient if node.op == "floordiv" else remainder
         short = f"{remainder} < 0"
-        if range_in(self._ranges, node.args[1])[0] < 1:
+        if range_in(self.ranges, node.args[1])[0] < 1:
             short = f"({remainder} != 0) {self._dialect.conjunction} (({{a}} < 0) != ({{b}} < 0))"
         if node.op == "floordiv":
             return f"{quotient} - {where.format(short, 1)}"
@@ -167,9 +167,9 @@ class Printer:
         if node.op in ("min", "max"):
             indexed = isinstance(node.value, Expr) and any(atom.indexed for atom in node.value.atoms())
             return self._dialect is _C or (indexed and self._dialect.where is None)
-        if self._ranges is None or node.op not in ("floordiv", "mod"):
+        if self.ranges is None or node.op not in ("floordiv", "mod"):
             return False
-        return range_in(self._ranges, node.args[0])[0] < 0 or range_in(self._ranges, node.args[1])[0] < 1
+        return range_in(self.ranges, node.args[0])[0] < 0 or range_in(self.ranges, node.args[1])[0] < 1
 
 
 def _check_width(listing: Listing, ranges: Mapping[Instruction, Interval], concrete: bool) -> None:

@@ -1,7 +1,7 @@
 """How a kernel sweeps an image, and the patches that it sees."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
@@ -12,20 +12,27 @@ from viewstack.views.draft import Draft
 from viewstack.views.movement import edits
 from viewstack.views.movement.resample import slide
 
+_Size = TypeVar("_Size", bound=Dim)
 
-class Sweep(NamedTuple):
-    """How a kernel moves along one axis of an image."""
 
-    kernel: Dim
-    stride: Dim
-    dilation: Dim
-    before: Dim
-    after: Dim
+class Sweep(NamedTuple, Generic[_Size]):
+    """How a kernel moves along one axis of an image. The convolutions and the pools all describe theirs so."""
+
+    kernel: _Size
+    stride: _Size
+    dilation: _Size
+    before: _Size
+    after: _Size
+
+    @property
+    def reach(self) -> _Size:
+        """The cells from a window's first tap to its last."""
+        return cast(_Size, self.dilation * (self.kernel - 1) + 1)
 
 
 def read_sweeps(
     draft: Draft, sizes: Sequence[Dim], kernel: object, stride: object, padding: object, dilation: object
-) -> list[Sweep]:
+) -> list[Sweep[Any]]:
     """A convolution's options, checked and spelled out for each spatial axis."""
     options = {"kernel": kernel, "stride": stride, "dilation": dilation, "padding": padding}
     columns = {name: one_each(value, len(sizes), f"the {name}") for name, value in options.items()}
@@ -35,12 +42,12 @@ def read_sweeps(
             draft.at_least(1, columns[name][axis], f"the {name} on spatial axis {axis}")
             for name in ("kernel", "stride", "dilation")
         )
-        widths = _read_widths(draft, columns["padding"][axis], size, gap * (taps - 1) + 1, step)
-        sweeps.append(Sweep(taps, step, gap, *widths))
+        reach = Sweep(taps, step, gap, 0, 0).reach
+        sweeps.append(Sweep(taps, step, gap, *_read_widths(draft, columns["padding"][axis], size, reach, step)))
     return sweeps
 
 
-def take_patches(draft: Draft, first: int, sweeps: Sequence[Sweep]) -> None:
+def take_patches(draft: Draft, first: int, sweeps: Sequence[Sweep[Any]]) -> None:
     """Pad the axes from `first` on and slide the kernel over them. Its own axes go last."""
     for axis, sweep in enumerate(sweeps, first):
         edits.reframe(draft, axis, -sweep.before, draft.axes[axis].size + sweep.before + sweep.after)

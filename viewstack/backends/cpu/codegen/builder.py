@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from viewstack.backends.cpu.variants import POINTERS
-from viewstack.graph.job import DType
+from viewstack.graph.dtypes import DType
 
 Value = Any
 
@@ -116,9 +116,12 @@ class Builder:
     def shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
         return self.code.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
 
-    def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
-        name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
-        return self._intrinsic(name, a.type, [a, b, c])
+    def operate(self, name: str, *vectors: Value) -> Value:
+        """An instruction such as `fadd`, or an intrinsic such as `llvm.fmuladd`, on vectors of one type."""
+        if not name.startswith("llvm."):
+            return getattr(self.code, name)(*vectors)
+        kind = vectors[0].type
+        return self._intrinsic(f"{name}.v{kind.count}{kind.element.intrinsic_name}", kind, vectors)
 
     def prefetch(self, address: Word) -> None:
         """Ask for a cache line in level 2. Any address is safe."""

@@ -1,11 +1,11 @@
-"""The generator of strided copies, which may convert, add or divide on the way."""
+"""The generator of strided copies, which may convert or add on the way."""
 
 from collections.abc import Callable
 
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Combine, CopyStrategy, copy_strategies
-from viewstack.graph.job import DType
+from viewstack.graph.dtypes import DType
 from viewstack.lowering.panel import CACHE_LINE
 
 
@@ -21,9 +21,8 @@ def copy_kernel(target: Target, source_type: DType, target_type: DType, combine:
         return _converted(k, k.load(address, source_type, lanes), source_type, target_type)
 
     def write(vector: Value, address: Word) -> None:
-        if combine != "copy":
-            operation = k.code.fadd if combine == "add" else k.code.fdiv
-            vector = operation(k.load(address, target_type, vector.type.count), vector)
+        if combine == "add":
+            vector = k.code.fadd(k.load(address, target_type, vector.type.count), vector)
         k.store(vector, address)
 
     def along_row(lanes: int, move: Callable[[Word, int], None]) -> None:

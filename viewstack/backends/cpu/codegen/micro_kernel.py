@@ -5,7 +5,7 @@ from llvmlite import ir
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Variant, register_tiles, unrolling
-from viewstack.graph.job import neutral
+from viewstack.graph.dtypes import neutral
 from viewstack.lowering.panel import CACHE_LINE
 
 
@@ -73,7 +73,9 @@ def micro_kernel(target: Target, variant: Variant) -> str:
                 cell = k.broadcast(a_row + a_level, dtype, lanes) if left == "cell" else None
                 for j, (column, total) in enumerate(zip(columns, totals, strict=True)):
                     cell = k.load(a_row + a_level + j * size, dtype, lanes) if left == "vector" else cell
-                    total.set(k.multiply_add(cell, column, total.get()) if left else reduced(total.get(), column))
+                    total.set(
+                        k.operate("llvm.fmuladd", cell, column, total.get()) if left else reduced(total.get(), column)
+                    )
 
         with k.loop(turns) as turn:
             for line in k.row(lines, lines_per_turn, turn):

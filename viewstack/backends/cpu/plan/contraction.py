@@ -1,31 +1,33 @@
 """The plan for a contraction or a reduction.
 
-A task packs a tile of each operand, lets the kernel sum into scratch, and copies that to the result. So the kernel
-never sees the dtype, the strides or the padding of a user's array, and unused lanes go nowhere.
+A task packs a tile of each operand, lets the kernel sum into scratch, applies the epilogue there, and copies that to
+the result. So the kernel never sees the dtype, the strides or the padding of a user's array, and its unused lanes go
+nowhere.
 """
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
+from viewstack.backends.arrays import Input
 from viewstack.backends.cpu import target as targets
-from viewstack.backends.cpu.plan.copying import Mover
+from viewstack.backends.cpu.plan.elementwise import Elementwise, body_of
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
 from viewstack.backends.cpu.plan.multiplying import Strides, bind_micro_kernel
-from viewstack.backends.cpu.plan.packing import Packer, move
+from viewstack.backends.cpu.plan.packing import TileSource, Writer, packers_of
 from viewstack.backends.cpu.plan.prepacking import Prepacked, can_prepack
 from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_direct, is_prepacked
 from viewstack.backends.cpu.runtime.calls import KernelCall
-from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
+from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.variants import Variant
-from viewstack.errors import ShapeError
-from viewstack.graph.checks import DEEP_SUM
-from viewstack.graph.job import Array, DType, Input, Job, neutral, working_dtype
-from viewstack.graph.layout import Layout, Vector, dot
+from viewstack.graph.dtypes import DEEP_SUM, Array, DType, neutral
+from viewstack.graph.elementwise import PRODUCT, TOTAL, split_bias
+from viewstack.graph.layout import Layout, Vector
+from viewstack.graph.nodes import Node, Reduction
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.panel import Panel, find_panel, stack_up
 from viewstack.lowering.tiling import Box, Tiling
@@ -38,32 +40,37 @@ _NARROW_CELLS, _NARROW_DEPTH = 2**15, 2**12
 
 class Contraction:
     def __init__(
-        self, job: Job, nest: Nest, layouts: Sequence[Layout], constant: Sequence[bool], result: Layout, threads: int
+        self, node: Node, nest: Nest, layouts: Sequence[Layout], constant: Sequence[bool], threads: int
     ) -> None:
-        factors = 2 if job.op in ("contract", "winograd") else 1
-        self._op = cast(Any, job.op if job.op in ("max", "min") else "sum")
-        self._dtype, depth = _cut_depth(job, nest, factors)
-        packers = [
-            Packer(access_map, Argument(k, layout), self._dtype, _fill(operand.fill, working_dtype(job), self._dtype))
-            for k, (access_map, layout, operand) in enumerate(zip(nest.access_maps, layouts, job.operands, strict=True))
+        is_product = node.reduction == "sum" and node.body == PRODUCT
+        self._op = cast(Reduction, node.reduction)
+        self._dtype, depth = _cut_depth(node, nest)
+        node = node.computed_in(self._dtype)
+        self._packers = packers = packers_of(node, nest, layouts)
+        factors: Sequence[TileSource] = packers[:2] if is_product else [body_of(node, packers, nest)]
+        extras = packers[len(node.operands) :]
+        # The sums start from a bias, which then costs no pass of its own.
+        bias, epilogue = split_bias(node.epilogue) if self._op == "sum" else (None, node.epilogue)
+        self._bias = None if bias is None else extras[bias]
+        self._epilogue = None if epilogue == TOTAL else Elementwise(epilogue, extras, nest, self._dtype)
+        self._writer = Writer(node, nest, layouts)
+        prepackable = [
+            factor in packers and constant[k] and can_prepack(packers[k], nest.extents)
+            for k, factor in enumerate(factors)
         ]
-        self._result, self._writes = Argument(len(layouts), result), nest.strides(job.labels, result.strides)
-        prepackable = [constant[k] and can_prepack(packers[k], nest.extents) for k in range(factors)]
-        kept = Layout(result.dtype, nest.extents, self._writes)
-        problem = Problem(nest.extents, depth, packers[:factors], prepackable, kept, self._dtype, targets.host())
+        kept = Layout(layouts[-1].dtype, nest.extents, nest.target.distances)
+        problem = Problem(nest.extents, depth, factors, prepackable, kept, self._dtype, targets.host())
         self._plan = plan = choose_schedule(problem, threads)
         mapping = plan.mapping
         self._depth, self._vector_bytes, self._direct = depth, problem.target.vector_bytes, is_direct(problem, mapping)
-        self._a, self._b = None if mapping.a is None else packers[mapping.a], packers[mapping.b]
-        self._bias = packers[2] if len(packers) == 3 else None
-        self._divisor = packers[1] if factors == 1 and len(packers) == 2 else None
+        self._a, self._b = None if mapping.a is None else packers[mapping.a], factors[mapping.b]
         self._a_room, self._b_room, self._sums_room, self._spare = (Scratch() for _ in range(4))
         self._neutral = Place(
             Literal(np.full(self._vector_bytes, neutral(self._op, self._dtype), self._dtype).tobytes())
         )
         self._lanes = lru_cache(maxsize=32)(self._find_lanes)
         self._panel = lru_cache(maxsize=64)(find_panel)
-        self._prepacked = self._prepack(len(layouts) + 1) if is_prepacked(problem, mapping) else None
+        self._prepacked = self._prepack(len(layouts)) if is_prepacked(problem, mapping) else None
         self._task_list = TaskList(self._task, plan.tasks, plan.threads)
 
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
@@ -134,7 +141,7 @@ class Contraction:
                 for column in plan.columns:
                     tile = batch & column & depth
                     panels[tile] = self._b_panel(tile, self._lanes((batch & column).extents))
-        return Prepacked(self._b, panels, position)
+        return Prepacked(self._packers[plan.mapping.b], panels, position)
 
     def _start(self, tile: Box, lanes: Lanes) -> Generator[KernelCall, None, tuple[Place, Vector, bool]]:
         """What the first tile of the depth is added to, its strides, and whether it is the same in every lane."""
@@ -153,30 +160,19 @@ class Contraction:
         return Place(self._spare), panel.strides, splat
 
     def _finish(self, tile: Box, sums: Place, strides: Vector) -> Iterator[KernelCall]:
-        if self._divisor is not None:
-            panel = self._panel(self._divisor.access_map, tile.extents, self._dtype.itemsize)
-            packed = Place(self._spare, panel.start)
-            yield from self._divisor.pack(tile, packed, panel.strides)
-            yield move(Mover(self._dtype, self._dtype, "divide"), tile.extents, packed, panel.strides, sums, strides)
-        target = self._result.first.moved(dot(tile.origin, self._writes))
-        yield move(Mover(self._dtype, self._result.dtype), tile.extents, sums, strides, target, self._writes)
+        if self._epilogue is not None:
+            yield from self._epilogue.pack(tile, sums, strides)
+        yield from self._writer.write(tile, sums, strides)
 
 
-def _cut_depth(job: Job, nest: Nest, factors: int) -> tuple[DType, Tiling]:
+def _cut_depth(node: Node, nest: Nest) -> tuple[DType, Tiling]:
     """The dtype of the sums, and the tiles of the loops that are summed over."""
-    dtype = working_dtype(job)
-    summed = nest.loops(label for label in nest.sizes if label not in job.labels)
-    loops = depth_order(nest.access_maps[:factors], summed, nest.extents)
+    dtype, factors = node.dtype, [layers[-1] for layers in nest.reads[: len(node.operands)]]
+    loops = depth_order(factors, nest.loops(node.reduced), nest.extents)
     size = prod(nest.extents[loop] for loop in loops)
-    limit = max(DEPTH, _NARROW_CELLS // prod(job.shape)) if size > _NARROW_DEPTH else DEPTH
-    if job.op not in ("max", "min") and (limit > DEPTH or size > DEEP_SUM):
+    limit = max(DEPTH, _NARROW_CELLS // prod(node.target.shape)) if size > _NARROW_DEPTH else DEPTH
+    if node.reduction == "sum" and (limit > DEPTH or size > DEEP_SUM):
         dtype = np.dtype(np.float64)
     if limit == DEPTH and not targets.host().large_caches:
         limit = _DEPTH_IN_SMALL_CACHES
     return dtype, Tiling.runs(nest.extents, loops, limit)
-
-
-def _fill(fill: bytes, given: DType, wanted: DType) -> bytes:
-    if len(fill) not in (0, given.itemsize):
-        raise ShapeError(f"a fill of {len(fill)} bytes is not one {given}")
-    return np.frombuffer(fill, given).astype(wanted).tobytes()

@@ -12,7 +12,7 @@ from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.runtime.calls import BoundKernel, Reach
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Combine, CopyStrategy, copy_strategies
-from viewstack.graph.job import Array, DType
+from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.layout import crossed, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
 from viewstack.lowering.transfer import Stride
@@ -24,7 +24,7 @@ _ONCE = np.zeros((1, 2), np.int64)
 
 
 class Mover(NamedTuple):
-    """`target = source`, `target += source` or `target /= source`. Without `generated`, NumPy copies."""
+    """`target = source` or `target += source`. Without `generated`, NumPy copies."""
 
     source: DType
     target: DType

@@ -8,6 +8,7 @@ from viewstack.backends.cpu.plan.multiplying import Loops
 from viewstack.graph.layout import Vector
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.lines import find_lines
+from viewstack.lowering.nest import sort_loops
 from viewstack.lowering.panel import Panel, find_panel, stack_up
 from viewstack.lowering.tiling import ceil_div
 
@@ -54,9 +55,7 @@ def possible_mappings(
     by_result = sorted(kept, key=lambda loop: -abs(result[loop]))
     for a, b in [(0, 1), (1, 0)] if len(access_maps) == 2 else [(None, 0)]:
         in_a = [loop for loop in by_result if a is not None and access_maps[a].uses(loop)]
-        rows = tuple(loop for loop in in_a if not access_maps[b].uses(loop))
-        columns = tuple(loop for loop in by_result if access_maps[b].uses(loop) and loop not in in_a)
-        batch = tuple(loop for loop in by_result if loop not in rows + columns)
+        batch, rows, columns = sort_loops(by_result, in_a.__contains__, access_maps[b].uses)
         by_source = tuple(sorted(columns, key=lambda loop: -access_maps[b].distances[loop]))
         for order in dict.fromkeys([columns, by_source]):
             yield LoopMapping(a, b, None if a is None else "cell", batch, rows, order)

@@ -1,17 +1,20 @@
-"""The plans for `gather` and `offsets`."""
+"""The plans for nodes that neither reduce nor accumulate."""
 
 from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
-from viewstack.backends.cpu.plan.packing import Packer
+from viewstack.backends.arrays import Input
+from viewstack.backends.cpu.plan.elementwise import body_of
+from viewstack.backends.cpu.plan.packing import Writer, packers_of
 from viewstack.backends.cpu.runtime.calls import KernelCall
-from viewstack.backends.cpu.runtime.memory import Argument, Memory
+from viewstack.backends.cpu.runtime.memory import Memory, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.runtime.threads import run_tasks
-from viewstack.graph.job import Array, Input, Job
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout, Vector, dot
+from viewstack.graph.nodes import Node
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.tiling import Tiling
@@ -25,11 +28,16 @@ _SMALLEST_GENERATED = 2**14
 
 
 class Gather:
-    def __init__(self, job: Job, nest: Nest, source: Layout, result: Layout, threads: int) -> None:
-        generated = prod(job.shape) * job.dtype.itemsize >= _SMALLEST_GENERATED
-        self._packer = Packer(nest.access_maps[0], Argument(0, source), job.dtype, job.operands[0].fill, generated)
-        self._result, self._writes = Argument(1, result), nest.strides(job.labels, result.strides)
-        self._tiles = copying_tiles(nest.extents, nest.access_maps[0], self._writes, job.dtype.itemsize)
+    """A plain copy goes straight to a strided target. Anything else goes through a tile of scratch."""
+
+    def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], threads: int) -> None:
+        generated = prod(nest.extents) * node.dtype.itemsize >= _SMALLEST_GENERATED
+        self._body = body_of(node, packers_of(node, nest, layouts, generated), nest)
+        self._writer, self._itemsize = Writer(node, nest, layouts), node.dtype.itemsize
+        direct = node.only_moves and node.dtype == layouts[-1].dtype and not nest.target.couplings
+        self._room = None if direct else Place(Scratch())
+        cell_bytes = self._itemsize * (1 if direct else 1 + len(node.operands))
+        self._tiles = copying_tiles(nest.extents, self._body.access_map, nest.target.distances, cell_bytes, direct)
         self._task_list = TaskList(self._task, self._tiles.count, threads)
 
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
@@ -37,13 +45,15 @@ class Gather:
 
     def _task(self, number: int) -> list[KernelCall]:
         tile = self._tiles[number]
-        return self._packer.pack(tile, self._result.first.moved(dot(tile.origin, self._writes)), self._writes)
+        if self._room is None:
+            return self._body.pack(tile, self._writer.place(tile), self._writer.access_map.steps)
+        dense = self._tiles.dense_strides(tile, self._itemsize)
+        return self._body.pack(tile, self._room, dense) + self._writer.write(tile, self._room, dense)
 
 
 class Offsets:
-    def __init__(self, job: Job, nest: Nest, result: Layout, threads: int) -> None:
-        self._access_map, self._threads = nest.access_maps[0], threads
-        self._result, self._writes = Argument(0, result), nest.strides(job.labels, result.strides)
+    def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], threads: int) -> None:
+        (self._access_map,), self._target, self._threads = nest.reads[0], nest.target, threads
         self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), _TILE_BYTES // 8)
 
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
@@ -52,8 +62,8 @@ class Offsets:
 
         def task(number: int) -> None:
             tile = self._tiles[number]
-            first = self._result.first.offset + dot(tile.origin, self._writes)
-            np.ndarray(tile.extents, out.dtype, memory, first, self._writes)[...] = find_offsets(self._access_map, tile)
+            first, steps = self._target.constant + dot(tile.origin, self._target.steps), self._target.steps
+            np.ndarray(tile.extents, out.dtype, memory, first, steps)[...] = find_offsets(self._access_map, tile)
 
         run_tasks(lambda: task, self._tiles.count, min(self._threads, self._tiles.count))
 
@@ -61,7 +71,7 @@ class Offsets:
 def copying_tiles(extents: Vector, access_map: AccessMap, strides: Vector, itemsize: int, grow: bool = True) -> Tiling:
     """Tiles that take long runs of memory from both the source and the array with these strides.
 
-    With `grow`, a large job has larger tiles, so that its plan stays small.
+    With `grow`, a large node has larger tiles, so that its plan stays small.
     """
     loops = range(len(extents))
     moving = [loop for loop in loops if access_map.distances[loop]]

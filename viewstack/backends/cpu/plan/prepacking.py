@@ -1,16 +1,17 @@
 """The tiles of a constant operand, packed once and kept with it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from math import prod
 
 import numpy as np
 
+from viewstack.backends.arrays import Constant, Input
 from viewstack.backends.compiling import compiling
 from viewstack.backends.cpu.plan.packing import Packer
 from viewstack.backends.cpu.runtime.memory import Argument, Memory, Place
 from viewstack.backends.cpu.runtime.task_list import TaskList
-from viewstack.graph.job import Array, Constant, Input
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout, Vector
 from viewstack.lowering.panel import CACHE_LINE, Panel
 from viewstack.lowering.tiling import Box, round_up
@@ -57,7 +58,7 @@ class Prepacked:
         return packed
 
 
-def kept(constant: Constant, key: str, make: Callable[[], Array]) -> Array:
+def kept(constant: Constant, key: Hashable, make: Callable[[], Array]) -> Array:
     """The constant's packing under this key, which is made if it is not there."""
     found: Array | None = constant.packed.get(key)
     if found is None:

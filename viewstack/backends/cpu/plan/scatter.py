@@ -1,73 +1,59 @@
-"""The plan for `scatter`: a gather's copies, run backwards as additions."""
+"""The plan for a node that accumulates: a gather's copies, run backwards as additions."""
 
 from collections.abc import Iterator, Sequence
 
-from viewstack.backends.arrays import new_array
+from viewstack.backends.arrays import Input
 from viewstack.backends.cpu.plan.copying import Mover
+from viewstack.backends.cpu.plan.elementwise import body_of
 from viewstack.backends.cpu.plan.movement import copying_tiles
-from viewstack.backends.cpu.plan.packing import move
+from viewstack.backends.cpu.plan.packing import Packer, Writer, move, packers_of
 from viewstack.backends.cpu.runtime.calls import KernelCall
-from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
+from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
-from viewstack.graph.checks import scatter_dtype
-from viewstack.graph.job import Array, Input, Job
-from viewstack.graph.layout import Layout, Vector, dot, row_major_strides
+from viewstack.graph.dtypes import Array
+from viewstack.graph.layout import Layout, Vector
+from viewstack.graph.nodes import Node
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.panel import find_panel
 from viewstack.lowering.tiling import Box, Tiling
-from viewstack.lowering.transfer import Stride, find_transfer
-
-
-def sums_layout(job: Job, result: Layout) -> Layout:
-    """The array that is added into: the result itself if it has the working dtype, and else a new one."""
-    dtype = scatter_dtype(job)
-    return result if result.dtype == dtype else Layout(dtype, job.shape, row_major_strides(job.shape, dtype.itemsize))
 
 
 class Scatter:
-    """Each tile is summed into its panel, where overlapping windows meet, and the panel is added to the result."""
+    """Each tile is summed into its panel, where overlapping windows meet, and the panel is added to the target."""
 
-    def __init__(self, job: Job, nest: Nest, values: Layout, sums: Layout, threads: int) -> None:
-        self._access_map, self._dtype = nest.access_maps[0], sums.dtype
-        self._values, self._reads = Argument(0, values), nest.strides(job.operands[0].labels, values.strides)
-        self._sums = Argument(1, sums)
-        self._panel_room, self._converted = Scratch(), Scratch()
-        self._zero = Place(Literal(bytes(sums.dtype.itemsize)))
-        tiles = copying_tiles(nest.extents, self._access_map, self._reads, sums.dtype.itemsize, grow=False)
+    def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], threads: int) -> None:
+        self._dtype, self._writer = node.dtype, Writer(node, nest, layouts)
+        self._values = body_of(node, packers_of(node, nest, layouts), nest)
+        self._panel_room, self._packed = Scratch(), Place(Scratch())
+        self._zero = Place(Literal(bytes(node.dtype.itemsize)))
+        reads = self._values.access_map.distances
+        self._whole = tiles = copying_tiles(nest.extents, nest.target, reads, node.dtype.itemsize, grow=False)
         lengths = dict(zip(tiles.loops, tiles.lengths, strict=True))
-        apart = _apart(self._access_map, nest.extents, sums)
+        apart = _apart(nest.target, nest.extents, layouts[-1])
         rest = [loop for loop in tiles.loops if loop not in apart]
         self._tasks, self._tiles = (Tiling(nest.extents, ks, [lengths[k] for k in ks]) for ks in (apart, rest))
         self._task_list = TaskList(self._task, self._tasks.count, threads)
 
     def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        values, out = arrays
-        sums = out if out.dtype == self._dtype else new_array(out.shape, self._dtype)
-        sums[...] = 0
-        self._task_list.run([values, sums])
-        if sums is not out:
-            out[...] = sums
+        self._task_list.run(arrays)
 
     def _task(self, number: int) -> Iterator[KernelCall]:
         for tile in self._tiles:
             yield from self._add(self._tasks[number] & tile)
 
     def _add(self, tile: Box) -> Iterator[KernelCall]:
-        dtype, adder = self._dtype, Mover(self._dtype, self._dtype, "add")
-        values, reads = self._values.first.moved(dot(tile.origin, self._reads)), self._reads
-        if self._values.dtype != dtype:
-            dense = row_major_strides(tile.extents, dtype.itemsize)
-            yield move(Mover(self._values.dtype, dtype), tile.extents, values, reads, Place(self._converted), dense)
-            values, reads = Place(self._converted), dense
-        panel = find_panel(self._access_map, tile.extents, dtype.itemsize)
+        dtype = self._dtype
+        if isinstance(self._values, Packer) and self._values.in_place:
+            values, reads = self._values.place(tile), self._values.access_map.steps
+        else:
+            values, reads = self._packed, self._whole.dense_strides(tile, dtype.itemsize)
+            yield from self._values.pack(tile, values, reads)
+        panel = find_panel(self._writer.access_map, tile.extents, dtype.itemsize)
         room, first = Place(self._panel_room), Place(self._panel_room, panel.start)
         yield move(Mover(dtype, dtype), (panel.size // dtype.itemsize,), self._zero, (0,), room, (dtype.itemsize,))
-        yield move(adder, tile.extents, values, reads, first, panel.strides)
-        for piece in find_transfer(self._access_map, tile, panel.strides).real:
-            axes = tuple(Stride(extent, target, source) for extent, source, target in piece.axes)
-            kernel = adder.bind(axes, None if piece.listed is None else piece.listed[:, ::-1])
-            yield KernelCall(kernel, (first.moved(piece.target), Place(self._sums, piece.source)))
+        yield move(Mover(dtype, dtype, "add"), tile.extents, values, reads, first, panel.strides)
+        yield from self._writer.write(tile, first, panel.strides)
 
 
 def _apart(access_map: AccessMap, extents: Vector, sums: Layout) -> list[int]:

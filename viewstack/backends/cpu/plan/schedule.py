@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from viewstack.backends.cpu.plan import costs
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, LoopMapping, lay_out_lanes, possible_mappings
-from viewstack.backends.cpu.plan.packing import Packer
+from viewstack.backends.cpu.plan.packing import TileSource
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Variant, register_tiles
-from viewstack.graph.job import DType
+from viewstack.graph.dtypes import DType
 from viewstack.graph.layout import Layout, Vector, row_major_strides
 from viewstack.lowering.panel import find_panel
 from viewstack.lowering.tiling import Tiling, ceil_div
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
     extents: Vector
     depth: Tiling
-    packers: Sequence[Packer]
+    factors: Sequence[TileSource]
     prepackable: Sequence[bool]
     result: Layout
     dtype: DType
@@ -55,7 +55,7 @@ def choose_schedule(problem: Problem, threads: int) -> Schedule:
     """The schedule that the costs find quickest. Every schedule adds the same products in the same order."""
     kept = [loop for loop in range(len(problem.extents)) if loop not in problem.depth.loops]
     mapping = possible_mappings(
-        [packer.access_map for packer in problem.packers], kept, problem.extents, problem.result.strides
+        [factor.access_map for factor in problem.factors], kept, problem.extents, problem.result.strides
     )
     options = (option for choice in mapping for option in _options(problem, choice, threads))
     return min(options, key=lambda option: option[:2]).schedule
@@ -68,9 +68,9 @@ def is_prepacked(problem: Problem, mapping: LoopMapping) -> bool:
 
 def is_direct(problem: Problem, mapping: LoopMapping) -> bool:
     """Whether the kernel reads `a` from its array, which it then walks in order."""
-    if mapping.a is None or mapping.left != "cell" or not (packer := problem.packers[mapping.a]).in_place:
+    if mapping.a is None or mapping.left != "cell" or not (factor := problem.factors[mapping.a]).in_place:
         return False
-    distances = [packer.access_map.distances[loop] for loop in problem.depth.loops]
+    distances = [factor.access_map.distances[loop] for loop in problem.depth.loops]
     return min(distances, default=0) <= problem.dtype.itemsize
 
 
@@ -91,7 +91,7 @@ class _Option(NamedTuple):
 
 
 def _options(problem: Problem, mapping: LoopMapping, threads: int) -> Iterator[_Option]:
-    extents, depth, packers, _, _, dtype, target = problem
+    extents, depth, factors, _, _, dtype, target = problem
     nr = register_tiles(target, bool(mapping.rows))[1][0] * target.vector_bytes // dtype.itemsize
     in_lanes = mapping.batch[-1:] if mapping.left == "vector" else ()
     # The least tile of the batch. Costs are for one such tile.
@@ -99,10 +99,10 @@ def _options(problem: Problem, mapping: LoopMapping, threads: int) -> Iterator[_
     base, prepacked = least.largest & depth.largest, is_prepacked(problem, mapping)
 
     def packed(operand: int, tiling: Tiling, lanes: Vector, share: bool) -> _Part:
-        packer, shape = packers[operand], (base & tiling.largest).extents
-        panel = find_panel(packer.access_map, shape, dtype.itemsize, lanes, share)
+        factor, shape = factors[operand], (base & tiling.largest).extents
+        panel = find_panel(factor.access_map, shape, dtype.itemsize, lanes, share)
         source, room = (
-            Layout(packer.source.dtype, shape, packer.access_map.distances),
+            Layout(factor.stored, shape, factor.access_map.distances),
             Layout(dtype, shape, panel.strides),
         )
         return _Part(tiling, panel.size, costs.copying(panel.size / dtype.itemsize, source, room))
@@ -116,7 +116,7 @@ def _options(problem: Problem, mapping: LoopMapping, threads: int) -> Iterator[_
     limits = [nr] if prepacked else [nr * count for count in _NR_MULTIPLES] + [6, 1] * len(in_lanes)
     for columns in _distinct(Tiling.runs(extents, mapping.columns, limit, even=False) for limit in limits):
         shape = (base & columns.largest).extents
-        lanes = lay_out_lanes(mapping, packers[mapping.b].access_map, [shape], dtype.itemsize, target.vector_bytes)
+        lanes = lay_out_lanes(mapping, factors[mapping.b].access_map, [shape], dtype.itemsize, target.vector_bytes)
         b = packed(mapping.b, columns, lanes.loops, lanes.share)
         b = b._replace(time=b.size * costs.FETCH_A_BYTE) if prepacked else b
         for a in strips:

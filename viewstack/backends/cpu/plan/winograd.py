@@ -9,18 +9,21 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import cast
 
+from viewstack.backends.arrays import Input
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.multiplying import Loops, Strides, bind_micro_kernel
 from viewstack.backends.cpu.plan.packing import Packer, move
-from viewstack.backends.cpu.plan.winograd_weights import Weights
+from viewstack.backends.cpu.plan.winograd_weights import Compiler, Weights
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.variants import Variant, register_tiles
-from viewstack.graph.job import Array, Input, Job, arithmetic_dtype
+from viewstack.graph.dtypes import Array
+from viewstack.graph.elementwise import PLUS_BIAS, PRODUCT, TOTAL
 from viewstack.graph.layout import Layout, Vector, dot, row_major_strides
-from viewstack.lowering.nest import checked_stack, read_axes
+from viewstack.graph.nodes import Node
+from viewstack.lowering.nest import read_axes
 from viewstack.lowering.panel import spread_out
 from viewstack.lowering.tiling import Box, Tiling, ceil_div
 from viewstack.lowering.toom_cook import TAPS, transforms
@@ -34,28 +37,31 @@ _TRANSFORMED_BYTES = 600 * 1024
 _MOST_WINDOWS = 32
 
 
-def plan_winograd(job: Job, layouts: Sequence[Layout], result: Layout, threads: int) -> "Winograd | None":
-    """The plan, or None unless the job is a 3x3 convolution with stride 1 that would gain from it."""
-    patches, weights, *bias = job.operands
-    shape = cast(Vector, checked_stack(weights, layouts[1]).shape)
-    if shape[3:] != (TAPS, TAPS) or min(shape[1:3]) < _FEWEST_CHANNELS:
+def plan_winograd(node: Node, layouts: Sequence[Layout], threads: int, compile: Compiler) -> "Winograd | None":
+    """The plan, or None unless the node is a 3x3 convolution with stride 1, and perhaps a bias, that would gain."""
+    parts = node.reduction, node.body, len(node.operands), len(node.extras), node.epilogue
+    if parts not in (("sum", PRODUCT, 2, 0, TOTAL), ("sum", PRODUCT, 2, 1, PLUS_BIAS)):
+        return None
+    patches, weights = node.operands
+    if weights.shape[3:] != (TAPS, TAPS) or min(weights.shape[1:3]) < _FEWEST_CHANNELS:
         return None
     group, filters, channel, *taps = weights.labels
     places = [label for label in patches.labels if label not in weights.labels]
-    kept_labels = [*places[:1], group, filters, *places[1:]]
+    kept = [*places[:1], group, filters, *places[1:]]
     if len(places) != 3 or sorted(patches.labels) != sorted({*places, group, channel, *taps}):
         return None
-    if sorted(job.labels) != sorted(kept_labels) or any(extra.labels != (group, filters) for extra in bias):
+    if sorted(node.target.labels) != sorted(kept) or any(bias.labels != (group, filters) for bias in node.extras):
         return None
-    stack = checked_stack(patches, layouts[0])
-    axes = dict(zip(patches.labels, stack.levels[-1].axes, strict=True))
+    *below, windows = patches.view.levels
+    axes, (written,) = dict(zip(patches.labels, windows.axes, strict=True)), read_axes(node.target, layouts[-1])
     lines = [_swept(axes[place], axes[tap]) for place, tap in zip(places[1:], taps, strict=True)]
-    if lines[0] is None or lines[1] is None:
+    if lines[0] is None or lines[1] is None or written.couplings:
         return None
-    top = Level((axes[places[0]], axes[group], axes[channel], lines[0], lines[1]), stack.levels[-1].offset)
-    order = [job.labels.index(label) for label in kept_labels]
-    writes = Layout(result.dtype, *(tuple(values[k] for k in order) for values in result[1:]))
-    return Winograd(job, stack._replace(levels=(*stack.levels[:-1], top)), layouts, writes, threads)
+    top = Level((axes[places[0]], axes[group], axes[channel], lines[0], lines[1]), windows.offset)
+    order = list(map(node.target.labels.index, kept))
+    writes = Layout(layouts[-1].dtype, *(tuple(row[k] for k in order) for row in (node.target.shape, written.steps)))
+    first = Place(Argument(len(layouts) - 1, layouts[-1]), written.constant)
+    return Winograd(node, patches.view._replace(levels=(*below, top)), layouts, first, writes, threads, compile)
 
 
 def _swept(places: Axis, taps: Axis) -> Axis | None:
@@ -68,8 +74,17 @@ def _swept(places: Axis, taps: Axis) -> Axis | None:
 class Winograd:
     """`image` is the padded image and `result` its result, both as `(batch, group, channel, row, column)`."""
 
-    def __init__(self, job: Job, image: Stack, layouts: Sequence[Layout], result: Layout, threads: int) -> None:
-        self._dtype = dtype = arithmetic_dtype(job.dtype)
+    def __init__(
+        self,
+        node: Node,
+        image: Stack,
+        layouts: Sequence[Layout],
+        first: Place,
+        result: Layout,
+        threads: int,
+        compile: Compiler,
+    ) -> None:
+        self._dtype = dtype = node.dtype
         batch, _, self._filters, *sizes = result.shape
         self._channels = cast(int, image.shape[2])
         self._vector_bytes = targets.host().vector_bytes
@@ -81,17 +96,12 @@ class Winograd:
         widths = [(0, 0)] * 3 + [(0, -size % side) for size in sizes]
         windows = stack_of(View(image).pad(widths).window(span, axis=(3, 4), step=side))
         self._image, *self._bias = (
-            Packer(
-                read_axes(stack, layouts[k], job.operands[k].boundary),
-                Argument(k, layouts[k]),
-                dtype,
-                job.operands[k].fill,
-            )
-            for k, stack in [(0, windows), *((2, checked_stack(bias, layouts[2])) for bias in job.operands[2:])]
+            Packer(operand, read_axes(operand, layouts[k]), Argument(k, layouts[k]), dtype)
+            for k, operand in zip((0, 2), (node.operands[0]._replace(view=windows), *node.extras), strict=False)
         )
-        self._weights = Weights(job.operands[1], layouts[1], dtype, side, self._nr, threads)
-        self._result, self._writes = Argument(len(layouts), result), result
-        self._prepacked = Argument(len(layouts) + 1, self._weights.layout)
+        self._weights = Weights(node.operands[1], layouts[1].dtype, dtype, side, self._nr, threads, compile)
+        self._first, self._writes = first, result
+        self._prepacked = Argument(len(layouts), self._weights.layout)
         self._matrices = [Place(Literal(matrix.astype(dtype).tobytes())) for matrix in transforms(side)]
         self._zero = Place(Literal(bytes(self._vector_bytes)))
         self._cells, self._half, self._transformed, self._products, self._spare = (Place(Scratch()) for _ in range(5))
@@ -173,8 +183,8 @@ class Winograd:
         origin = batch, group, first, top * side, left * side
         wanted = images, 1, filters, down * side, across * side
         extents = tuple(min(n, whole - at) for n, whole, at in zip(wanted, self._writes.shape, origin, strict=True))
-        target = self._result.first.moved(dot(origin, self._writes.strides))
-        mover = Mover(self._dtype, self._result.dtype)
+        target = self._first.moved(dot(origin, self._writes.strides))
+        mover = Mover(self._dtype, self._writes.dtype)
         yield move(mover, extents, self._cells, (image, 0, size, row, column), target, self._writes.strides)
 
     def _apply(

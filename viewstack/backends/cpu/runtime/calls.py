@@ -7,7 +7,7 @@ import numpy as np
 
 from viewstack.backends.cpu.runtime.memory import Memory, Place
 from viewstack.errors import ShapeError
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 
 Reach: TypeAlias = tuple[int, int]
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from viewstack.backends.arrays import new_array
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout
 from viewstack.lowering.panel import CACHE_LINE
 

@@ -9,7 +9,7 @@ from viewstack.backends.cpu.runtime.table import ROW_BYTES, Table
 from viewstack.backends.cpu.runtime.threads import run_tasks
 from viewstack.backends.cpu.runtime.walker import walk
 from viewstack.backends.cpu.variants import POINTERS
-from viewstack.graph.job import Array
+from viewstack.graph.dtypes import Array
 
 # A plan past this size is not kept, so memory does not grow with the job. Its tasks are long, and Python drives them.
 _TABLE_BYTES = 2**21

@@ -1,25 +1,32 @@
-"""Convolution as a job: a contraction over a window view whose batch and image sizes are symbols."""
+"""Convolution as a graph: a contraction over a window view whose batch and image sizes are symbols."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, symbol
 from viewstack.expr.walk import symbols_in
-from viewstack.graph.job import Boundary, DType, Job, Operand, Operation
+from viewstack.graph.boundary import Boundary
+from viewstack.graph.dtypes import DType, arithmetic_dtype
+from viewstack.graph.elementwise import PLUS_BIAS, PRODUCT, TOTAL
+from viewstack.graph.nodes import Graph, Node, Operand
+from viewstack.ops.arguments import (
+    ArgumentGraph,
+    ArraySpec,
+    arithmetic_result,
+)
 from viewstack.ops.images import BATCH, CHANNEL, FILTER, GROUP, PLACE, TAP, check_channels, spatial_sizes
-from viewstack.ops.submit import arithmetic_result
-from viewstack.ops.viewed import bind_view
 from viewstack.views import construct
+from viewstack.views.binding import bind_view
+from viewstack.views.construct import whole
 from viewstack.views.draft import Draft, build
 from viewstack.views.movement.patches import read_sweeps, take_patches
 from viewstack.views.movement.reshape import regroup
 from viewstack.views.stack import Stack
-from viewstack.views.view import View, stack_of
 
 
 class Geometry(NamedTuple):
-    """All of a convolution but its arrays."""
+    """All of a convolution but its arrays. Pickles of layers hold these fields, in this order."""
 
     weights: tuple[int, ...]
     biased: bool
@@ -29,15 +36,13 @@ class Geometry(NamedTuple):
     groups: int
     channels_last: bool
     mode: str
-    op: Operation
+    algorithm: str
 
 
 @lru_cache(maxsize=256)
-def conv_job(
-    geometry: Geometry, image: tuple[int, ...], dtype: DType | None, *inputs: DType
-) -> tuple[Job, tuple[int, ...]]:
-    """The job for an image of this shape, and the shape of the result with its groups joined."""
-    filters, channels, *kernel = geometry.weights
+def conv_graph(geometry: Geometry, specs: tuple[ArraySpec, ...], dtype: DType | None) -> Graph:
+    """`specs` are those of the image, the weights and any bias."""
+    (filters, channels, *kernel), image = geometry.weights, specs[0].shape
     check_channels(image, geometry.weights, channels * geometry.groups, geometry.groups, geometry.channels_last)
     boundary = _boundary(geometry, spatial_sizes(image, geometry.channels_last))
     if boundary is not None:
@@ -48,20 +53,26 @@ def conv_job(
     except BindError:
         patch_view(geometry, image)  # With numbers for sizes, the refusal names the axis.
         raise
-    split = (geometry.groups, filters // geometry.groups)
-    kernels = View.contiguous(geometry.weights).reshape((*split, channels, *kernel))
-    operands = [Operand(stack_of(kernels), (GROUP, FILTER, CHANNEL, *taps))]
-    if geometry.biased:
-        operands.append(Operand(stack_of(View.contiguous(filters).reshape(split)), (GROUP, FILTER)))
+    kind, split = (
+        arithmetic_result(dtype, *(spec.dtype for spec in specs)),
+        (geometry.groups, filters // geometry.groups),
+    )
+    graph = ArgumentGraph(specs, working := arithmetic_dtype(kind))
     if geometry.channels_last:
         read, written = (BATCH, *places, GROUP, *taps, CHANNEL), (BATCH, *places, GROUP, FILTER)
     else:
         read, written = (BATCH, GROUP, CHANNEL, *places, *taps), (BATCH, GROUP, FILTER, *places)
-    sizes = dict(zip(read, patches.shape, strict=True)) | {FILTER: split[1]}
-    operands.insert(0, patches.operand(read)._replace(boundary=boundary))
-    shape = tuple(map(sizes.__getitem__, written))
-    job = Job(geometry.op, tuple(operands), written, shape, arithmetic_result(dtype, *inputs))
-    return job, tuple(filters if label == FILTER else sizes[label] for label in written if label != GROUP)
+    windows = graph.view(patches)
+    operands = (
+        Operand(graph.source(0), windows, read, boundary=boundary),
+        Operand(graph.source(1), whole((*split, channels, *kernel), geometry.weights), (GROUP, FILTER, CHANNEL, *taps)),
+    )
+    bias = (Operand(graph.source(2), whole(split, (filters,)), (GROUP, FILTER)),) if geometry.biased else ()
+    sizes = dict(zip(read, windows.shape, strict=True)) | {FILTER: split[1]}
+    joined = tuple(filters if label == FILTER else sizes[label] for label in written if label != GROUP)
+    target = graph.target(kind, written, whole(tuple(map(sizes.__getitem__, written)), joined))
+    epilogue, winograd = PLUS_BIAS if bias else TOTAL, geometry.algorithm == "winograd"
+    return graph.finish(graph.add(Node(target, working, operands, PRODUCT, "sum", bias, epilogue, winograd=winograd)))
 
 
 @lru_cache(maxsize=256)
@@ -78,7 +89,7 @@ def patch_view(geometry: Geometry, image: tuple[int, ...] | None) -> Stack:
         construct.cover(draft, image or tuple(shape))
         sizes = draft.shape[first : first + len(kernel)]
         sweeps = read_sweeps(draft, sizes, kernel, geometry.stride, geometry.padding, geometry.dilation)
-        if geometry.op == "winograd" and [sweep[:3] for sweep in sweeps] != [(3, 1, 1)] * 2:
+        if geometry.algorithm == "winograd" and [sweep[:3] for sweep in sweeps] != [(3, 1, 1)] * 2:
             raise ShapeError("algorithm='winograd' needs a 3x3 kernel, stride 1 and dilation 1")
         take_patches(draft, first, sweeps)
         regroup(draft, channel_axis, channel_axis + 1, [geometry.groups, channels])
@@ -89,10 +100,9 @@ def patch_view(geometry: Geometry, image: tuple[int, ...] | None) -> Stack:
 
 
 def _boundary(geometry: Geometry, sizes: tuple[int, ...]) -> Boundary | None:
-    """Padding that repeats the image. A view has one stride per axis, so it cannot turn back at an edge."""
     if geometry.mode == "zeros":
         return None
     sweeps = read_sweeps(Draft(), sizes, geometry.weights[2:], geometry.stride, geometry.padding, geometry.dilation)
-    widths = [(0, 0), *(cast(tuple[int, int], (sweep.before, sweep.after)) for sweep in sweeps)]
+    widths = [(0, 0), *((sweep.before, sweep.after) for sweep in sweeps)]
     widths.insert(len(widths) if geometry.channels_last else 1, (0, 0))
     return Boundary(geometry.mode, tuple(widths))

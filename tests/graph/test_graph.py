@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests.support import drawn, graphs
+from tests.support.graphs import F4
+from tests.support.spies import sent_graphs
+from viewstack.backends.dispatch import run_graph
+from viewstack.graph.arena import plan_arena
+from viewstack.graph.builder import GraphBuilder
+from viewstack.graph.elementwise import PLUS_BIAS, TOTAL, Term, apply, constant, read, split_bias
+from viewstack.graph.nodes import WHOLE, Node, Operand
+from viewstack.graph.passes import concrete
+from viewstack.graph.wire import pack_graph, unpack_graph
+from viewstack.views.construct import whole
+
+BLOCK = graphs.residual_block((1, 2, 4, 4))
+CONV, POOL = BLOCK.nodes
+
+
+@settings(max_examples=300)
+@given(drawn.randoms)
+def test_any_graph_means_what_numpy_computes(rnd):
+    graphs.check_graph(rnd)
+
+
+@settings(max_examples=30)
+@given(rnd=drawn.randoms)
+def test_any_graph_in_the_executor(worker, rnd):
+    graphs.check_graph(rnd, worker)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 2, 2), (2, 80, 30, 41)])
+def test_a_residual_block(shape):
+    graphs.check_residual_block(None, shape=shape)
+
+
+def test_a_residual_block_is_one_request_and_crosses_once_for_all_sizes(new_worker, monkeypatch):
+    sent = sent_graphs(monkeypatch)
+    for shape in [(2, 6, 11, 8), (1, 6, 30, 5)]:
+        graphs.check_residual_block(new_worker, shape=shape)
+    assert [(len(graph["nodes"]), graph["sent"]) for graph in sent] == [(2, True), (2, False)]
+
+
+def test_a_graph_survives_the_wire():
+    assert unpack_graph(pack_graph(BLOCK)) == replace(BLOCK, bindings=())
+
+
+@settings(max_examples=200)
+@given(drawn.randoms)
+def test_values_that_are_live_together_share_no_byte_of_the_arena(rnd):
+    builder, lengths, last_use = GraphBuilder([F4]), {0: 1}, {}
+    for position in range(12):
+        source, length = rnd.choice(list(lengths)[-3:]), rnd.choice([1, 64, 65, 1000])
+        operand = Operand(source, whole((), (lengths[source],)))
+        value = builder.add(Node(builder.target(F4, (0,), whole((length,))), F4, (operand,)))
+        lengths[value], last_use[source], last_use[value] = length, position + 1, position + 1
+    offsets, size = plan_arena(concrete(builder.finish(12)))
+    assert offsets.keys() == set(range(1, 12))
+    for first in offsets:
+        assert offsets[first] + 4 * lengths[first] <= size
+        for later in range(first + 1, min(last_use[first], 11) + 1):
+            apart = offsets[later] - offsets[first]
+            assert apart >= 4 * lengths[first] or -apart >= 4 * lengths[later]
+
+
+def test_a_chain_needs_room_for_two_values():
+    builder, value = GraphBuilder([F4]), 0
+    for _ in range(10):
+        value = builder.add(Node(builder.target(F4, (0,)), F4, (Operand(value, whole((1024,)), (0,)),)))
+    assert plan_arena(concrete(builder.finish(value))).size == 2 * 4096
+
+
+def test_only_what_is_added_first_is_a_bias():
+    relu = apply("maximum", TOTAL, constant(0))
+    assert split_bias(apply("maximum", apply("add", read(1), TOTAL), constant(0))) == (1, relu)
+    for epilogue in (apply("add", relu, read(0)), apply("multiply", PLUS_BIAS, TOTAL), apply("add", TOTAL, TOTAL)):
+        assert split_bias(epilogue) == (None, epilogue)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ((POOL, CONV), "read before it is whole"),
+        ((CONV,), "must write every value"),
+        ((CONV, POOL._replace(target=Operand(0, WHOLE, POOL.target.labels))), "and no other"),
+        (
+            (CONV, CONV._replace(target=CONV.target._replace(labels=()), extras=(), epilogue=TOTAL), POOL),
+            "agree on its shape",
+        ),
+        ((CONV._replace(epilogue=read(2)), POOL), "refers to what is not there"),
+        ((CONV._replace(body=TOTAL), POOL), "refers to what is not there"),
+        ((CONV._replace(body=(Term("add", (0, 0)),)), POOL), "refers to what is not there"),
+        ((CONV._replace(body=(Term("constant", (), "1); import os"),)), POOL), "not a value of float32"),
+        ((CONV._replace(accumulates=True), POOL), "only one without accumulates"),
+        ((CONV._replace(dtype=np.dtype("f2")), POOL), "cannot compute in float16"),
+        ((CONV, POOL._replace(reduction=None)), "must be in the result"),
+        ((CONV, POOL._replace(operands=(Operand(3, whole((1, 2, 9, 9)), POOL.target.labels),))), "source of shape"),
+    ],
+)
+def test_a_malformed_graph_is_refused(nodes, message):
+    inputs = [np.ones(shape, F4) for shape in [(1, 2, 4, 4), (2, 2, 3, 3), 2]]
+    with pytest.raises(vs.ShapeError, match=message):
+        run_graph(replace(BLOCK, nodes=nodes), inputs, [None])

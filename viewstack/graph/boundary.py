@@ -1,0 +1,46 @@
+"""Padding that repeats the array. A view has one stride per axis, so it cannot turn back at an edge by itself."""
+
+from typing import NamedTuple
+
+from viewstack import limits
+from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim
+from viewstack.expr.division import divide
+from viewstack.expr.facts import Facts, clamp, maximum, minimum
+from viewstack.graph.layout import Vector
+
+BOUNDARY_MODES = ("reflect", "replicate", "circular", "symmetric")
+
+
+class Boundary(NamedTuple):
+    """Cells around an array that repeat its own, with `(before, after)` of them on each axis."""
+
+    mode: str
+    widths: tuple[tuple[int, int], ...]
+
+    def around(self, shape: Vector) -> Vector:
+        """The shape of an array with this boundary, which may wrap or reflect only once."""
+        if self.mode not in BOUNDARY_MODES or len(self.widths) != len(shape):
+            raise ShapeError(f"{self!r:.200} does not fit an array of shape {shape}")
+        for axis, (size, pair) in enumerate(zip(shape, self.widths, strict=True)):
+            most = limits.INTEGER if self.mode == "replicate" and size else max(size - (self.mode == "reflect"), 0)
+            if size < 0 or not 0 <= min(pair) <= max(pair) <= most:
+                raise ShapeError(f"{self.mode} padding of {pair} is too wide for axis {axis}, of size {size}")
+        return tuple(size + sum(pair) for size, pair in zip(shape, self.widths, strict=True))
+
+    def inside(self, shape: Vector) -> Vector:
+        """The inverse of `around`."""
+        return tuple(size - sum(pair) for size, pair in zip(shape, self.widths, strict=False))
+
+    def cell(self, position: Dim, axis: int, size: int, facts: Facts) -> Dim:
+        """The cell that a position repeats, on an axis of this size. Position 0 is the first of the boundary."""
+        if not any(self.widths[axis]):
+            return position
+        position -= self.widths[axis][0]
+        if self.mode == "replicate":
+            return clamp(position, size - 1, facts)
+        if self.mode == "circular":
+            return divide(position, size, facts)[1]
+        edge_twice = int(self.mode == "symmetric")
+        position = maximum(position, -edge_twice - position, facts)
+        return minimum(position, 2 * (size - 1) + edge_twice - position, facts)
