@@ -8,8 +8,8 @@ demo: .venv/installed
 	.venv/bin/viewstack show fixtures/im2col.view
 	.venv/bin/python examples/demo.py fixtures/im2col.view
 
-test: .venv/installed
-	.venv/bin/pytest -q
+test: .venv/installed-test
+	.venv/bin/pytest -q -n auto --dist worksteal
 
 # Old typer uses names that click has since deprecated.
 test-lowest: .venv-lowest/installed
@@ -17,7 +17,7 @@ test-lowest: .venv-lowest/installed
 
 # PyTorch has an environment of its own, so `make test` cannot come to depend on it.
 test-peers: .venv-peers/installed
-	.venv-peers/bin/pytest -q tests/peers
+	.venv-peers/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal tests/peers
 	.venv-peers/bin/pytest -q -m nvrtc
 ifeq ($(AARCH64),yes)
 	$(MAKE) test-aarch64
@@ -51,10 +51,14 @@ clean:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e .
+	touch $@
+
+.venv/installed-test: .venv/installed
 	.venv/bin/pip install -q -e '.[test]'
 	touch $@
 
-.venv/installed-lint: .venv/installed
+.venv/installed-lint: .venv/installed-test
 	.venv/bin/pip install -q -e '.[lint]'
 	touch $@
 

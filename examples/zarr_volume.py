@@ -54,7 +54,12 @@ def main():
     args = parser.parse_args()
     if min(args.planes, args.side) < 134:
         parser.error("the volume needs at least 134 cells a side, to be checked where chunks meet")
-    options = {"threads_per_worker": 1, "memory_limit": WORKER_BYTES, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "threads_per_worker": 1,
+        "memory_limit": WORKER_BYTES,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with (
         tempfile.TemporaryDirectory() as folder,
         LocalCluster(n_workers=WORKERS, **options) as cluster,

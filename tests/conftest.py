@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ settings.load_profile("seeded")
 
 # Dask's own deadline for a connection is one that a busy machine can miss.
 os.environ["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "600s"
+# The examples run `viewstack` as a user would, from an environment that is active.
+os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 
 @pytest.fixture(scope="session", autouse=True)

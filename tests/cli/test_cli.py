@@ -19,7 +19,7 @@ from tests.support import chains, drawn, reference
 from tests.support.chains import assert_same
 from tests.support.mutation import FIXTURES
 from tests.support.reference import whole_numbers
-from tests.support.spies import sent_jobs
+from tests.support.spies import sent_requests
 from viewstack.cli import running
 from viewstack.cli.app import app
 
@@ -210,10 +210,10 @@ def test_run(tmp_path, monkeypatch, rng):
         np.r_[np.float32("nan"), x.flat[:2]],
     )
     assert_same(result("einsum", "mk,fk->fm", "x.npy", "m.npy", "--view-a", IM2COL), expected.reshape(4, -1))
-    jobs = sent_jobs(monkeypatch)
-    monkeypatch.setitem(running._PIECE_WORK, "contract", 1000)
+    requests = sent_requests(monkeypatch)
+    monkeypatch.setattr(running, "_PIECE_PRODUCTS", 1000)
     assert_same(result("conv", "x.npy", "w.npy", "--padding", "Same"), expected)
-    assert len(jobs) == 4
+    assert len(requests) == 4
     assert "x must have shape" in run("run", "conv", "m.npy", "w.npy", "-o", "y.npy", status=2)
     assert_same(np.load("y.npy"), expected)
     assert sorted(os.listdir()) == ["m.npy", "w.npy", "x.npy", "y.npy"]

@@ -235,10 +235,11 @@ def test_a_fill_of_negative_zero_keeps_its_sign(gpu, dtype):
     assert np.signbit(vs.lazy(np.ones(1, dtype), view, -0.0, executor=gpu).min())
 
 
-def test_long_scatters_and_very_long_sums_are_accurate(gpu):
+def test_long_scatters_and_very_long_sums_are_accurate(gpu, monkeypatch):
     assert vs.scatter_add(np.full(20_000, 0.1, "f4"), vs.View.contiguous(1).expand(20_000), executor=gpu) == 2000
-    x = np.ones((16, 2**17 + 1), "f4")
-    x[:, :2048] = 2**30
+    monkeypatch.setattr("viewstack.backends.triton.plan.DEEP_SUM", 2**12)  # The interpreter is slow.
+    x = np.ones((16, 2**13), "f4")
+    x[:, :1024] = 2**25
     exact = np.float32(x[0].sum(dtype="f8"))
     assert vs.lazy(x, executor=gpu).sum(1)[0] == exact
     assert vs.einsum("mk,nk->mn", x, np.ones_like(x), executor=gpu)[0, 0] == exact
@@ -339,7 +340,7 @@ def test_a_sum_of_billions_of_cells_keeps_its_loop(gpu, monkeypatch, tmp_path):
     assert all(re.search(r"range\(0, tl.cast\(\d+, INDEX\)", plan.source) for plan, _, _ in kernels)
 
 
-def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
+def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path, monkeypatch):
     x, w = np.ones((2, 9, 9, 16)), np.ones((32, 16, 3, 3))
     view = vs.View.contiguous(x.shape).roll(2, axis=1).dilate(2, axis=2).pad([(0, 1)] * 4)
     for dtype, executor in [
@@ -371,8 +372,11 @@ def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path):
         np.asarray(lazy), lazy.max((1, 2)), lazy.mean(3), vs.scatter_add(np.asarray(lazy), view, executor=gpu)
     graphs.check_residual_block(gpu)
     vs.max_pool(vs.lazy(x, view, 1), 3, padding=1, executor=gpu)
-    deep = on_device(torch.ones(1, device=DEVICE).expand(16, 2**17 + 1))
-    vs.einsum("mk,nk->mn", deep, deep, executor=gpu), vs.gather(x, view, -0.0, dtype="f4", executor=gpu)
+    monkeypatch.setattr("viewstack.backends.triton.plan.DEEP_SUM", 2**6)
+    (
+        vs.einsum("mk,nk->mn", *[np.ones((16, 99), "f4")] * 2, executor=gpu),
+        vs.gather(x, view, -0.0, dtype="f4", executor=gpu),
+    )
     vs.gather(x, view, dtype="?", executor=gpu), vs.gather(x.astype("c16"), view, 1j, executor=gpu)
 
     kernels = [(*each, each[0].tiles[0]) for each in launches]

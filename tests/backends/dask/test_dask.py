@@ -228,12 +228,7 @@ def test_a_numpy_array_beside_a_dask_array_is_copied_at_most_once(side, copies):
 
 
 # The scheduler takes any free port, so that clusters can run side by side.
-LOOPBACK = {
-    "threads_per_worker": 1,
-    "host": "tcp://127.0.0.1",
-    "dashboard_address": None,
-    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-}
+LOOPBACK = {"threads_per_worker": 1, "host": "tcp://127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture(scope="module")

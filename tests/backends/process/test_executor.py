@@ -138,7 +138,7 @@ def test_starting_and_compiling_do_not_count_against_the_timeout(monkeypatch, tm
     monkeypatch.setattr(link.Link, "_receive", slow_while_compiling)
     with vs.ProcessExecutor(timeout=100) as worker:
         layer = vs.Conv(np.ones((1, 1, 3)), executor=worker)
-        assert layer(np.ones((1, 1, 4))).tolist() == [[[3, 3]]]
+        assert layer(np.ones((1, 1, 4))).tolist() == layer(np.ones((1, 1, 4))).tolist() == [[[3, 3]]]
         assert (clock[0] >= 1000, worker._link._connection.gettimeout()) == (True, 100)
         seen.clear()
         layer(np.ones((1, 1, 4)))

@@ -67,7 +67,7 @@ class DaskExecutor(Lazily):
     A Dask array gives a lazy Dask array, and no process holds the whole of either. NumPy arrays give a NumPy array.
 
     >>> from distributed import Client
-    >>> with Client(processes=False, host="tcp://127.0.0.1", dashboard_address=None) as client:
+    >>> with Client(processes=False, host="tcp://127.0.0.1", dashboard_address="127.0.0.1:0") as client:
     ...     vs.lazy(np.arange(4.0), executor=vs.DaskExecutor(client)).sum().item()
     6.0
     """

@@ -20,7 +20,8 @@ class Parameter(NamedTuple):
 
     name: str
     pointers: Sequence[Pointer]
-    fills: Sequence[Any] = (0,)
+    fills: Sequence[Any]
+    bfloat16: bool = False
 
     def word(self, word: int) -> "Parameter":
         """For an element that is several words in a row, each with a fill of its own."""
@@ -67,7 +68,9 @@ def _operate(code: KernelSource, op: str, kind: str, *arguments: str) -> str:
 
 def _store(code: KernelSource, out: Parameter, tile: Sequence[Group], value: str, accumulates: bool = False) -> None:
     offset, mask = code.address(out.name, out.pointers[0], tile)
-    arguments = f"{out.name} + ({offset}), ({value}).to({out.name}.dtype.element_ty), mask={mask}"
+    # Triton's interpreter converts to bfloat16 rightly only from float32.
+    value = f"{value}.to(tl.float32)" if out.bfloat16 else value
+    arguments = f"{out.name} + ({offset}), {value}.to({out.name}.dtype.element_ty), mask={mask}"
     code.line(f'tl.atomic_add({arguments}, sem="relaxed")' if accumulates else f"tl.store({arguments})")
 
 
@@ -128,7 +131,7 @@ def product(
         for array, tile in ((a, [rows, depth]), (b, [depth, columns])):
             code.count(depth, _lanes("start", "DEPTH", array is a))
             value = _load(code, array, tile, kind)
-            factors.append(f"tl.where(k_ok, {value}, 0.0)" if any(array.fills) else value)
+            factors.append(code.assign(f"tl.where(k_ok, {value}, 0.0)") if any(array.fills) else value)
         dot = f'tl.dot({", ".join(factors)}, input_precision="{precision}"'
         code.line(f"result += {dot}).to(tl.float64)" if deep else f"result = {dot}, acc=result)")
     epilogue = _compute(code, node.epilogue, arrays[len(node.operands) :], [rows, columns], summed)

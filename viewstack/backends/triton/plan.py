@@ -82,6 +82,7 @@ def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOpti
             zip((*node.reads, node.target), (*nest.reads, [nest.target]), strict=True)
         )
     )
+    out = out._replace(bfloat16=tensors[-1].kind == "bfloat16")
     code, groups = KernelSource(grouping.batch), grouping.groups
     kind, deep = (
         tensors[-1].kind if words else node.dtype.name,
@@ -97,7 +98,7 @@ def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOpti
     else:
         generators.elementwise(code, node, groups["m"], arrays, out, kind, words)
         tiles = [Tile((("ROWS", rows),), warps) for rows, warps in ((1024, 4), (256, 2), (4096, 8))]
-    steps = {f"{name}_step": own.step for name, (own, *_), _ in (*arrays, out) if own.step is not None}
+    steps = {f"{name}_step": own.step for name, (own, *_), *_ in (*arrays, out) if own.step is not None}
     names = [*(array.name for array in arrays[: len(tensors) - 1]), "out", "batch", *steps]
     cut_by = {"g": "", "m": "ROWS", "n": "COLUMNS"}
     sizes = tuple((cut_by[name], group.size(grouping.batch)) for name, group in groups.items() if name != "k")
