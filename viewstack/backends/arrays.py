@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -19,6 +20,11 @@ class Constant:
     array: Array
     id: int = field(default_factory=count().__next__)
     packed: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def described(self) -> tuple[DType, tuple[int, ...], tuple[int, ...], bool]:
+        """Its entry in an executable's signature."""
+        return self.array.dtype, self.array.shape, getattr(self.array, "strides", ()), True
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Its id and the addresses in `packed` mean nothing in a copy.

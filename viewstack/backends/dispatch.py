@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from viewstack import limits
-from viewstack.backends.arrays import array_of, as_array, new_array
+from viewstack.backends.arrays import Constant, array_of, as_array, new_array
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dask.executor import Lazily
 from viewstack.backends.executor import Executor
@@ -40,38 +40,39 @@ def run_graph(
     executor: Executor | None = None,
     threads: int | None = None,
     like: Sequence[Any] = (),
-) -> list[Any]:
+) -> Sequence[Any]:
     """The results, each in its entry of `outs` unless that is None. Dask arrays and tensors give their own kind.
 
     `like` are the arrays that decided the results' dtypes, and are none if the user did.
     """
-    check_placement(executor, threads)
-    threads = threads and int(threads)
-    arrays: list[Any] = list(map(array_of, inputs))
+    if executor is not None or threads is not None:
+        check_placement(executor, threads)
+        threads = threads and int(threads)
+    foreign = [value for value in inputs if type(value.array if type(value) is Constant else value) is not np.ndarray]
     for out in outs:
         if not (out is None or isinstance(out, np.ndarray)) and isinstance(held := as_input(out), Tensor):
-            arrays.append(held)
-    foreign = [array for array in arrays if type(array) is not np.ndarray]
-    executor = executor or (_default_for(foreign) if foreign else _HERE)
-    graph = executor._with_own_dtypes(graph, like)
-    if foreign:
-        inputs = [value if executor._holds(array_of(value)) else _on_host(value) for value in inputs]
-        if any(map(executor._holds, foreign)) and (own := executor._own_outputs(graph, arrays, outs, like)):
-            results = executor._run(graph, inputs, own, threads)
-            return [result if out is None else out for result, out in zip(results, outs, strict=True)]
-    shapes, targets, written = concrete(graph).shapes, [], []
-    for value, out in zip(graph.outputs, outs, strict=True):
-        shape, dtype = shapes[value], graph.dtypes[value]
-        targets.append(target := new_array(shape, dtype) if out is None else _checked(out, shape, dtype))
-        overlaps = out is not None and any(type(a) is np.ndarray and may_overlap(target, a) for a in arrays)
-        written.append(new_array(shape, dtype) if overlaps else target)
-    executor._run(graph, inputs, written, threads)
-    for k, out in enumerate(outs):
-        if written[k] is not targets[k]:
-            targets[k][...] = written[k]
-        if isinstance(out, np.ndarray):
-            targets[k] = out
-    return targets
+            foreign.append(held)
+    if foreign or executor is not None:
+        foreign = list(map(array_of, foreign))
+        executor = executor or _default_for(foreign)
+        graph = executor._with_own_dtypes(graph, like)
+        if foreign:
+            inputs = [value if executor._holds(array_of(value)) else _on_host(value) for value in inputs]
+        if any(map(executor._holds, foreign)) and (own := executor._own_outputs(graph, foreign, outs, like)):
+            made = executor._run(graph, inputs, own, threads)
+            return [result if out is None else out for result, out in zip(made, outs, strict=True)]
+    results, written, copies = [], [], []
+    for (shape, dtype), out in zip(concrete(graph).output_types, outs, strict=True):
+        array = target = new_array(shape, dtype) if out is None else _checked(out, shape, dtype)
+        # A constant is a private copy.
+        if out is not None and [value for value in inputs if type(value) is np.ndarray and may_overlap(target, value)]:
+            copies.append((target, array := new_array(shape, dtype)))
+        results.append(out if isinstance(out, np.ndarray) else target)
+        written.append(array)
+    (executor or _HERE)._run(graph, inputs, written, threads)
+    for target, array in copies:
+        target[...] = array
+    return results
 
 
 def _default_for(foreign: Sequence[Any]) -> Executor:

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 from viewstack.backends.arrays import Constant
 from viewstack.graph.dtypes import DType
-from viewstack.graph.layout import Vector
+from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph
 
-# For the inputs and for the outputs: each array's dtype, shape and strides, and whether it is a `Constant`.
-Signature: TypeAlias = tuple[tuple[tuple[DType, Vector, Vector, bool], ...], ...]
+# The number of inputs. Then for each input and output its dtype, shape and strides, and whether it is a `Constant`.
+Signature: TypeAlias = tuple[int, *tuple[tuple[DType, Vector, Vector, bool], ...]]
 # It takes inputs and outputs of the signature, of which no output overlaps another array, and gives the results.
 Executable: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
 
@@ -47,9 +47,16 @@ class Executor(ABC):
 
 def signature_of(inputs: Sequence[Any], outputs: Sequence[Any]) -> Signature:
     """An output of None, which a lazy executor makes itself, is left out."""
-    return tuple(map(_describe, inputs)), tuple([_describe(out) for out in outputs if out is not None])
+    described = [
+        value.described if type(value) is Constant else (value.dtype, value.shape, getattr(value, "strides", ()), False)
+        for value in (*inputs, *outputs)
+        if value is not None
+    ]
+    return len(inputs), *described
 
 
-def _describe(value: Any) -> tuple[DType, Vector, Vector, bool]:
-    array = value.array if (constant := type(value) is Constant) else value
-    return array.dtype, array.shape, getattr(array, "strides", ()), constant
+def layouts_of(signature: Signature) -> tuple[list[Layout], list[Layout], set[int]]:
+    """Those of the inputs and of the outputs, and the numbers of the inputs that are constant."""
+    count, *arrays = signature
+    layouts = [Layout(*array[:3]) for array in arrays]
+    return layouts[:count], layouts[count:], {k for k, array in enumerate(arrays) if array[3]}

@@ -144,6 +144,10 @@ class Graph:
         """Those of the computed values of a concrete graph."""
         return {value: written_shape(nodes[0]) for value, nodes in self.writers.items()}
 
+    @cached_property
+    def output_types(self) -> list[tuple[Vector, DType]]:
+        return [(self.shapes[value], self.dtypes[value]) for value in self.outputs]
+
     def needs_zeros(self, value: int) -> bool:
         """False if the nodes that set cells of the value set them all."""
         sets = (node.target for node in self.writers[value] if not (node.accumulates or node.target.padded))

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from viewstack.backends.arrays import Constant, as_dtype, fill_bytes
+from viewstack.backends.arrays import Constant, as_array, as_dtype, fill_bytes
 from viewstack.backends.dispatch import run_graph
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input
@@ -59,6 +60,12 @@ class ArraySpec(NamedTuple):
     fill: bytes = b""
 
 
+@lru_cache(maxsize=256)
+def _plain_spec(shape: Vector, dtype: DType) -> ArraySpec:
+    as_array(np.empty(0, dtype))  # Refuses objects.
+    return ArraySpec(shape, dtype, dtype)
+
+
 class Request:
     """One call. Its `specs` key the cache of the function's graphs, so a repeated call builds nothing."""
 
@@ -74,27 +81,29 @@ class Request:
         *views: Stack,
     ) -> None:
         """`bindings` may name the symbols of the `views` and of the lazy arrays."""
-        self.dtype, self.bindings = None if dtype is None else as_dtype(dtype), read_bindings(bindings)
+        self.dtype = None if dtype is None else as_dtype(dtype)
+        self.bindings = {} if bindings is None else read_bindings(bindings)
         if self.bindings:
             lazies = [value for value in values if isinstance(value, ViewedArray)]
             bound = [name for value in lazies for name, _ in value._values]
             check_known(self.bindings, *views, *(value._given for value in lazies), also=bound)
         arrays, specs, converts = [], [], dtype is not None
         for value in values:
-            if (kind := type(value)) is not np.ndarray and kind is not Constant:
-                if isinstance(value, ViewedArray):
-                    view, fill = value._bound(self.bindings), fill_bytes(value._fill, value.dtype)
-                    arrays.append(value._array)
-                    specs.append(ArraySpec(view.shape, value.dtype, value._array.dtype, view, fill))
-                    executor, threads = executor or value.executor, value._threads if threads is None else threads
-                    converts |= value._converts
-                    continue
-                value = as_input(value)
-            elif kind is np.ndarray and value.dtype.hasobject:
-                as_input(value)
-            array = value.array if kind is Constant else value
+            if type(value) is Constant:
+                spec = _plain_spec(value.array.shape, value.array.dtype)
+            elif type(value) is np.ndarray or not isinstance(value, ViewedArray):
+                value = value if type(value) is np.ndarray else as_input(value)
+                spec = _plain_spec(value.shape, value.dtype)
+            else:
+                view, fill = value._bound(self.bindings), fill_bytes(value._fill, value.dtype)
+                executor, threads = executor or value.executor, value._threads if threads is None else threads
+                spec, converts = (
+                    ArraySpec(view.shape, value.dtype, value._array.dtype, view, fill),
+                    converts or value._converts,
+                )
+                value = value._array
             arrays.append(value)
-            specs.append(ArraySpec(array.shape, array.dtype, array.dtype))
+            specs.append(spec)
         self._arrays, self.specs, self._executor, self._threads = arrays, tuple(specs), executor, threads
         self._like = () if converts else arrays
 

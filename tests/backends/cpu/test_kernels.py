@@ -192,9 +192,10 @@ def test_the_default_number_of_threads(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5000), raising=False)
     for quota in (cores.cpu_quota(str(tmp_path)), 3):
         monkeypatch.setattr(cores, "cpu_quota", lambda quota=quota: quota)
-        assert cores.default_threads() == quota <= 1024
+        assert cores.default_threads.__wrapped__() == quota <= 1024
     monkeypatch.setenv("VIEWSTACK_NUM_THREADS", " 7 ")
-    assert cores.default_threads() == 7
+    assert cores.default_threads.__wrapped__() == 7
+    cores.default_threads.cache_clear()
     for bad in ("0", "1025", "many"):
         monkeypatch.setenv("VIEWSTACK_NUM_THREADS", bad)
         with pytest.raises(vs.ShapeError, match="VIEWSTACK_NUM_THREADS must be"):

@@ -6,14 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from viewstack.backends.arrays import Input, array_of
+from viewstack.backends.arrays import Input
 from viewstack.backends.cpu.plan.contraction import Contraction
 from viewstack.backends.cpu.plan.movement import Gather, Offsets
 from viewstack.backends.cpu.plan.scatter import Scatter
 from viewstack.backends.cpu.plan.winograd import plan_winograd
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
-from viewstack.backends.executor import Executable, Executor, Signature
+from viewstack.backends.executor import Executable, Executor, Signature, layouts_of
 from viewstack.errors import ShapeError
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.checks import check_arrays
@@ -30,49 +30,48 @@ class InProcess(Executor):
 
 
 class Plan(Protocol):
-    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        """Both hold what the node reads and then what it writes: as they were given, and as plain arrays."""
+    def run(self, values: list[Any]) -> None:
+        """`values` are what the node reads, as arrays or constants, and then what it writes."""
 
 
 class _Zeros:
-    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        arrays[0][...] = np.zeros((), arrays[0].dtype)
+    def run(self, values: list[Any]) -> None:
+        values[0][...] = np.zeros((), values[0].dtype)
 
 
 class _Executable:
     def __init__(self, graph: Graph, signature: Signature, threads: int) -> None:
         self._graph = graph = concrete(graph)
-        inputs, outputs = ([Layout(*array[:3]) for array in side] for side in signature)
+        inputs, outputs, constants = layouts_of(signature)
         check_arrays(graph, inputs, outputs)
         self._arena = plan_arena(graph)
         self._layouts = {value: Layout.row_major(graph.dtypes[value], shape) for value, shape in graph.shapes.items()}
         self._layouts |= dict(zip((*range(graph.inputs), *graph.outputs), inputs + outputs, strict=True))
-        constants = {value for value, array in enumerate(signature[0]) if array[3]}
+        # A run lists the inputs, the outputs and then the arena's values.
+        places = {value: k for k, value in enumerate([*range(graph.inputs), *graph.outputs, *self._arena.offsets])}
         self._plans: list[tuple[Plan, list[int]]] = []
         for node in graph.nodes:
             values = [operand.value for operand in (*node.reads, node.target)]
             if node is graph.writers[node.result][0] and graph.needs_zeros(node.result):
-                self._plans.append((_Zeros(), [node.result]))
+                self._plans.append((_Zeros(), [places[node.result]]))
             if 0 not in node.target.shape and graph.dtypes[node.result].itemsize:
                 layouts = [None if value is None else self._layouts[value] for value in values]
                 plan = _plan(node, layouts, [value in constants for value in values], threads)
-                self._plans.append((plan, [value for value in values if value is not None]))
+                self._plans.append((plan, [places[value] for value in values if value is not None]))
 
     def __call__(self, inputs: Sequence[Input], outputs: Sequence[Array]) -> Sequence[Array]:
-        values: dict[int, Any] = dict(enumerate(inputs))
-        for value, out in zip(self._graph.outputs, outputs, strict=True):
+        for out in outputs:
             # Generated code would write through a read-only mapping, which NumPy cannot stop.
             if not out.flags.writeable:
                 raise ShapeError("the array for the result is read-only")
-            values[value] = out
+        values = [*inputs, *outputs]
         if self._arena.offsets:
             memory = Memory.empty(self._arena.size).bytes
             for value, offset in self._arena.offsets.items():
                 dtype, shape, strides = self._layouts[value]
-                values[value] = np.ndarray(shape, dtype, memory, offset, strides)
-        for plan, numbers in self._plans:
-            given = [values[number] for number in numbers]
-            plan.run(given, list(map(array_of, given)))
+                values.append(np.ndarray(shape, dtype, memory, offset, strides))
+        for plan, places in self._plans:
+            plan.run([values[place] for place in places])
         return outputs
 
 

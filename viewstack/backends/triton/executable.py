@@ -12,7 +12,7 @@ import torch
 
 from viewstack import limits
 from viewstack.backends.arrays import Constant, array_of
-from viewstack.backends.executor import Signature
+from viewstack.backends.executor import Signature, layouts_of
 from viewstack.backends.foreign import Tensor
 from viewstack.backends.overlap import check_distinct_elements
 from viewstack.backends.triton import launch
@@ -21,7 +21,7 @@ from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.checks import check_arrays
 from viewstack.graph.dtypes import DType
-from viewstack.graph.layout import Layout, Vector
+from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete
 
@@ -35,7 +35,7 @@ class _Executable:
 
     def __init__(self, graph: Graph, signature: Signature, tf32: bool) -> None:
         graph = concrete(graph)
-        inputs, outputs = ([Layout(*array[:3]) for array in side] for side in signature)
+        inputs, outputs, _ = layouts_of(signature)
         check_arrays(graph, inputs, outputs)
         nodes = tuple(node.computed_in(_native(node.dtype)) for node in graph.nodes)
         self._graph, self._tf32 = replace(graph, dtypes=tuple(map(_native, graph.dtypes)), nodes=nodes), tf32

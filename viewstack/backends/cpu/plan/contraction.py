@@ -8,11 +8,10 @@ nowhere.
 from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache
 from math import prod
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from viewstack.backends.arrays import Input
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.elementwise import Elementwise, body_of
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
@@ -24,7 +23,7 @@ from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.variants import Variant
-from viewstack.graph.dtypes import DEEP_SUM, Array, DType, neutral
+from viewstack.graph.dtypes import DEEP_SUM, DType, neutral
 from viewstack.graph.elementwise import PRODUCT, TOTAL, split_bias
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node, Reduction
@@ -73,10 +72,10 @@ class Contraction:
         self._prepacked = self._prepack(len(layouts)) if is_prepacked(problem, mapping) else None
         self._task_list = TaskList(self._task, plan.tasks, plan.threads)
 
-    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
+    def run(self, values: list[Any]) -> None:
         if self._prepacked is not None:
-            arrays.append(self._prepacked.of(inputs[self._plan.mapping.b]))
-        self._task_list.run(arrays)
+            values.append(self._prepacked.of(values[self._plan.mapping.b]))
+        self._task_list.run(values)
 
     def _task(self, number: int) -> Iterator[KernelCall]:
         plan = self._plan

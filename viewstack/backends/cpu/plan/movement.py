@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from viewstack.backends.arrays import Input
 from viewstack.backends.cpu.plan.elementwise import body_of
 from viewstack.backends.cpu.plan.packing import Writer, packers_of
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Memory, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.runtime.threads import run_tasks
-from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout, Vector, dot
 from viewstack.graph.nodes import Node
 from viewstack.lowering.access_map import AccessMap
@@ -40,8 +39,8 @@ class Gather:
         self._tiles = copying_tiles(nest.extents, self._body.access_map, nest.target.distances, cell_bytes, direct)
         self._task_list = TaskList(self._task, self._tiles.count, threads)
 
-    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        self._task_list.run(arrays)
+    def run(self, values: list[Any]) -> None:
+        self._task_list.run(values)
 
     def _task(self, number: int) -> list[KernelCall]:
         tile = self._tiles[number]
@@ -56,8 +55,8 @@ class Offsets:
         (self._access_map,), self._target, self._threads = nest.reads[0], nest.target, threads
         self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), _TILE_BYTES // 8)
 
-    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        (out,) = arrays
+    def run(self, values: list[Any]) -> None:
+        (out,) = values
         memory = Memory.spanning(out).bytes
 
         def task(number: int) -> None:

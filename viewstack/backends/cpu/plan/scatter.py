@@ -1,8 +1,8 @@
 """The plan for a node that accumulates: a gather's copies, run backwards as additions."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from viewstack.backends.arrays import Input
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.elementwise import body_of
 from viewstack.backends.cpu.plan.movement import copying_tiles
@@ -10,7 +10,6 @@ from viewstack.backends.cpu.plan.packing import Packer, Writer, move, packers_of
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
-from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node
 from viewstack.lowering.access_map import AccessMap
@@ -35,8 +34,8 @@ class Scatter:
         self._tasks, self._tiles = (Tiling(nest.extents, ks, [lengths[k] for k in ks]) for ks in (apart, rest))
         self._task_list = TaskList(self._task, self._tasks.count, threads)
 
-    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        self._task_list.run(arrays)
+    def run(self, values: list[Any]) -> None:
+        self._task_list.run(values)
 
     def _task(self, number: int) -> Iterator[KernelCall]:
         for tile in self._tiles:

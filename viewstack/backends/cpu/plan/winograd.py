@@ -7,9 +7,8 @@ the products back. All three stages are calls of the one micro-kernel.
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import cast
+from typing import Any, cast
 
-from viewstack.backends.arrays import Input
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.multiplying import Loops, Strides, bind_micro_kernel
@@ -19,7 +18,6 @@ from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.variants import Variant, register_tiles
-from viewstack.graph.dtypes import Array
 from viewstack.graph.elementwise import PLUS_BIAS, PRODUCT, TOTAL
 from viewstack.graph.layout import Layout, Vector, dot, row_major_strides
 from viewstack.graph.nodes import Node
@@ -114,8 +112,8 @@ class Winograd:
         self._run = ceil_div(self._panels, 1 if shared else threads)
         self._task_list = TaskList(self._task, self._tiles.count * ceil_div(self._panels, self._run), threads)
 
-    def run(self, inputs: Sequence[Input], arrays: list[Array]) -> None:
-        self._task_list.run([*arrays, self._weights.of(inputs[1])])
+    def run(self, values: list[Any]) -> None:
+        self._task_list.run([*values, self._weights.of(values[1])])
 
     def _task(self, number: int) -> Iterator[KernelCall]:
         number, part = divmod(number, ceil_div(self._panels, self._run))

@@ -3,29 +3,29 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 from viewstack import limits
 from viewstack.errors import ShapeError
 
 
+@cache
 def default_threads() -> int:
+    """Found at the first call that needs it, and again after a fork."""
     if given := os.environ.get("VIEWSTACK_NUM_THREADS", "").strip():
-        return _read_override(given)
+        with suppress(ValueError):
+            if 1 <= int(given) <= limits.THREADS:
+                return int(given)
+        raise ShapeError(f"VIEWSTACK_NUM_THREADS must be an integer from 1 to {limits.THREADS}, not {given!r:.40}")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, cpu_quota())
 
 
-@lru_cache(maxsize=1)
-def _read_override(text: str) -> int:
-    with suppress(ValueError):
-        if 1 <= int(text) <= limits.THREADS:
-            return int(text)
-    raise ShapeError(f"VIEWSTACK_NUM_THREADS must be an integer from 1 to {limits.THREADS}, not {text!r:.40}")
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=default_threads.cache_clear)
 
 
-@cache
 def cpu_quota(root: str = "/") -> int:
     """The cores' worth of time that this process's control groups allow, rounded up, and at most the limit."""
     least = limits.THREADS

@@ -3,13 +3,13 @@
 import ctypes
 from collections.abc import Iterator, Sequence
 
+from viewstack.backends.arrays import Input, array_of
 from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall, Tasks
 from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Scratch, address_of, take_scratch
 from viewstack.backends.cpu.runtime.table import ROW_BYTES, Table
 from viewstack.backends.cpu.runtime.threads import run_tasks
 from viewstack.backends.cpu.runtime.walker import walk
 from viewstack.backends.cpu.variants import POINTERS
-from viewstack.graph.dtypes import Array
 
 # A plan past this size is not kept, so memory does not grow with the job. Its tasks are long, and Python drives them.
 _TABLE_BYTES = 2**21
@@ -30,13 +30,13 @@ class TaskList:
         at_once = _TASKS_AT_ONCE * self._threads
         self._batches = [(first, min(first + at_once, count)) for first in range(0, count if calls else 0, at_once)]
 
-    def run(self, arrays: Sequence[Array]) -> None:
+    def run(self, values: Sequence[Input]) -> None:
         if (table := self._table) is None:
-            memories = [Memory.spanning(array) for array in arrays]
+            memories = [Memory.spanning(array_of(value)) for value in values]
             run_tasks(lambda: _Driver(self._tasks, memories), self._count, self._threads)
             return
         scratch = take_scratch(table.scratch_bytes * self._threads)
-        bases = [address_of(arrays[k]) - first for k, first in table.arguments]
+        bases = [address_of(array_of(values[k])) - first for k, first in table.arguments]
         shared = table.starts.address, table.rows.address, table.scratch_bytes, scratch.address, 0, *bases
         for first, stop in self._batches:
             walk(self._threads, first, stop, *shared)
