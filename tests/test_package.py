@@ -1,9 +1,12 @@
+import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
 import viewstack as vs
+from tests.support.pages import ROOT
 
 
 def modules_after(code):
@@ -55,3 +58,31 @@ def test_only_the_child_process_needs_posix(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_POSIX], text=True, cwd=tmp_path)
     assert output.startswith("[[[3.0, 6.0]]]")
     assert output.count("needs a POSIX system") == 3
+
+
+def imports_by_module(folder):
+    """What each module of a folder imports from it, inside functions too."""
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / folder).rglob("*.py")}
+    found = {}
+    for name, path in paths.items():
+        nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        found[name] = {
+            n for node in nodes for alias in node.names for n in (node.module, f"{node.module}.{alias.name}")
+        }
+    return {name: imported & paths.keys() for name, imported in found.items()}
+
+
+def test_there_is_no_import_circle():
+    order = list(TopologicalSorter(imports_by_module("viewstack")).static_order())
+    assert order.index("viewstack.views.stack") < order.index("viewstack.ops.conv")
+
+
+def test_the_computing_functions_name_no_back_end():
+    imports = imports_by_module("viewstack")
+    used = {other for name in imports if name.startswith("viewstack.ops") for other in imports[name]}
+    assert {name for name in used if name.count(".") > 2 and name.startswith("viewstack.backends")} == set()
+    assert "viewstack.backends.dispatch" in used
+
+
+def test_no_test_module_imports_another():
+    assert [name for names in imports_by_module("tests").values() for name in names if ".test_" in name] == []

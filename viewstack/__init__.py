@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from viewstack.ops.pool import avg_pool, max_pool
     from viewstack.ops.scatter import scatter_add
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AxisMap",

@@ -45,7 +45,8 @@ class Client:
             return msgpack.unpackb(stream.read(int.from_bytes(stream.read(4), "big")))
 
     def call(self, request):
-        body = msgpack.packb(request | {"job": msgpack.packb(request["job"]), "attach": [0]})
+        job = {"job": msgpack.packb(request["job"])} if "job" in request else {}
+        body = msgpack.packb(request | job | {"attach": [0]})
         socket.send_fds(self.socket, [len(body).to_bytes(4, "big") + body], [self.descriptor])
         return self.receive()
 

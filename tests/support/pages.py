@@ -20,3 +20,4 @@ def run_python(page):
             scope = example.globs
         else:
             exec(code, scope)
+    return scope

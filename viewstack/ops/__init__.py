@@ -1,1 +1,1 @@
-"""The public computing functions: they check arguments, build a job and hand it to an executor."""
+"""The public computing functions: they check arguments, build a graph and hand it to an executor."""

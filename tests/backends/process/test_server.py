@@ -6,12 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import msgpack
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
 import viewstack as vs
-from tests.support import drawn, mutation
+from tests.support import drawn, mutation, pages
 from tests.support.client import Client, floats, view
 from tests.support.programs import SERVE, serving
 
@@ -41,6 +42,21 @@ def test_a_client_written_from_the_docs_runs_a_convolution(path):
         assert still_works(client)
 
 
+def test_the_graph_on_the_protocols_page_runs_by_its_number(path):
+    graph = pages.run_python(pages.DOCS / "protocol.md")["graph"]
+    with Client(path) as client:
+        for cells, expected, more in [
+            ([1, 2, 3, 4], [2, 2, 2, 0], {"define": msgpack.packb(graph)}),
+            ([5, 7], [7, 0], {}),
+        ]:
+            job = client.convolution(cells, [-1, 0, 1])
+            request = {"graph": 3, "bindings": {"n": len(cells)}, "inputs": job["inputs"], "outputs": [job["out"]]}
+            assert client.call(request | more) == {"id": 0}
+            assert client.cells[512 : 512 + len(cells)].tolist() == expected
+        assert "graph 3 has not been sent" in client.call(request | {"release": {"graphs": [3]}})["message"]
+        assert still_works(client)
+
+
 def test_only_the_owner_can_use_the_socket(path):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
@@ -58,6 +74,7 @@ def test_only_the_owner_can_use_the_socket(path):
         (["out"], floats(0, 2**50) | {"strides": [0]}, "LimitError", "does not fit"),
         (["inputs", 1], {"constant": 1, "array": floats(0, 2**50) | {"strides": [0]}}, "LimitError", "memory"),
         (["inputs", 1], {"constant": 2}, "FormatError", "constant 2 has not been sent"),
+        (["out"], floats(2048, 2, 2, 2) | {"strides": [4, 4, 64]}, "ShapeError", "share memory"),
         (["out", "segment"], 5, "FormatError", "not attached"),
         (["thread"], 1, "FormatError", "did you mean 'threads'"),
     ],

@@ -16,7 +16,7 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.elementwise import Elementwise, body_of
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
 from viewstack.backends.cpu.plan.multiplying import Strides, bind_micro_kernel
-from viewstack.backends.cpu.plan.packing import TileSource, Writer, packers_of
+from viewstack.backends.cpu.plan.packing import TargetWriter, TileSource, packers_of
 from viewstack.backends.cpu.plan.prepacking import Prepacked, can_prepack
 from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_direct, is_prepacked
 from viewstack.backends.cpu.runtime.calls import KernelCall
@@ -52,7 +52,7 @@ class Contraction:
         bias, epilogue = split_bias(node.epilogue) if self._op == "sum" else (None, node.epilogue)
         self._bias = None if bias is None else extras[bias]
         self._epilogue = None if epilogue == TOTAL else Elementwise(epilogue, extras, nest, self._dtype)
-        self._writer = Writer(node, nest, layouts)
+        self._writer = TargetWriter(node, nest, layouts)
         prepackable = [
             factor in packers and constant[k] and can_prepack(packers[k], nest.extents)
             for k, factor in enumerate(factors)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from viewstack.backends.cpu.plan.elementwise import body_of
-from viewstack.backends.cpu.plan.packing import Writer, packers_of
+from viewstack.backends.cpu.plan.packing import TargetWriter, packers_of
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Memory, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
@@ -32,7 +32,7 @@ class Gather:
     def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], threads: int) -> None:
         generated = prod(nest.extents) * node.dtype.itemsize >= _SMALLEST_GENERATED
         self._body = body_of(node, packers_of(node, nest, layouts, generated), nest)
-        self._writer, self._itemsize = Writer(node, nest, layouts), node.dtype.itemsize
+        self._writer, self._itemsize = TargetWriter(node, nest, layouts), node.dtype.itemsize
         direct = node.only_moves and node.dtype == layouts[-1].dtype and not nest.target.couplings
         self._room = None if direct else Place(Scratch())
         cell_bytes = self._itemsize * (1 if direct else 1 + len(node.operands))

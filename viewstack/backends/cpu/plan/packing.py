@@ -68,7 +68,7 @@ def packers_of(node: Node, nest: Nest, layouts: Sequence[Layout], generated: boo
     ]
 
 
-class Writer:
+class TargetWriter:
     """Plans a `Packer`'s copies backwards, from a tile in scratch to a node's target, which is the last argument."""
 
     def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.elementwise import body_of
 from viewstack.backends.cpu.plan.movement import copying_tiles
-from viewstack.backends.cpu.plan.packing import Packer, Writer, move, packers_of
+from viewstack.backends.cpu.plan.packing import Packer, TargetWriter, move, packers_of
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
@@ -22,7 +22,7 @@ class Scatter:
     """Each tile is summed into its panel, where overlapping windows meet, and the panel is added to the target."""
 
     def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], threads: int) -> None:
-        self._dtype, self._writer = node.dtype, Writer(node, nest, layouts)
+        self._dtype, self._writer = node.dtype, TargetWriter(node, nest, layouts)
         self._values = body_of(node, packers_of(node, nest, layouts), nest)
         self._panel_room, self._packed = Scratch(), Place(Scratch())
         self._zero = Place(Literal(bytes(node.dtype.itemsize)))
