@@ -9,7 +9,9 @@ from typing import Any
 # For each old module, where its classes are now.
 _MOVED: dict[str, dict[str, str]] = {
     "executors": {},
+    "executors.cluster": {"DaskExecutor": "backends.dask.executor:DaskExecutor"},
     "executors.gpu": {"GpuExecutor": "backends.triton.executor:GpuExecutor"},
+    "executors.process": {"ProcessExecutor": "backends.process.executor:ProcessExecutor"},
     "jobs": {},
     "jobs.foreign": {"Tensor": "backends.foreign:Tensor"},
     "jobs.job": {"Constant": "backends.arrays:Constant"},

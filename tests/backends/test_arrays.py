@@ -4,6 +4,7 @@ import mmap
 import os
 import sys
 
+import dask.array as da
 import ml_dtypes
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ HIDING = np.ma.array([1.0, 2, 3, 4], mask=[0, 1, 0, 0])
         lambda: vs.lazy(HIDING),
         lambda: vs.scatter_add(HIDING, ROW),
         lambda: vs.gather(np.ma.array(np.ones(4, "i4,f4"), mask=[(0, 1)] * 4), ROW),
-        lambda: vs.gather(HIDING.data, ROW, out=HIDING.copy()),
+        lambda: vs.Conv(da.from_array(HIDING[None, None], 2)),
     ],
 )
 def test_a_masked_array_is_refused(attempt):
@@ -37,6 +38,7 @@ def test_a_masked_array_is_refused(attempt):
 
 def test_a_masked_array_that_hides_nothing_is_an_array():
     assert_same(vs.gather(np.ma.array(HIDING.data, mask=False), ROW), HIDING.data)
+    assert vs.gather(np.zeros(4), ROW, out=HIDING.copy()).data.tolist() == [0] * 4
     with pytest.raises(vs.ShapeError, match="the fill masked"):
         vs.gather(HIDING.data, ROW, np.ma.masked)
 
@@ -109,3 +111,43 @@ def test_two_maps_of_one_file_overlap_in_a_transposed_convolution(tmp_path):
     options = {"stride": 2, "padding": 1, "output_padding": 1}
     vs.conv_transpose(np.load(path, mmap_mode="r")[..., :4000], w, out=np.load(path, mmap_mode="r+"), **options)
     assert_same(np.load(path), vs.conv_transpose(x[..., :4000], w, **options))
+
+
+def _hard_floats(dtype):
+    """Every 16-bit pattern, or for wider floats the ties between them and their neighbours."""
+    bits = np.arange(2**16, dtype="u2")
+    if dtype.itemsize == 2:
+        return bits.view(dtype)
+    halves = np.concatenate([np.sort(bits.view(half).astype(dtype)) for half in ("f2", ml_dtypes.bfloat16)])
+    ties = halves[1:] / 2 + halves[:-1] / 2
+    return np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), [1e30, -0.0]]).astype(dtype)
+
+
+FLOATS = ["f2", ">f2", ml_dtypes.bfloat16, "f4", ">f4", "f8"]
+INTEGERS = ["?", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", ">u8"]
+
+
+@pytest.mark.parametrize("source", FLOATS + INTEGERS)
+def test_conversions_in_machine_code_are_numpys(rng, source):
+    source = np.dtype(source)
+    with np.errstate(all="ignore"):
+        x = _hard_floats(source) if source in FLOATS else rng.integers(-(2**63), 2**63, 2**15).astype(source)
+        x = x if source in FLOATS else np.concatenate([x, np.arange(-(2**15), 2**17).astype(source)]).astype(source)
+        for result in ["f2", ml_dtypes.bfloat16, ">f4", "f8"] + ["i2", ">u4", "i8"] * (source not in FLOATS):
+            via = x.astype("f4") if ml_dtypes.bfloat16 in (source, result) else x
+            found, expected = (
+                y.astype("f8") for y in (vs.gather(x, vs.View.contiguous(len(x)), dtype=result), via.astype(result))
+            )
+            assert_same(found, expected, result)
+            assert_same(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_bfloat16_computes_as_float16_does(worker, remote):
+    x, where = np.array([[[1, 2, 300]]], ml_dtypes.bfloat16), {"executor": worker if remote else None}
+    assert_same(vs.conv(x, np.ones((1, 1, 2), "f2"), **where), np.array([[[3, 302]]], "f4"))
+    assert_same(vs.max_pool(x, 2, padding=1, **where), x[..., ::2])
+    assert_same(
+        vs.lazy(x, fill=0.5).pad([(0, 0), (0, 0), (1, 0)]).sum(dtype="bfloat16", **where), np.array(304, x.dtype)
+    )
+    assert_same(vs.scatter_add(x, vs.View.contiguous(1).expand(x.shape), **where), np.array([303], "f4"))

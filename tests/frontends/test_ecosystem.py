@@ -95,3 +95,13 @@ def test_shapes_and_axes_as_numpy_users_write_them():
     assert (view.expand(4, 2, 3).shape, view.T.reshapes_in_place(2, 3)) == ((4, 2, 3), False)
     with pytest.raises(vs.ShapeError, match="must be an integer"):
         view.reshape((3,), 2)
+
+
+def test_einops_contracts_lazy_arrays_and_names_what_it_cannot_do():
+    x = np.arange(6.0).reshape(2, 3)
+    assert_same(einops.einsum(vs.lazy(x).T, x, "k row, col k -> row col"), x @ x.T)
+    assert_same(einops.asnumpy(vs.lazy(x).T), x.T)
+    with pytest.raises(vs.ShapeError, match="cannot be packed"):
+        einops.pack([vs.lazy(x), vs.lazy(x)], "* c")
+    with pytest.raises(vs.ShapeError, match="holds no data"):
+        einops.einsum(vs.View.contiguous(3), "i -> i")

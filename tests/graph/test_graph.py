@@ -92,6 +92,7 @@ def test_only_what_is_added_first_is_a_bias():
             "agree on its shape",
         ),
         ((CONV._replace(epilogue=read(2)), POOL), "refers to what is not there"),
+        ((CONV._replace(epilogue=(*PLUS_BIAS, *constant(1))), POOL), "each of which but the last is used"),
         ((CONV._replace(body=TOTAL), POOL), "refers to what is not there"),
         ((CONV._replace(body=(Term("add", (0, 0)),)), POOL), "refers to what is not there"),
         ((CONV._replace(body=(Term("constant", (), "1); import os"),)), POOL), "not a value of float32"),

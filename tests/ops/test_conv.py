@@ -73,12 +73,21 @@ def test_same_padding_follows_each_axis_dilation(rng):
     assert_same(vs.conv(x, w, padding="same", dilation=(3, 2)), expected.astype(np.float32))
 
 
-@pytest.mark.parametrize(("mode", "width"), [("reflect", 5), ("replicate", 20), ("circular", 6), ("symmetric", 6)])
-def test_the_widest_padding_of_each_mode(rng, mode, width):
-    x, w = whole_numbers(rng, (2, 3, 6, 7)), whole_numbers(rng, (4, 3, 3, 3))
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "symmetric"])
+@pytest.mark.parametrize(("size", "width"), [(6, 5), (6, 6), (6, 7), (6, 20), (2, 9), (1, 3)])
+def test_padding_of_any_width(rng, mode, size, width):
+    x, w = whole_numbers(rng, (2, 3, size, 7)), whole_numbers(rng, (4, 3, 3, 3))
     options = {**PLAIN, "padding": [(width, width), (0, 3)]}
     expected = reference.conv(x, w, mode=NUMPY_MODES[mode], **options).astype(np.float32)
     assert_same(vs.conv(x, w, padding_mode=mode, **options), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"channels_last": True}, {"padding": 1, "padding_mode": "reflect"}])
+def test_the_batch_axis_may_be_left_out(rng, options):
+    x, w = whole_numbers(rng, (4, 5, 4)), whole_numbers(rng, (4, 4, 3, 2))
+    expected = vs.conv(x[None], w, **options)[0]
+    assert_same(vs.conv(vs.lazy(x.T).T, w, **options), expected)
+    assert_same(vs.Conv(w, **options)(x, out=np.empty_like(expected)), expected)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -123,7 +132,7 @@ def test_neither_the_patch_matrix_nor_a_copy_is_built(route):
     ("x", "w", "options", "message"),
     [
         ((1, 3, 8, 8), (4, 2, 3, 3), {}, r"x must have shape \(N, 2, H, W\)"),
-        ((3, 8, 8), (4, 3, 3, 3), {}, r"x must have shape \(N, 3, H, W\)"),
+        ((8, 8), (4, 3, 3, 3), {}, r"x must have shape \(N, 3, H, W\)"),
         ((1, 3, 8, 2), (4, 3, 3, 3), {}, "spans 3 cells, and axis 3 has 2"),
         ((1, 3, 0, 2), (4, 3, 1, 1), {"padding": 1}, "only the batch axis"),
         ((1, 3, 8), (4, 3), {}, "1 to 3 kernel axes"),
@@ -133,7 +142,6 @@ def test_neither_the_patch_matrix_nor_a_copy_is_built(route):
         ((1, 3, 8), (4, 3, 3), {"stride": (1, 2)}, "2 values for 1 axes"),
         ((1, 3, 8), (4, 3, 3), {"padding": -1}, "padding must be at least 0"),
         ((1, 3, 8), (4, 3, 3), {"padding": "full"}, "'same' or 'valid'"),
-        ((1, 3, 8), (4, 3, 3), {"padding": 8, "padding_mode": "reflect"}, "too wide for axis 2"),
         ((1, 3, 8), (4, 3, 3), {"padding_mode": "mirror"}, "padding_mode must be one of"),
         ((1, 3, 8), (4, 3, 3), {"algorithm": "fft"}, "must be 'direct' or 'winograd'"),
         ((1, 3, 8), (4, 3, 3), {"algorithm": "winograd"}, "needs a 3x3 kernel"),

@@ -52,10 +52,24 @@ def test_an_empty_batch():
         ((4, 2, 3), {"groups": 2, "bias": np.ones(2)}, r"bias must have shape \(4,\)"),
         ((4, 2, 3), {"stride": 2, "output_padding": 2}, "must be less than the stride"),
         ((4, 2, 3), {"padding": 4}, "leaves no cell"),
-        ((4, 2, 3), {"padding": "same"}, "padding must be an integer"),
+        ((4, 2, 3), {"padding": "full"}, "'same' or 'valid'"),
         ((4, 2, 3), {"stride": 0}, "stride must be at least 1"),
     ],
 )
 def test_bad_arguments_name_their_cause(w, options, message):
     with pytest.raises(vs.ShapeError, match=message):
         vs.conv_transpose(np.ones((1, 4, 5)), np.ones(w), **options)
+
+
+@pytest.mark.parametrize(("kernel", "stride", "dilation"), [(3, 2, 1), (4, 2, 1), (2, 3, 1), (3, 1, 2), (1, 2, 1)])
+def test_same_is_the_adjoint_of_the_same_convolution(rng, kernel, stride, dilation):
+    x, w = whole_numbers(rng, (2, 5)), whole_numbers(rng, (2, 3, kernel))
+    image, options = whole_numbers(rng, (3, 5 * stride)), {"stride": stride, "dilation": dilation, "padding": "same"}
+    y = vs.conv_transpose(x, w, **options)
+    assert (y.shape, (y * image).sum()) == (image.shape, (x * vs.conv(image, w, **options)).sum())
+
+
+def test_a_pair_of_widths_crops_each_end(rng):
+    x, w, bias = whole_numbers(rng, (1, 2, 4, 5)), whole_numbers(rng, (2, 3, 3, 3)), whole_numbers(rng, 3)
+    whole = vs.conv_transpose(x, w, bias, stride=2, padding="valid")
+    assert_same(vs.conv_transpose(x, w, bias, stride=2, padding=[(0, 3), (2, 1)]), whole[..., :-3, 2:-1])

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -98,3 +100,32 @@ def test_a_long_batch_makes_few_calls(rng, monkeypatch, fresh_plans, spec, shape
     a, b = whole_numbers(rng, shape), whole_numbers(rng, shape)
     assert_same(vs.einsum(spec, a, b), np.einsum(spec, a, b))
     assert tasks[0] < 500
+
+
+@settings(max_examples=150)
+@given(drawn.randoms)
+def test_any_number_of_operands(rnd):
+    rng, sizes = np.random.default_rng(0), {label: rnd.choice([0, *[1, 2, 3, 17] * 9]) for label in "abcde"}
+    terms = ["".join(rnd.choices("abcde", k=rnd.randint(0, 3))) for _ in range(rnd.choice([1, 1, 3, 4, 6]))]
+    used = sorted(set("".join(terms)))
+    spec = ",".join(terms) + rnd.choice(["", "->" + "".join(rnd.sample(used, rnd.randint(0, len(used))))])
+    arrays = [whole_numbers(rng, [sizes[label] for label in term], "f8") for term in terms]
+    assert_same(vs.einsum(spec, *arrays), np.asarray(np.einsum(spec, *arrays)), spec)
+
+
+def test_the_first_two_operands_have_names():
+    a, b = np.arange(3.0), np.ones(3)
+    assert vs.einsum("i,j->i", a, b=b).tolist() == vs.einsum(spec="i,j->i", b=b, a=a).tolist() == [0, 3, 6]
+    with pytest.raises(TypeError, match="operand 0"):
+        vs.einsum("i,j", b, a=a)
+
+
+def test_three_operands_store_no_windows():
+    x = np.ones((300, 300), "f4")
+    windows = vs.lazy(x).window(15, axis=(0, 1))
+    for _ in range(2):
+        tracemalloc.start()
+        y = vs.einsum("hwij,hwij,ij->hw", windows, windows, np.ones((15, 15), "f4"))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert (y.min(), y.max(), peak < windows.size) == (225, 225, True)

@@ -133,3 +133,25 @@ def test_bindings_reach_the_view_of_a_lazy_input():
         with pytest.raises(vs.BindError, match="no symbol is named 'V'"):
             function(stepped, argument, bindings={"W": 2, "V": 1})
     assert vs.gather(stepped, vs.View.contiguous(N)[vs.dim("k") :], bindings={"W": 2, "k": 1}).tolist() == [2, 4]
+
+
+def test_a_view_may_bind_a_name_that_its_lazy_input_has_bound_otherwise():
+    padded = vs.lazy(np.arange(4.0), vs.View.contiguous(N).pad([(1, 1)]))
+    assert vs.gather(padded, vs.View.contiguous(N).flip(0), bindings={"N": 6}).tolist() == [0, 3, 2, 1, 0, 0]
+
+
+def test_a_small_part_of_a_huge_source_costs_only_that_part(new_worker):
+    w = np.ones((1, 1, 3, 3))
+    assert vs.conv(vs.lazy(np.broadcast_to(1.0, (1, 1, 2**20, 2**20)), dtype="f4")[..., :3, :3], w).item() == 9
+    corner = vs.lazy(np.ones((1, 1, 500, 500)))[..., :2, :2].pad([(0, 0), (0, 0), (0, 1), (0, 1)])
+    assert (vs.conv(corner, w, executor=new_worker).item(), len(new_worker._transit) < 1000) == (4, True)
+
+
+def test_gather_sees_the_values_of_the_lazy_dtype():
+    row = vs.View.contiguous(1)
+    assert vs.gather(vs.lazy(np.array([2**53 + 1]), dtype="f8"), row, dtype="i8").item() == 2**53
+    assert vs.gather(vs.lazy(np.ones(1), fill=np.nan), row, dtype="i4").item() == 1
+
+
+def test_a_sequence_of_another_shape_is_unequal():
+    assert vs.lazy(np.arange(3)) not in [(1, 2), [[1], [2, 3]]]

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
 from tests.support import drawn
+from tests.support.chains import assert_same
 from tests.support.op_checks import check_avg_pool, check_max_pool
 
 
@@ -41,7 +43,8 @@ def test_padding_never_wins():
         ((8, 8), 2, {}, "a batch axis, a channel axis"),
         ((1, 1, 8), 9, {}, "spans 9 cells, and axis 2 has 8"),
         ((1, 1, 8), 3, {"padding": 2}, "more than half"),
-        ((1, 1, 8), (2, 2), {}, "2 values for 1 axes"),
+        ((1, 1, 8), (2, 2, 2), {}, "3 values for 1 axes"),
+        ((1, 1, 8), 2, {"padding": [(0, 2)]}, "could hold a window"),
         ((1, 1, 8), 0, {}, "kernel must be at least 1"),
         ((1, 0, 8), 2, {}, "only the batch axis"),
     ],
@@ -62,3 +65,26 @@ def test_long_axes_list_only_the_windows_at_their_ends(rnd):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("viewstack.ops.pool._LISTED_WINDOWS", 0)
         check_avg_pool(rnd)
+
+
+def test_same_padding():
+    assert vs.max_pool([1, 5, 2, 4, 3], 2, stride=1, padding="same").tolist() == [5, 5, 4, 4, 3]
+    assert vs.avg_pool([2.0, 4, 6], 2, padding="same", count_include_pad=False).tolist() == [3, 6]
+
+
+@pytest.mark.parametrize("size", [7, 900])
+@pytest.mark.parametrize("widths", [(3, 0), (0, 3), (1, 2)])
+def test_a_pair_of_widths(rng, size, widths):
+    x, options = rng.integers(0, 9, (2, size)).astype("f8"), {"stride": 1, "padding": [widths]}
+    windows = sliding_window_view(np.pad(x, [(0, 0), widths], constant_values=np.nan), 4, 1)
+    assert_same(vs.max_pool(x, (4,), **options), np.nanmax(windows, 2))
+    assert_same(vs.avg_pool(x, (4,), **options), np.nansum(windows, 2) / 4)
+    assert_same(vs.avg_pool(x, (4,), count_include_pad=False, **options), np.nanmean(windows, 2))
+
+
+@pytest.mark.parametrize("function", [vs.max_pool, vs.avg_pool])
+@pytest.mark.parametrize("last", [False, True])
+def test_a_tuple_for_the_kernel_lets_the_batch_axis_go(rng, function, last):
+    x = rng.random((3, 6, 4))
+    assert_same(function(x, (2, 2), channels_last=last), function(x[None], 2, channels_last=last)[0])
+    assert function(x, 2).shape == (3, 6, 2)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests.support import drawn
 from tests.support.chains import assert_same
-from tests.support.op_checks import check_reduction
+from tests.support.op_checks import check_integers, check_reduction
 
 
 @settings(max_examples=300)
@@ -70,3 +70,19 @@ def test_empty_axes():
 def test_bad_arguments(attempt, message):
     with pytest.raises(vs.ShapeError, match=message):
         attempt()
+
+
+@settings(max_examples=150)
+@given(drawn.randoms)
+def test_an_integer_dtype_is_exact(rnd):
+    check_integers(rnd)
+
+
+def test_integer_sums_past_what_a_float_holds():
+    assert_same(vs.lazy(np.full(257, 65535, "u2")).sum(dtype=np.int64), np.array(16842495))
+    assert_same(vs.lazy(np.full(10**6, 2**40 + 1)).sum(dtype=np.int64), np.array(10**6 * (2**40 + 1)))
+    x, w = np.full((1, 16, 4, 4), 2**15 + 1, "i4"), np.full((16, 16, 3, 3), 2**15 + 1, "i4")
+    assert set(vs.conv(x, w, dtype="i8", algorithm="winograd").flat) == {144 * (2**15 + 1) ** 2}
+    for attempt, message in [(vs.lazy(x).mean, "a mean"), (vs.lazy(x / 2).sum, "on floats")]:
+        with pytest.raises(vs.ShapeError, match=message):
+            attempt(dtype="i8")

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from types import MappingProxyType
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -159,6 +160,19 @@ def test_any_graph(gpu, rnd):
 @given(rnd=drawn.randoms)
 def test_lazy_arrays_fuse(gpu, rnd):
     op_checks.check_lazy_input(rnd, gpu)
+
+
+@settings(max_examples=15)
+@given(rnd=drawn.randoms)
+def test_integer_sums_are_exact(gpu, rnd):
+    op_checks.check_integers(rnd, gpu)
+
+
+def test_numpy_arrays_of_bfloat16(gpu):
+    x, view = np.arange(3).astype(ml_dtypes.bfloat16), vs.View.contiguous(3).pad([(1, 0)])
+    assert_same(vs.gather(x, view, 0.5, executor=gpu), vs.gather(x, view, 0.5))
+    assert_same(vs.gather(x.astype("f4"), view, 0.5, dtype=x.dtype, executor=gpu), vs.gather(x, view, 0.5))
+    assert_same(vs.lazy(x, executor=gpu).sum(), np.array(3, "f4"))
 
 
 def test_the_example_in_the_docs_runs():
@@ -422,4 +436,4 @@ def test_it_never_falls_back_to_the_cpu():
             in subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120).stderr
         )
     with pytest.raises(vs.ShapeError, match="needs a GpuExecutor"):
-        vs.gather(torch.ones(2, dtype=torch.bfloat16), vs.View.contiguous(2))
+        vs.gather(Tensor(torch.ones(2)), vs.View.contiguous(2))

@@ -91,3 +91,13 @@ def test_a_pending_negation_is_not_lost():
 
 def test_a_lazy_array_compares_with_a_tensor_by_element():
     assert (vs.lazy(np.arange(3)) == torch.tensor([0, 5, 2])).tolist() == [True, False, True]
+
+
+def test_bfloat16_tensors_work_on_the_cpu():
+    x = torch.arange(24.0).reshape(2, 3, 4).to(torch.bfloat16)
+    out, view = torch.empty((4, 3, 2), dtype=x.dtype), vs.View.contiguous(x.shape).T
+    assert vs.gather(x, view, out=out).dtype.name == "bfloat16"
+    assert torch.equal(out, x.permute(2, 1, 0))
+    assert vs.Conv(x)(x).tolist() == torch.conv1d(x.float(), x.float()).tolist()
+    with pytest.raises(vs.ShapeError, match="detach"):
+        vs.gather(x.requires_grad_(), view)

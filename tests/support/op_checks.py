@@ -237,7 +237,25 @@ def check_lazy_input(rnd, executor=None, relay=reference.relaid):
     np.testing.assert_allclose(found, function(dense, dtype="f8"), rtol=0, atol=1e-9, strict=True, err_msg=str(chain))
 
 
+def check_integers(rnd, executor=None, relay=reference.relaid):
+    """Sums and products with an integer dtype wrap as NumPy's do."""
+    rng, chain = np.random.default_rng(rnd.getrandbits(32)), drawn.legal_chain(rnd)
+    source, dtype = rnd.choice(["?", "i1", "u2", "i4", "i8", "u8"]), rnd.choice(["i1", "u2", "i4", "u4", "i8", "u8"])
+    x, view = rng.integers(-(2**63), 2**63, chain["shape"]).astype(source), chains.build(chain)
+    offsets, options = np.asarray(oracle.offsets(chain)), {"dtype": dtype, "executor": executor}
+    dense, lazy = np.asarray(reference.gather(x, offsets, 1)), vs.lazy(relay(rnd, x), view, 1)
+    axes = tuple(k for k in range(dense.ndim) if rnd.random() < 0.5)
+    assert_same(np.asarray(lazy.sum(axes, **options)), np.asarray(dense.sum(axes, dtype)), chain)
+    if dense.ndim:
+        other = rng.integers(-(2**63), 2**63, (dense.shape[-1], 9)).astype(source)
+        product = np.einsum("...k,kf->...f", dense.astype(dtype), other.astype(dtype))
+        assert_same(np.asarray(vs.einsum("...k,kf->...f", lazy, other, **options)), product, chain)
+    sums = np.zeros(x.size + 1, dtype)
+    np.add.at(sums, offsets, dense.astype(dtype))
+    assert_same(np.asarray(vs.scatter_add(relay(rnd, dense), view, **options)), sums[:-1].reshape(x.shape), chain)
+
+
 CHECKS = [
     *(check_conv, check_transpose, check_winograd, check_max_pool, check_avg_pool),
-    *(check_views, check_gather, check_reduction, check_scatter, check_lazy_input, graphs.check_graph),
+    *(check_views, check_gather, check_reduction, check_scatter, check_lazy_input, check_integers, graphs.check_graph),
 ]

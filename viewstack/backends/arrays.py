@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from viewstack.errors import LimitError, ShapeError
-from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.dtypes import Array, DType, kind_of
 
 
 @dataclass(eq=False)
@@ -45,7 +46,9 @@ def as_array(value: Any) -> Array:
             raise ShapeError("DLPack would drop this tensor's pending negation: use tensor.resolve_neg()")
         try:
             foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
-            read = np.from_dlpack(value) if foreign else np.asanyarray(value)
+            # Dask's own conversion would drop a mask.
+            given = value.compute() if hasattr(value, "__dask_graph__") else value
+            read = _from_dlpack(value) if foreign else np.asanyarray(given)
         except (TypeError, ValueError, BufferError, RuntimeError) as error:
             raise ShapeError(f"cannot read a {type(value).__name__} as an array: {error}") from None
         if _hides_values(read) or _hides_values(value):
@@ -55,6 +58,13 @@ def as_array(value: Any) -> Array:
     if array.dtype.hasobject:
         raise ShapeError(f"an array must have a fixed-size dtype, not {array.dtype}")
     return array
+
+
+def _from_dlpack(value: Any) -> Array:
+    """NumPy's DLPack has no bfloat16, so such a tensor crosses as its bits."""
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16" and not value.requires_grad:
+        return np.from_dlpack(value.view(sys.modules["torch"].int16)).view(as_dtype("bfloat16"))
+    return np.from_dlpack(value)
 
 
 def _hides_values(value: object) -> bool:
@@ -73,6 +83,8 @@ def strided(first: Array, shape: tuple[int, ...], strides: tuple[int, ...], writ
 
 
 def as_dtype(value: Any) -> DType:
+    if isinstance(value, str) and value == "bfloat16":
+        value = import_module("ml_dtypes").bfloat16
     try:
         dtype: DType = np.dtype(value)
     except (TypeError, ValueError):
@@ -94,8 +106,8 @@ def fill_bytes(fill: Any, dtype: DType) -> bytes:
     if type(fill) is int and fill == 0:
         return bytes(dtype.itemsize)
     try:
-        kind = np.asarray(fill).dtype.kind
-        if not _hides_values(fill) and (dtype.kind not in "biufc" or kind in "biuf" or kind == dtype.kind):
+        kind = kind_of(np.asarray(fill).dtype)
+        if not _hides_values(fill) and (kind_of(dtype) not in "biufc" or kind in "biuf" or kind == dtype.kind):
             with np.errstate(all="raise", under="ignore"):
                 cell = np.array(fill, dtype)
             if fill is not None and cell.ndim == 0 and (dtype.kind not in "biuSU" or cell.item() == fill):

@@ -50,7 +50,7 @@ def run_graph(
         threads = threads and int(threads)
     foreign = [value for value in inputs if type(value.array if type(value) is Constant else value) is not np.ndarray]
     for out in outs:
-        if not (out is None or isinstance(out, np.ndarray)) and isinstance(held := as_input(out), Tensor):
+        if not (out is None or isinstance(out, np.ndarray)) and isinstance(held := as_input(out, executor), Tensor):
             foreign.append(held)
     if foreign or executor is not None:
         foreign = list(map(array_of, foreign))
@@ -92,7 +92,7 @@ def _checked(out: object, shape: tuple[int, ...], dtype: DType) -> Array:
         raise ShapeError("out cannot be a Dask array: leave it out, and call store or to_zarr on the result")
     if not hasattr(out, "__dlpack__"):
         raise ShapeError(f"out must be an array, not {type(out).__name__}")
-    array = as_array(out)
+    array = np.asarray(out) if isinstance(out, np.ndarray) else as_array(out)
     if (array.shape, array.dtype) != (shape, dtype):
         raise ShapeError(f"the result is {dtype} {shape}, and out is {array.dtype} {array.shape}")
     if not array.flags.writeable:

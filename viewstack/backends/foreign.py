@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from viewstack.backends.arrays import as_array
+from viewstack.backends.executor import Executor
 from viewstack.errors import ExecutorError, ShapeError
 from viewstack.graph.dtypes import DType
 
@@ -13,7 +14,7 @@ _DLPACK_CUDA = 2
 
 
 class Tensor:
-    """A PyTorch tensor. NumPy has no bfloat16, so for that `dtype` is float32, which holds all of its values."""
+    """A PyTorch tensor. For one of bfloat16, `dtype` is float32, which holds all of its values."""
 
     def __init__(self, tensor: Any) -> None:
         if tensor.requires_grad:
@@ -43,8 +44,8 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def as_input(value: Any) -> Any:
-    """A NumPy array, a Dask array or a `Tensor`."""
+def as_input(value: Any, executor: Executor | None = None) -> Any:
+    """A NumPy array, a Dask array or a `Tensor`. The last is on the CPU only for Triton's interpreter."""
     if isinstance(value, np.ndarray):
         return as_array(value)
     if is_dask(value):
@@ -53,7 +54,10 @@ def as_input(value: Any) -> Any:
         as_array(np.empty(0, value.dtype))
         return value
     if _is_instance(value, "torch", "Tensor"):
-        return Tensor(value) if value.is_cuda or str(value.dtype) == "torch.bfloat16" else as_array(value)
+        held = (
+            str(value.dtype) == "torch.bfloat16" and isinstance(executor, Executor) and executor._holds(Tensor(value))
+        )
+        return Tensor(value) if value.is_cuda or held else as_array(value)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
         # PyTorch aborts the process on such an array.
         if min(getattr(value, "__cuda_array_interface__", {}).get("strides") or (), default=0) < 0:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from viewstack.errors import ShapeError
 from viewstack.views.movable import Movable
+from viewstack.views.view import View
 
 _MODULE = "einops._backends"
 # `__subclasses__` holds classes only weakly.
@@ -41,6 +42,23 @@ class _Backend:
 
     def stack_on_zeroth_dimension(self, tensors: list[Movable]) -> NoReturn:
         raise ShapeError("a view has one source, so a list of them cannot be stacked")
+
+    def concat(self, tensors: list[Movable], axis: int) -> NoReturn:
+        raise ShapeError("a view has one source, so several cannot be packed: pack np.asarray of each lazy array")
+
+    def einsum(self, pattern: str, *operands: Any) -> Any:
+        from viewstack.ops.einsum import einsum
+
+        return einsum(pattern, *map(_with_data, operands))
+
+    def to_numpy(self, x: Movable) -> Any:
+        return _with_data(x).__array__()
+
+
+def _with_data(operand: Any) -> Any:
+    if isinstance(operand, View):
+        raise ShapeError("a View holds no data: give it an array with viewstack.lazy(array, view)")
+    return operand
 
 
 def _define(module: Any) -> None:

@@ -19,13 +19,12 @@ class Boundary(NamedTuple):
     widths: tuple[tuple[int, int], ...]
 
     def around(self, shape: Vector) -> Vector:
-        """The shape of an array with this boundary, which may wrap or reflect only once."""
+        """The shape of an array with this boundary."""
         if self.mode not in BOUNDARY_MODES or len(self.widths) != len(shape):
             raise ShapeError(f"{self!r:.200} does not fit an array of shape {shape}")
         for axis, (size, pair) in enumerate(zip(shape, self.widths, strict=True)):
-            most = limits.INTEGER if self.mode == "replicate" and size else max(size - (self.mode == "reflect"), 0)
-            if size < 0 or not 0 <= min(pair) <= max(pair) <= most:
-                raise ShapeError(f"{self.mode} padding of {pair} is too wide for axis {axis}, of size {size}")
+            if size < 0 or not 0 <= min(pair) <= max(pair) <= limits.INTEGER * bool(size):
+                raise ShapeError(f"{self.mode} padding of {pair} does not fit axis {axis}, of size {size}")
         return tuple(size + sum(pair) for size, pair in zip(shape, self.widths, strict=True))
 
     def inside(self, shape: Vector) -> Vector:
@@ -42,5 +41,9 @@ class Boundary(NamedTuple):
         if self.mode == "circular":
             return divide(position, size, facts)[1]
         edge_twice = int(self.mode == "symmetric")
-        position = maximum(position, -edge_twice - position, facts)
-        return minimum(position, 2 * (size - 1) + edge_twice - position, facts)
+        period = 2 * (size - 1 + edge_twice)
+        if max(self.widths[axis]) < size + edge_twice:
+            position = maximum(position, -edge_twice - position, facts)
+        else:
+            position = divide(position, max(period, 1), facts)[1]
+        return minimum(position, period - edge_twice - position, facts)

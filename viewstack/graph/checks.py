@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from viewstack.errors import ShapeError
-from viewstack.graph.dtypes import arithmetic_dtype, check_conversion, check_real, comparison_dtype
+from viewstack.graph.dtypes import arithmetic_dtype, check_conversion, check_real, comparison_dtype, kind_of
 from viewstack.graph.elementwise import TOTAL, check_expression
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
 from viewstack.views.binding import check_source
 from viewstack.views.construct import whole
+
+# The kinds of a node's dtype and of its result, where those may differ.
+_SIMILAR = ({"f"}, {"i"}, {"u"})
 
 
 def check_graph(graph: Graph) -> None:
@@ -41,6 +44,8 @@ def _check_labels(node: Node) -> None:
         for label, size in zip(operand.labels, operand.shape, strict=True):
             if sizes[label] != size:
                 raise ShapeError(f"label {label} has both sizes {size} and {sizes[label]}")
+    if node.target.boundary and not node.accumulates:
+        raise ShapeError("only a node that accumulates can write through a boundary")
     if len(kept) < len(node.target.labels):
         raise ShapeError(f"the labels of a result must be distinct, not {node.target.labels}")
     if not all(kept.issuperset(operand.labels) for operand in (node.extras if node.reduction else node.reads)):
@@ -69,7 +74,7 @@ def _check_types(node: Node, graph: Graph) -> None:
             raise ShapeError(f"a node cannot compute in {dtype}")
     for source in sources:
         check_conversion(source, dtype)
-    if result not in (dtype, dtype.newbyteorder()) and not result.kind == dtype.kind == "f":
+    if result not in (dtype, dtype.newbyteorder()) and {kind_of(result), kind_of(dtype)} not in _SIMILAR:
         raise ShapeError(f"a node that computes in {dtype} cannot write {result}")
     if node.accumulates if node.reduction else (node.extras or node.epilogue != TOTAL):
         raise ShapeError("only a node with a reduction has an epilogue, and only one without accumulates")

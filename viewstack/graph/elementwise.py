@@ -111,8 +111,9 @@ def constant_of(term: Term, dtype: DType) -> Array:
 
 
 def check_expression(expression: Expression, operands: int, dtype: DType, has_total: bool) -> None:
-    if not expression:
-        raise ShapeError("an expression needs at least one term")
+    used = {k for term in expression for k in term.arguments}
+    if not expression or len(set(expression)) < len(expression) or not used.issuperset(range(len(expression) - 1)):
+        raise ShapeError("an expression needs distinct terms, each of which but the last is used")
     for position, (op, arguments, leaf) in enumerate(expression):
         if op in OPERATIONS:
             if dtype.kind not in OPERATIONS[op].llvm:

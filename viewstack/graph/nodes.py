@@ -15,6 +15,7 @@ from viewstack.views.analysis.layout import is_contiguous
 from viewstack.views.stack import Stack
 
 Reduction: TypeAlias = Literal["sum", "max", "min"]
+Algorithm: TypeAlias = Literal["direct", "winograd", "auto"]
 
 # As a target's view: the whole of a value that has an axis for each label. Binding puts that view in its place.
 WHOLE = Stack((), ())
@@ -65,7 +66,7 @@ class Node(NamedTuple):
     """`target[labels] = epilogue(reduction over the other labels of body(operands), extras)`, computed in `dtype`.
 
     With no reduction, the target gets the body. What falls on the target's padding is dropped. A node that
-    `accumulates` adds to its target, and `winograd` lets a 3x3 convolution round as Winograd's algorithm does.
+    `accumulates` adds to its target, and `algorithm` is that of `conv`, should the node be a convolution.
     """
 
     target: Operand
@@ -76,7 +77,7 @@ class Node(NamedTuple):
     extras: tuple[Operand, ...] = ()
     epilogue: Expression = TOTAL
     accumulates: bool = False
-    winograd: bool = False
+    algorithm: Algorithm = "direct"
 
     @property
     def result(self) -> int:

@@ -11,7 +11,7 @@ from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
-from viewstack.graph.dtypes import FLOAT64, neutral
+from viewstack.graph.dtypes import long_sum_dtype, neutral
 from viewstack.graph.elementwise import FIRST, TOTAL, constant, with_total
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
@@ -91,7 +91,7 @@ def _in_two_stages(builder: GraphBuilder, node: Node) -> Node:
     long = [label for label in node.reduced if sizes[label] >= _FEW_RESULTS and operand.labels.count(label) == 1]
     if not long or len(node.operands) > 1 or prod(sizes[label] for label in node.reduced) < _MANY_CELLS:
         return node
-    node = node.computed_in(FLOAT64) if node.reduction == "sum" else node
+    node = node.computed_in(long_sum_dtype(node.dtype)) if node.reduction == "sum" else node
     operand, label, size = node.operands[0], long[-1], sizes[long[-1]]
     if size > 4 * _PARTIAL:
         axis, labels = operand.labels.index(label), list(operand.labels)
@@ -111,8 +111,8 @@ def partial_of(node: Node, target: Operand) -> Node:
 def combining(node: Node, partials: int, shape: Vector) -> Node:
     """The node that finishes a reduction from its partial results, which lie along the last axis of a value."""
     labels = (*node.target.labels, max(node.sizes) + 1)
-    last = node._replace(operands=(Operand(partials, whole(shape), labels),), body=FIRST, winograd=False)
-    return last.computed_in(FLOAT64) if node.reduction == "sum" else last
+    last = node._replace(operands=(Operand(partials, whole(shape), labels),), body=FIRST, algorithm="direct")
+    return last.computed_in(long_sum_dtype(node.dtype)) if node.reduction == "sum" else last
 
 
 def _accumulated_apart(graph: Graph) -> Graph:
@@ -123,7 +123,7 @@ def _accumulated_apart(graph: Graph) -> Graph:
         if not (adders := [writer for writer in graph.writers[value] if writer.accumulates]):
             return node
         long = sum(most_readers(adder.target.view) for adder in adders) > _SHORT_SCATTER
-        dtype = FLOAT64 if long else np.result_type(*(adder.dtype for adder in adders))
+        dtype = long_sum_dtype(adders[0].dtype) if long else adders[0].dtype
         changed = node.computed_in(dtype) if node.accumulates else node
         if dtype == graph.dtypes[value]:
             return changed

@@ -12,9 +12,9 @@ import numpy as np
 from viewstack import limits
 from viewstack.errors import FormatError
 from viewstack.graph.boundary import Boundary
-from viewstack.graph.dtypes import DType
+from viewstack.graph.dtypes import DType, kind_of
 from viewstack.graph.elementwise import FIRST, TOTAL, Expression, Term
-from viewstack.graph.nodes import WHOLE, Graph, Node, Operand, Reduction
+from viewstack.graph.nodes import WHOLE, Algorithm, Graph, Node, Operand, Reduction
 from viewstack.serde import binary
 from viewstack.serde.fields import Pairs, array, binary_field, decode_msgpack, integer, integers, mapping, record
 
@@ -58,8 +58,8 @@ def _node(value: object) -> Node:
     fields = record(value, "a node", "target", "dtype", "operands", **Node._field_defaults)
     if fields["reduction"] not in (None, *get_args(Reduction)):
         raise FormatError(f"a reduction must be nil or one of {', '.join(get_args(Reduction))}")
-    if not all(isinstance(fields[key], bool) for key in ("accumulates", "winograd")):
-        raise FormatError("accumulates and winograd must be true or false")
+    if not isinstance(fields["accumulates"], bool) or fields["algorithm"] not in get_args(Algorithm):
+        raise FormatError(f"accumulates must be true or false, and algorithm one of {', '.join(get_args(Algorithm))}")
     for key in ("operands", "extras"):
         fields[key] = tuple(_operand(each, False) for each in _limited(fields[key], key, limits.OPERANDS))
     for key, default in (("body", FIRST), ("epilogue", TOTAL)):
@@ -120,7 +120,7 @@ def read_axes(value: object, what: str) -> tuple[int, ...]:
 
 def dtype_text(dtype: DType) -> str:
     """NumPy's type string, or the name of a number of ml_dtypes, whose type string NumPy cannot read."""
-    return dtype.name if dtype.type.__module__ == "ml_dtypes" and dtype.kind != "V" else dtype.str
+    return dtype.name if dtype.type.__module__ == "ml_dtypes" and kind_of(dtype) != "V" else dtype.str
 
 
 def read_dtype(text: object) -> DType:

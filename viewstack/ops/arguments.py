@@ -1,8 +1,9 @@
 """The arrays and the keywords of a computing function, as the inputs of its graph."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -14,7 +15,16 @@ from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
-from viewstack.graph.dtypes import Array, DType, arithmetic_dtype, check_real, comparison_dtype, converted
+from viewstack.graph.dtypes import (
+    Array,
+    DType,
+    arithmetic_dtype,
+    check_real,
+    comparison_dtype,
+    converted,
+    is_bfloat16,
+    kind_of,
+)
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.views.binding import BoundView, Values, bind_view, check_known, merge_bindings, read_bindings
@@ -66,6 +76,10 @@ def _plain_spec(shape: Vector, dtype: DType) -> ArraySpec:
     return ArraySpec(shape, dtype, dtype)
 
 
+def _is_small_part(view: BoundView) -> bool:
+    return 2 * prod(view.shape) < prod(cast(Vector, view.concrete.source))
+
+
 class Request:
     """One call. Its `specs` key the cache of the function's graphs, so a repeated call builds nothing."""
 
@@ -89,23 +103,31 @@ class Request:
             check_known(self.bindings, *views, *(value._given for value in lazies), also=bound)
         arrays, specs, converts = [], [], dtype is not None
         for value in values:
-            if type(value) is Constant:
-                spec = _plain_spec(value.array.shape, value.array.dtype)
-            elif type(value) is np.ndarray or not isinstance(value, ViewedArray):
-                value = value if type(value) is np.ndarray else as_input(value)
-                spec = _plain_spec(value.shape, value.dtype)
-            else:
-                view, fill = value._bound(self.bindings), fill_bytes(value._fill, value.dtype)
-                executor, threads = executor or value.executor, value._threads if threads is None else threads
-                spec, converts = (
-                    ArraySpec(view.shape, value.dtype, value._array.dtype, view, fill),
-                    converts or value._converts,
-                )
-                value = value._array
+            if type(value) is not np.ndarray and type(value) is not Constant:
+                if isinstance(value, ViewedArray):
+                    view, fill = value._bound(self._meant_for(value, views)), fill_bytes(value._fill, value.dtype)
+                    moves = (
+                        isinstance(executor, Executor) and value.executor is None and not executor._holds(value._array)
+                    )
+                    executor, threads = executor or value.executor, value._threads if threads is None else threads
+                    converts |= value._converts
+                    # An executor would be sent the whole source, so a small part of one is taken out first.
+                    if not (moves and _is_small_part(view)):
+                        arrays.append(value._array)
+                        specs.append(ArraySpec(view.shape, value.dtype, value._array.dtype, view, fill))
+                        continue
+                    value = replace(value, _stack=view.concrete, _given=view.concrete, _values=())
+                value = as_input(value, executor)
+            array = value.array if type(value) is Constant else value
             arrays.append(value)
-            specs.append(spec)
+            specs.append(_plain_spec(array.shape, array.dtype))
         self._arrays, self.specs, self._executor, self._threads = arrays, tuple(specs), executor, threads
         self._like = () if converts else arrays
+
+    def _meant_for(self, lazy: ViewedArray, views: Sequence[Stack]) -> dict[str, int]:
+        """A name that the lazy array has bound already is left to a view that has it too."""
+        theirs = {symbol.name for view in views for symbol in view.symbols} & dict(lazy._values).keys()
+        return {name: value for name, value in self.bindings.items() if name not in theirs}
 
     def run(self, graph: Graph, out: Any, *more: Array) -> Result:
         """The graph's inputs are the arguments, and then `more`."""
@@ -124,12 +146,18 @@ class ArgumentGraph(GraphBuilder):
         _, dtype, stored, view, fill = self._specs[number]
         if view is None:
             return number
-        if dtype != self._working and not np.can_cast(stored, dtype):
-            # A kernel converts only once, so a source that must first be rounded to another type is copied.
-            cells = whole(shape := cast(Vector, view.concrete.source))
-            target = self.target(dtype, tuple(range(len(shape))), cells)
-            number = self.add(Node(target, dtype, (Operand(number, cells, target.labels),)))
-        return Operand(number, self.view(view), (), converted(fill, dtype, self._working))
+        # NumPy calls the cast of int64 to float64 safe.
+        exact = np.can_cast(stored, dtype) and (stored.kind == dtype.kind or stored.itemsize < dtype.itemsize)
+        if dtype == self._working or exact:
+            return Operand(number, self.view(view), (), converted(fill, dtype, self._working))
+        # A kernel converts only once, so what must be rounded first is copied: the source, or a smaller view.
+        small = _is_small_part(view)
+        cells = whole(view.shape if small else view.concrete.source)
+        target = self.target(dtype, tuple(range(len(cells.shape))), cells)
+        rounded = self.add(
+            Node(target, dtype, (Operand(number, self.view(view) if small else cells, target.labels, fill),))
+        )
+        return rounded if small else Operand(rounded, self.view(view), (), converted(fill, dtype, self._working))
 
     def argument(self, number: int, labels: Vector) -> Operand:
         """The whole of an argument."""
@@ -138,11 +166,14 @@ class ArgumentGraph(GraphBuilder):
         return Operand(source, whole(self._specs[number].shape), labels)
 
 
-def arithmetic_result(dtype: DTypeLike | None, *inputs: DType) -> DType:
-    """The dtype of a sum of products."""
+def arithmetic_result(dtype: DTypeLike | None, *inputs: DType, divides: bool = False) -> DType:
+    """The dtype of a sum of products, or with `divides` of a mean."""
     check_real(*inputs)
-    result = np.result_type(*inputs, np.float32) if dtype is None else as_dtype(dtype)
-    arithmetic_dtype(result)
+    if dtype is None:
+        return np.result_type(np.float32, *(kind for kind in inputs if not is_bfloat16(kind)))
+    if arithmetic_dtype(result := as_dtype(dtype)).kind != "f" and (divides or "f" in map(kind_of, inputs)):
+        what = "a mean" if divides else "arithmetic on floats"
+        raise ShapeError(f"the result of {what} is bfloat16, float16, float32 or float64, not {result}")
     return result
 
 

@@ -12,6 +12,7 @@ from viewstack.backends.foreign import as_input, is_dask
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
 from viewstack.graph.boundary import BOUNDARY_MODES
+from viewstack.graph.nodes import Algorithm
 from viewstack.ops.arguments import (
     Bindings,
     Request,
@@ -23,7 +24,6 @@ from viewstack.ops.images import Ints, frozen
 from viewstack.views.movable import Padding
 
 PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular", "symmetric"]
-Algorithm: TypeAlias = Literal["direct", "winograd"]
 
 
 class Conv:
@@ -54,7 +54,7 @@ class Conv:
         dtype: DTypeLike | None = None,
     ) -> None:
         check_placement(executor, threads)
-        arrays = [as_input(w)] if bias is None else [as_input(w), as_input(bias)]
+        arrays = [as_input(array, executor) for array in ((w,) if bias is None else (w, bias))]
         self._geometry = _read(arrays, stride, padding, dilation, groups, padding_mode, channels_last, algorithm)
         arithmetic_result(dtype, *(array.dtype for array in arrays))
         self._weights = [Constant(as_array(array) if is_dask(array) else array.copy()) for array in arrays]
@@ -93,7 +93,8 @@ def conv(
     `bias` has one value for each filter, and any of the three may be lazy. `stride` and `dilation` are an int or one
     for each axis. `padding` is an int, one int or pair for each axis, "same" or "valid", and `padding_mode` says what
     it holds. `groups` divides the channels and the filters. With `channels_last`, `x` and the result are
-    (N, *spatial, C). The `algorithm` "winograd" is quicker for a 3x3 kernel with stride 1, and rounds more.
+    (N, *spatial, C). The `algorithm` "winograd" is quicker for a 3x3 kernel with stride 1, and rounds more, and
+    "auto" takes it where it gains and the result is finite. The batch axis may be left out.
     `executor`, `threads`, `out`, `dtype` and `bindings` are as for `gather`.
 
     >>> vs.conv([[[1.0, 2, 3]]], [[[1.0, 1, 1]]], padding="same", padding_mode="replicate")
@@ -108,8 +109,8 @@ def _read(
     arrays: Sequence[Any], stride: Any, padding: Any, dilation: Any, groups: Any, mode: Any, last: Any, algorithm: Any
 ) -> Geometry:
     """`arrays` have the shapes of the weights and of any bias."""
-    if not isinstance(algorithm, str) or algorithm not in ("direct", "winograd"):
-        raise ShapeError(f"algorithm must be 'direct' or 'winograd', not {algorithm!r:.80}")
+    if not isinstance(algorithm, str) or algorithm not in ("direct", "winograd", "auto"):
+        raise ShapeError(f"algorithm must be 'direct' or 'winograd', or 'auto' to choose, not {algorithm!r:.80}")
     if not isinstance(mode, str) or mode not in ("zeros", *BOUNDARY_MODES):
         raise ShapeError(f"padding_mode must be one of zeros, {', '.join(BOUNDARY_MODES)}, not {mode!r:.80}")
     shape, groups = arrays[0].shape, as_int(groups, "groups")

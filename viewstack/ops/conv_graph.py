@@ -15,7 +15,18 @@ from viewstack.ops.arguments import (
     ArraySpec,
     arithmetic_result,
 )
-from viewstack.ops.images import BATCH, CHANNEL, FILTER, GROUP, PLACE, TAP, check_channels, spatial_sizes
+from viewstack.ops.images import (
+    BATCH,
+    CHANNEL,
+    FILTER,
+    GROUP,
+    PLACE,
+    TAP,
+    check_channels,
+    spatial_sizes,
+    with_unit_axes,
+    without_unit_axes,
+)
 from viewstack.views import construct
 from viewstack.views.binding import bind_view
 from viewstack.views.construct import whole
@@ -42,6 +53,8 @@ class Geometry(NamedTuple):
 @lru_cache(maxsize=256)
 def conv_graph(geometry: Geometry, specs: tuple[ArraySpec, ...], dtype: DType | None) -> Graph:
     """`specs` are those of the image, the weights and any bias."""
+    if len(specs[0].shape) == len(geometry.weights) - 1:
+        return without_unit_axes(conv_graph(geometry, (with_unit_axes(specs[0], 1), *specs[1:]), dtype), 1)
     (filters, channels, *kernel), image = geometry.weights, specs[0].shape
     check_channels(image, geometry.weights, channels * geometry.groups, geometry.groups, geometry.channels_last)
     boundary = _boundary(geometry, spatial_sizes(image, geometry.channels_last))
@@ -71,8 +84,10 @@ def conv_graph(geometry: Geometry, specs: tuple[ArraySpec, ...], dtype: DType | 
     sizes = dict(zip(read, windows.shape, strict=True)) | {FILTER: split[1]}
     joined = tuple(filters if label == FILTER else sizes[label] for label in written if label != GROUP)
     target = graph.target(kind, written, whole(tuple(map(sizes.__getitem__, written)), joined))
-    epilogue, winograd = PLUS_BIAS if bias else TOTAL, geometry.algorithm == "winograd"
-    return graph.finish(graph.add(Node(target, working, operands, PRODUCT, "sum", bias, epilogue, winograd=winograd)))
+    # Old pickles call the direct algorithm "contract".
+    algorithm: Any = geometry.algorithm if geometry.algorithm in ("winograd", "auto") else "direct"
+    epilogue = PLUS_BIAS if bias else TOTAL
+    return graph.finish(graph.add(Node(target, working, operands, PRODUCT, "sum", bias, epilogue, algorithm=algorithm)))
 
 
 @lru_cache(maxsize=256)

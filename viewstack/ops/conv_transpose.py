@@ -37,12 +37,16 @@ from viewstack.ops.images import (
     TAP,
     Ints,
     check_channels,
+    concrete_sweeps,
     frozen,
     per_axis,
-    plain_sweeps,
     spatial_sizes,
+    with_unit_axes,
+    without_unit_axes,
 )
+from viewstack.views.arguments import one_each
 from viewstack.views.construct import whole
+from viewstack.views.movable import Padding
 from viewstack.views.movement.patches import Sweep
 from viewstack.views.view import View, stack_of
 
@@ -63,7 +67,7 @@ def conv_transpose(
     bias: Any = None,
     *,
     stride: Ints = 1,
-    padding: Ints = 0,
+    padding: Padding = 0,
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
@@ -76,15 +80,16 @@ def conv_transpose(
 ) -> Result:
     """PyTorch's transposed convolution of `x` (N, C, *spatial) with `w` (C, F / groups, *kernel).
 
-    `stride`, `padding`, `output_padding` and `dilation` are an int or one for each axis. `bias`, `groups` and
-    `channels_last` are as for `conv`, and `executor`, `threads`, `out`, `dtype` and `bindings` as for `gather`.
+    `stride`, `output_padding` and `dilation` are an int or one for each axis. `padding` takes the forms of `conv`'s,
+    and crops the result, which with "same" is `stride` times as large as `x`. `bias`, `groups` and `channels_last` are
+    as for `conv`, and `executor`, `threads`, `out`, `dtype` and `bindings` as for `gather`.
 
     >>> vs.conv_transpose([[[1.0, 2]]], [[[1.0, 1, 1]]], stride=2)
     array([[[1., 1., 3., 2., 2.]]])
     """
     request = Request((x, w) if bias is None else (x, w, bias), executor, threads, dtype, bindings)
     given = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": output_padding}
-    options = tuple(frozen(value, f"the {name}", 1) for name, value in given.items())
+    options = tuple(frozen(value, f"the {name}") for name, value in given.items())
     graph = _transposed_graph(request.specs, options, as_int(groups, "groups"), bool(channels_last), request.dtype)
     return request.run(graph, out)
 
@@ -96,8 +101,11 @@ def _transposed_graph(
     """Each node writes `(batch, group, filter)`, then `(place, phase)` for each spatial axis."""
     image, weights, *biases = (spec.shape for spec in specs)
     filters = _count_filters(weights, groups, biases)
+    if len(image) == len(weights) - 1:
+        batched = _transposed_graph((with_unit_axes(specs[0], 1), *specs[1:]), options, groups, last, dtype)
+        return without_unit_axes(batched, 1)
     check_channels(image, weights, weights[0], groups, last)
-    sweeps = plain_sweeps(sizes := spatial_sizes(image, last), weights[2:], *options[:3])
+    sweeps = _sweeps(sizes := spatial_sizes(image, last), weights[2:], *options[:3])
     lengths = _lengths(sizes, sweeps, per_axis(options[3], len(sizes), "the output_padding", 0))
     kind = arithmetic_result(dtype, *(spec.dtype for spec in specs))
     graph = ArgumentGraph(specs, working := arithmetic_dtype(kind))
@@ -163,6 +171,17 @@ def _count_filters(weights: tuple[int, ...], groups: int, biases: list[tuple[int
     return filters
 
 
+def _sweeps(sizes: Vector, kernel: Vector, stride: Any, padding: Any, dilation: Any) -> list[Sweep[int]]:
+    """Those of the convolution that this one is the adjoint of. With "same", they may leave cells out at the end."""
+    scaled = [size * step for size, step in zip(sizes, per_axis(stride, len(sizes), "the stride", 1), strict=True)]
+    sweeps = zip(
+        concrete_sweeps(scaled, kernel, stride, padding, dilation),
+        one_each(padding, len(sizes), "the padding"),
+        strict=True,
+    )
+    return [s._replace(after=s.reach - s.stride - s.before) if given == "same" else s for s, given in sweeps]
+
+
 def _lengths(sizes: Vector, sweeps: Sequence[Sweep[int]], output_padding: Vector) -> list[int]:
     """The result's spatial sizes: those that the sweeps would take to the image's."""
     lengths = []
@@ -174,7 +193,7 @@ def _lengths(sizes: Vector, sweeps: Sequence[Sweep[int]], output_padding: Vector
             )
         lengths.append((size - 1) * sweep.stride + sweep.reach - sweep.before - sweep.after + more)
         if lengths[-1] < 1:
-            raise ShapeError(f"a padding of {sweep.before} leaves no cell of spatial axis {number}")
+            raise ShapeError(f"a padding of {sweep.before} and {sweep.after} leaves no cell of spatial axis {number}")
     return lengths
 
 

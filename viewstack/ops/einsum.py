@@ -1,16 +1,19 @@
-"""NumPy's `einsum`, for two operands."""
+"""NumPy's `einsum`."""
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial, reduce
+from math import prod
+from typing import Any, cast
 
 from numpy.typing import DTypeLike
 
+from viewstack import limits
 from viewstack.backends.executor import Executor
 from viewstack.errors import ShapeError
+from viewstack.expr.core import product
 from viewstack.graph.dtypes import DType, arithmetic_dtype
-from viewstack.graph.elementwise import PRODUCT
+from viewstack.graph.elementwise import apply, read
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.ops.arguments import (
@@ -21,6 +24,7 @@ from viewstack.ops.arguments import (
     Result,
     arithmetic_result,
 )
+from viewstack.views.construct import whole
 from viewstack.views.view import View, stack_of
 
 _TERM = r"([a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?)"
@@ -28,25 +32,31 @@ _TERM = r"([a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?)"
 
 def einsum(
     spec: str,
-    a: Any,
-    b: Any,
-    *,
+    *operands: Any,
+    a: Any = None,
+    b: Any = None,
     executor: Executor | None = None,
     threads: int | None = None,
     out: Result | None = None,
     dtype: DTypeLike | None = None,
     bindings: Bindings | None = None,
 ) -> Result:
-    """NumPy's `einsum` by `spec` of `a` and `b`. Lazy arrays are read through their views, and never materialized.
+    """NumPy's `einsum` by `spec` of any number of `operands`. Lazy arrays are read through their views.
 
-    `executor`, `threads`, `out`, `dtype` and `bindings` are as for `gather`.
+    The first two may be given as `a` and `b`. `executor`, `threads`, `out`, `dtype` and `bindings` are as for
+    `gather`.
 
     >>> vs.einsum("wk,k->w", vs.lazy([1.0, 2, 3, 4]).window(2, axis=0), [10, 1])
     array([12., 23., 34.])
     """
     if not isinstance(spec, str):
         raise ShapeError(f"the spec must be a string such as 'mk,kf->mf', not {type(spec).__name__}")
-    request = Request((a, b), executor, threads, dtype, bindings)
+    for position, named in enumerate((a, b)):
+        if named is not None and len(operands) != position:
+            raise TypeError(f"einsum() takes {'ab'[position]} as operand {position}, and got {len(operands)} before it")
+        operands += (named,) * (named is not None)
+    limits.check(len(operands), limits.OPERANDS, "the number of operands")
+    request = Request(operands, executor, threads, dtype, bindings)
     return request.run(_einsum_graph(spec, request.specs, request.dtype), out)
 
 
@@ -60,7 +70,30 @@ def _einsum_graph(subscripts: str, specs: tuple[ArraySpec, ...], dtype: DType | 
             operands.append(graph.argument(k, own))
         else:
             operands.append(Operand(graph.source(k), stack_of(View.contiguous(spec.shape).expand(shape)), own))
-    return graph.finish(graph.add(Node(graph.target(kind, kept), working, tuple(operands), PRODUCT, "sum")))
+    for chosen in _order(labels, kept, sizes, specs):
+        factors = tuple(operands[k] for k in chosen)
+        operands = [operand for k, operand in enumerate(operands) if k not in chosen]
+        needed = {*kept, *(label for operand in operands for label in operand.labels)}
+        own = tuple(dict.fromkeys(label for factor in factors for label in factor.labels if label in needed))
+        target = graph.target(working, own) if operands else graph.target(kind, kept)
+        body = reduce(partial(apply, "multiply"), map(read, range(len(factors))))
+        result = graph.add(Node(target, working, factors, body, "sum"))
+        operands.append(Operand(result, whole(tuple(sizes[label] for label in own)), own))
+    return graph.finish(result)
+
+
+def _order(
+    labels: Sequence[Vector], kept: Vector, sizes: dict[int, int], specs: Sequence[ArraySpec]
+) -> Sequence[Vector]:
+    """The operands of each step, as opt_einsum numbers them. No step may store a view that repeats its source."""
+    if len(labels) <= 2 or 0 in sizes.values():
+        return [tuple(range(len(labels)))]
+    from opt_einsum.paths import auto
+
+    stored = [cast(int, product(spec.view.concrete.source if spec.view else spec.shape)) for spec in specs]
+    repeats = any(prod(spec.shape) > 2 * cells for spec, cells in zip(specs, stored, strict=True))
+    most = 2 * max(*stored, prod(sizes[label] for label in kept), 2**16) if repeats else None
+    return list(auto(list(map(set, labels)), set(kept), sizes, most))
 
 
 def _label_sizes(subscripts: str, labels: list[Vector], specs: Sequence[ArraySpec]) -> dict[int, int]:
@@ -72,30 +105,32 @@ def _label_sizes(subscripts: str, labels: list[Vector], specs: Sequence[ArraySpe
             other = sizes.get(label, 1)
             if own.setdefault(label, size) != size or (size != other and 1 not in (size, other)):
                 raise ShapeError(
-                    f"cannot contract {specs[0].shape} with {specs[1].shape} by {subscripts!r}:"
+                    f"cannot contract {' with '.join(str(each.shape) for each in specs)} by {subscripts!r}:"
                     f" {_name_of(label)} has both sizes {other} and {size}"
                 )
             sizes[label] = other if size == 1 else size
     return sizes
 
 
-def _parse(spec: str, ranks: Sequence[int]) -> tuple[Vector, Vector, Vector]:
+def _parse(spec: str, ranks: Sequence[int]) -> list[Vector]:
     """The labels of the operands and of the result. A letter is its code, and `...` counts back from -1."""
-    match = re.fullmatch(f"{_TERM},{_TERM}(?:->{_TERM})?", "".join(spec.split()))
-    if match is None:
-        raise ShapeError(f"{spec!r:.80} is not a spec for two operands, such as 'mk,kf->mf'")
-    left, right = (_labels(term, rank) for term, rank in zip(match.groups()[:2], ranks, strict=True))
-    both = left + right
-    unnamed = len({label for label in both if label < 0})
-    if (term := match[3]) is None:
-        return left, right, tuple(label for label in sorted(set(both)) if label < 0 or both.count(label) == 1)
+    match = re.fullmatch(f"{','.join([_TERM] * len(ranks))}(?:->{_TERM})?", "".join(spec.split()))
+    if match is None or not ranks:
+        count = {1: "one operand", 2: "two operands"}.get(len(ranks), f"{len(ranks)} operands")
+        raise ShapeError(f"{spec!r:.80} is not a spec for {count}. One for two is 'mk,kf->mf'")
+    *terms, term = match.groups()
+    operands = list(map(_labels, terms, ranks))
+    used = sum(operands, ())
+    unnamed = len({label for label in used if label < 0})
+    if term is None:
+        return [*operands, tuple(label for label in sorted(set(used)) if label < 0 or used.count(label) == 1)]
     if unnamed and "..." not in term:
         raise ShapeError(f"the result of {spec!r} needs '...' for the axes that have no letter")
     result = _labels(term, len(term.replace("...", "")) + unnamed)
     for label in result:
-        if label not in both or result.count(label) > 1:
+        if label not in used or result.count(label) > 1:
             raise ShapeError(f"{_name_of(label)} must be in an operand of {spec!r}, and only once in its result")
-    return left, right, result
+    return [*operands, result]
 
 
 def _name_of(label: int) -> str:

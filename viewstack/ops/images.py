@@ -1,14 +1,20 @@
 """What the convolutions and the pools share: their labels, and reading their options."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
+from viewstack.graph.nodes import Graph, Node
+from viewstack.ops.arguments import ArraySpec
 from viewstack.views.arguments import is_sequence, items, one_each
+from viewstack.views.binding import BoundView
+from viewstack.views.construct import whole
 from viewstack.views.draft import Draft
 from viewstack.views.movement.patches import Sweep, read_sweeps
+from viewstack.views.view import View, stack_of
 
 Ints: TypeAlias = int | Sequence[int]
 
@@ -34,10 +40,26 @@ def per_axis(value: Any, count: int, what: str, least: int) -> tuple[int, ...]:
     return values
 
 
-def plain_sweeps(sizes: Sequence[int], kernel: Any, stride: Any, padding: Any, dilation: Any) -> list[Sweep[int]]:
-    """`read_sweeps` for the functions whose padding is one number for each axis."""
-    options = (kernel, "kernel", 1), (stride, "stride", 1), (padding, "padding", 0), (dilation, "dilation", 1)
-    return read_sweeps(Draft(), sizes, *(per_axis(v, len(sizes), f"the {name}", least) for v, name, least in options))
+def concrete_sweeps(sizes: Sequence[int], kernel: Any, stride: Any, padding: Any, dilation: Any) -> list[Sweep[int]]:
+    options = {"kernel": kernel, "stride": stride, "dilation": dilation}
+    kernel, stride, dilation = (per_axis(value, len(sizes), f"the {name}", 1) for name, value in options.items())
+    return read_sweeps(Draft(), sizes, kernel, stride, padding, dilation)
+
+
+def with_unit_axes(spec: ArraySpec, count: int) -> ArraySpec:
+    """An image that lacks its first axes, as a lazy one that has them."""
+    view = View(spec.view.concrete if spec.view else whole(spec.shape))[(None,) * count]
+    return spec._replace(shape=(1,) * count + spec.shape, view=BoundView(stack_of(view), (), stack_of(view)))
+
+
+def without_unit_axes(graph: Graph, count: int) -> Graph:
+    """The graph, with a result that lacks its first axes. It is written through a view, and not as `WHOLE`."""
+
+    def shorter(node: Node) -> Node:
+        view = node.target.view._replace(source=node.target.view.source[count:])
+        return node._replace(target=node.target._replace(view=view)) if node.result in graph.outputs else node
+
+    return replace(graph, nodes=tuple(map(shorter, graph.nodes)))
 
 
 def spatial_sizes(image: tuple[int, ...], channels_last: bool) -> tuple[int, ...]:
@@ -47,6 +69,7 @@ def spatial_sizes(image: tuple[int, ...], channels_last: bool) -> tuple[int, ...
 
 
 def check_channels(image: tuple[int, ...], weights: tuple[int, ...], channels: int, groups: int, last: bool) -> None:
+    """An image that came with no batch axis has been given one."""
     if len(image) != len(weights) or image[-1 if last else 1] != channels:
         spatial = ", ".join("DHW"[2 - len(weights) :])
         expected = f"(N, {spatial}, {channels})" if last else f"(N, {channels}, {spatial})"

@@ -16,7 +16,7 @@ from viewstack.backends.dispatch import check_placement
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Tensor, as_input, is_dask
 from viewstack.errors import ShapeError
-from viewstack.graph.dtypes import Array, DType, comparison_dtype
+from viewstack.graph.dtypes import Array, DType, arithmetic_dtype, comparison_dtype
 from viewstack.graph.elementwise import FIRST, TOTAL, apply, constant
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node
@@ -81,6 +81,11 @@ class LazyArray(ViewedArray):
         """Element by element with an array, a sequence or one value. Two lazy arrays compare by identity."""
         if isinstance(other, str | bytes | date | timedelta):
             return np.asarray(self) == other if self.dtype.kind in "SUVMm" else NotImplemented
+        if isinstance(other, Sequence):
+            try:
+                np.broadcast_shapes(self.shape, np.shape(other))
+            except ValueError:
+                return NotImplemented
         if isinstance(other, np.ndarray | np.generic | Number | Sequence):
             return np.asarray(self) == other
         return np.asarray(self) == as_array(other) if hasattr(other, "__dlpack__") else NotImplemented
@@ -107,7 +112,7 @@ class LazyArray(ViewedArray):
         dtype: DTypeLike | None = None,
         bindings: Bindings | None = None,
     ) -> Result:
-        """The sum over one `axis`, several or all, which counts the fill. It is floating-point.
+        """The sum over one `axis`, several or all, which counts the fill. Only an integer `dtype` makes it exact.
 
         `keepdims` is NumPy's, and `executor`, `threads`, `out`, `dtype` and `bindings` are as for `gather`.
 
@@ -209,7 +214,7 @@ def lazy(
     array([9, 3, 2, 1])
     """
     check_placement(executor, threads)
-    array = as_input(x)
+    array = as_input(x, executor)
     given, values = whole(array.shape) if view is None else stack_of(view), read_bindings(bindings)
     check_known(values, given)
     values = bindings_from_shape(given, array.shape, values)
@@ -224,7 +229,8 @@ def lazy(
 
 
 def _matmul(*sides: Any) -> Result:
-    a, b = (side if isinstance(side, LazyArray) else as_input(side) for side in sides)
+    executor = next(side.executor for side in sides if isinstance(side, LazyArray))
+    a, b = (side if isinstance(side, LazyArray) else as_input(side, executor) for side in sides)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ShapeError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     rows, columns = "m" * (a.ndim > 1), "f" * (b.ndim > 1)
@@ -236,8 +242,15 @@ def _reduction_graph(name: str, spec: ArraySpec, axes: Vector, keepdims: bool, d
     shape, count, compares = spec.shape, prod(spec.shape[k] for k in axes), name in ("max", "min")
     if compares and not count:
         raise ShapeError(f"the {name} of no elements is undefined: axes {axes} of {shape} have none")
-    kind = comparison_result(dtype, spec.dtype) if compares else arithmetic_result(dtype, spec.dtype)
-    graph, labels = ArgumentGraph([spec], working := comparison_dtype(kind)), tuple(range(len(shape)))
+    kind = (
+        comparison_result(dtype, spec.dtype)
+        if compares
+        else arithmetic_result(dtype, spec.dtype, divides=name == "mean")
+    )
+    graph, labels = (
+        ArgumentGraph([spec], working := (comparison_dtype if compares else arithmetic_dtype)(kind)),
+        tuple(range(len(shape))),
+    )
     target = graph.target(kind, kept := tuple(k for k in labels if k not in axes))
     if keepdims:
         with_ones = tuple(1 if k in axes else size for k, size in enumerate(shape))

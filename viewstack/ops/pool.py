@@ -23,9 +23,11 @@ from viewstack.ops.arguments import (
     arithmetic_result,
     comparison_result,
 )
-from viewstack.ops.images import Ints, frozen, plain_sweeps, spatial_sizes
+from viewstack.ops.images import Ints, concrete_sweeps, frozen, spatial_sizes, with_unit_axes, without_unit_axes
+from viewstack.views.arguments import one_each
 from viewstack.views.construct import whole
 from viewstack.views.draft import build
+from viewstack.views.movable import Padding
 from viewstack.views.movement.patches import Sweep, take_patches
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
@@ -38,7 +40,7 @@ def max_pool(
     kernel: Ints,
     *,
     stride: Ints | None = None,
-    padding: Ints = 0,
+    padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
     channels_last: bool = False,
@@ -50,8 +52,9 @@ def max_pool(
 ) -> Result:
     """PyTorch's max pooling of `x` (N, C, *spatial), which may be lazy, in 1 to 3 dimensions.
 
-    `kernel`, `stride`, `padding` and `dilation` are an int or one for each axis, and the stride defaults to the kernel.
-    `ceil_mode` keeps a last, partial window. With `channels_last`, `x` and the result are (N, *spatial, C).
+    `kernel`, `stride` and `dilation` are an int or one for each axis, and the stride defaults to the kernel. `padding`
+    takes the forms of `conv`'s. `ceil_mode` keeps a last, partial window. With `channels_last`, `x` and the result are
+    (N, *spatial, C). If `kernel` is a tuple, the batch axis may be left out, and a 1-d `x` is a single signal.
     `executor`, `threads`, `out`, `dtype` and `bindings` are as for `gather`.
 
     >>> vs.max_pool([[[1, 2, 3, 4, 5]]], 2, ceil_mode=True)
@@ -59,7 +62,7 @@ def max_pool(
     """
     request = Request((x,), executor, threads, dtype, bindings)
     options = _options(kernel, stride, padding, dilation, ceil_mode, channels_last)
-    return request.run(_max_graph(request.specs[0], options, request.dtype), out)
+    return request.run(_pool_graph(request.specs[0], options, None, request.dtype)[0], out)
 
 
 def avg_pool(
@@ -67,7 +70,7 @@ def avg_pool(
     kernel: Ints,
     *,
     stride: Ints | None = None,
-    padding: Ints = 0,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     channels_last: bool = False,
@@ -87,39 +90,43 @@ def avg_pool(
     """
     request = Request((x,), executor, threads, dtype, bindings)
     options = _options(kernel, stride, padding, 1, ceil_mode, channels_last)
-    graph, counts = _mean_graph(request.specs[0], options, bool(count_include_pad), request.dtype)
+    graph, counts = _pool_graph(request.specs[0], options, bool(count_include_pad), request.dtype)
     return request.run(graph, out, *counts)
 
 
 def _options(kernel: Any, stride: Any, padding: Any, dilation: Any, *flags: Any) -> tuple[Any, ...]:
     """The arguments of `_windows`, which can key a cache."""
     given = {"kernel": kernel, "stride": kernel if stride is None else stride, "padding": padding, "dilation": dilation}
-    return *map(bool, flags), *(frozen(value, f"the {name}", 1) for name, value in given.items())
+    return *map(bool, flags), *(frozen(value, f"the {name}") for name, value in given.items())
 
 
-@lru_cache(maxsize=256)
-def _max_graph(spec: ArraySpec, options: tuple[Any, ...], dtype: DType | None) -> Graph:
-    (view, _), kind = _windows(spec.shape, *options), comparison_result(dtype, spec.dtype)
-    graph, labels = ArgumentGraph([spec], working := comparison_dtype(kind)), tuple(range(len(view.shape)))
-    windows = Operand(graph.source(0), view, labels, np.array(neutral("max", working), working).tobytes())
-    return graph.finish(
-        graph.add(Node(graph.target(kind, labels[: len(spec.shape)]), working, (windows,), FIRST, "max"))
-    )
-
-
-@lru_cache(maxsize=32)
-def _mean_graph(
-    spec: ArraySpec, options: tuple[Any, ...], padded: bool, dtype: DType | None
+@lru_cache(maxsize=128)
+def _pool_graph(
+    spec: ArraySpec, options: tuple[Any, ...], padded: bool | None, dtype: DType | None
 ) -> tuple[Graph, list[Array]]:
-    """The graph, and its last input if the windows differ in size: the number of cells in each."""
-    (view, sweeps), kind = _windows(spec.shape, *options), arithmetic_result(dtype, spec.dtype)
-    counts, divisor = _cell_counts(spec.shape, cast(Vector, view.shape), sweeps, padded)
+    """A maximum if `padded` is None. A mean whose windows differ in size has one more input: the cells in each."""
+    kernel, rank = options[2], len(spec.shape)
+    if missing := 2 if rank == 1 else int(isinstance(kernel, tuple) and rank == len(kernel) + 1):
+        own = options if rank > 1 else (options[0], False, *options[2:])
+        batched, more = _pool_graph(with_unit_axes(spec, missing), own, padded, dtype)
+        return without_unit_axes(batched, missing), more
+    view, sweeps = _windows(spec.shape, *options)
+    shape, labels = cast(Vector, view.shape[:rank]), tuple(range(len(view.shape)))
+    if padded is None:
+        graph = ArgumentGraph([spec], working := comparison_dtype(kind := comparison_result(dtype, spec.dtype)))
+        windows = Operand(graph.source(0), view, labels, np.array(neutral("max", working), working).tobytes())
+        node = Node(graph.target(kind, labels[:rank], whole(shape)), working, (windows,), FIRST, "max")
+        return graph.finish(graph.add(node)), []
+    kind, (counts, divisor) = (
+        arithmetic_result(dtype, spec.dtype, divides=True),
+        _cell_counts(spec.shape, shape, sweeps, padded),
+    )
     specs = [spec, ArraySpec(counts.shape, counts.dtype, counts.dtype)][: 1 + bool(counts.ndim)]
-    graph, labels = ArgumentGraph(specs, working := arithmetic_dtype(kind)), tuple(range(len(view.shape)))
-    node = Node(graph.target(kind, labels[: len(spec.shape)]), working, (Operand(graph.source(0), view, labels),))
+    graph = ArgumentGraph(specs, working := arithmetic_dtype(kind))
+    windows, target = Operand(graph.source(0), view, labels), graph.target(kind, labels[:rank], whole(shape))
     extras, by = ((divisor,), read(0)) if counts.ndim else ((), constant(counts.item()))
-    graph.add(node._replace(reduction="sum", extras=extras, epilogue=apply("divide", TOTAL, by)))
-    return graph.finish(node.result), [counts] * len(extras)
+    node = Node(target, working, (windows,), FIRST, "sum", extras, apply("divide", TOTAL, by))
+    return graph.finish(graph.add(node)), [counts] * len(extras)
 
 
 def _cell_counts(image: Vector, result: Vector, sweeps: dict[int, Sweep[int]], padded: bool) -> tuple[Array, Operand]:
@@ -130,13 +137,13 @@ def _cell_counts(image: Vector, result: Vector, sweeps: dict[int, Sweep[int]], p
     """
     narrowest = np.min_scalar_type(prod(sweep.kernel for sweep in sweeps.values()))
     factors, uneven = [], []
-    for axis, (kernel, stride, _, padding, _) in sweeps.items():
-        ends, windows = padding // stride + 2, result[axis]
+    for axis, (kernel, stride, _, before, after) in sweeps.items():
+        ends, windows = max(before, after) // stride + 2, result[axis]
         rolled = ends if windows > max(2 * ends + 1, _LISTED_WINDOWS) else 0
-        starts = (np.arange(-ends, ends + 1) % windows if rolled else np.arange(windows)) * stride - padding
+        starts = (np.arange(-ends, ends + 1) % windows if rolled else np.arange(windows)) * stride - before
         # The cells that `ceil_mode` adds past the padding never count.
-        margin = padding * padded
-        cells = (np.minimum(starts + kernel, image[axis] + margin) - np.maximum(starts, -margin)).astype(narrowest)
+        cells = np.minimum(starts + kernel, image[axis] + after * padded) - np.maximum(starts, -before * padded)
+        cells = cells.astype(narrowest)
         factors.append(cells if cells.min() < cells.max() else cells[0])
         if factors[-1].ndim:
             uneven.append((axis, windows, rolled))
@@ -150,19 +157,25 @@ def _cell_counts(image: Vector, result: Vector, sweeps: dict[int, Sweep[int]], p
 
 
 def _windows(image: Vector, ceil_mode: bool, channels_last: bool, *options: Any) -> tuple[Stack, dict[int, Sweep[int]]]:
-    """The window view, and the sweep of each spatial axis. Its `after` is what the last window needs, or crops."""
+    """The window view, and the sweep of each spatial axis."""
     if not 3 <= len(image) <= 5:
-        raise ShapeError(f"x must have a batch axis, a channel axis and 1 to 3 spatial axes, not shape {image}")
-    first = 1 if channels_last else 2
-    sweeps = dict(enumerate(plain_sweeps(spatial_sizes(image, channels_last), *options), first))
-    for axis, sweep in sweeps.items():
-        size, (taps, step, _, pad, _), reach = image[axis], sweep, sweep.reach
-        if pad > taps // 2:
-            raise ShapeError(f"the padding of axis {axis} is {pad}, which is more than half of its kernel of {taps}")
-        windows = (size + 2 * pad - reach + (step - 1) * ceil_mode) // step + 1
+        raise ShapeError(
+            f"x must have a batch axis, a channel axis and 1 to 3 spatial axes, not shape {image}:"
+            " to leave out the batch axis, give the kernel as a tuple"
+        )
+    first, sizes = 1 if channels_last else 2, spatial_sizes(image, channels_last)
+    sweeps, taken = dict(enumerate(concrete_sweeps(sizes, *options), first)), []
+    for (axis, sweep), given in zip(sweeps.items(), one_each(options[2], len(sizes), "the padding"), strict=True):
+        size, (taps, step, _, before, after), reach = image[axis], sweep, sweep.reach
+        if isinstance(given, int) and given > taps // 2:
+            raise ShapeError(f"the padding of axis {axis} is {given}, which is more than half of its kernel of {taps}")
+        if max(before, after) >= reach:
+            raise ShapeError(f"the padding of axis {axis} is {(before, after)}, which could hold a window of {reach}")
+        windows = (size + before + after - reach + (step - 1) * ceil_mode) // step + 1
         # `ceil_mode` keeps a last, partial window only if it starts before the padding at the end.
-        windows -= ceil_mode and (windows - 1) * step >= size + pad
+        windows -= ceil_mode and (windows - 1) * step >= size + before
         if windows < 1:
-            raise ShapeError(f"a window spans {reach} cells, and axis {axis} has {size + 2 * pad} with its padding")
-        sweeps[axis] = sweep._replace(after=(windows - 1) * step + reach - size - pad)
-    return build("pool", whole(image), take_patches, first, list(sweeps.values())), sweeps
+            cells = size + before + after
+            raise ShapeError(f"a window spans {reach} cells, and axis {axis} has {cells} with its padding")
+        taken.append(sweep._replace(after=(windows - 1) * step + reach - size - before))
+    return build("pool", whole(image), take_patches, first, taken), sweeps

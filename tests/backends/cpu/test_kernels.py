@@ -113,7 +113,7 @@ def test_other_processors_compile(processor, machine, instruction, dtype):
         product,
         micro_kernel(processor, Variant("max", dtype, None, 2, False)),
         copy_kernel(processor, np.dtype("u2"), dtype, "copy"),
-        copy_kernel(processor, dtype, dtype, "add"),
+        copy_kernel(processor, dtype, dtype, "sum"),
         walk_kernel(processor),
     ]
     for code in (jit.machine_code(text, processor) for text in texts):

@@ -107,6 +107,21 @@ def test_lazy_arrays_fuse(rnd):
         op_checks.check_lazy_input(rnd, relay=chunked)
 
 
+@settings(max_examples=15)
+@given(rnd=drawn.randoms)
+def test_integer_sums_are_exact(any_pieces, rnd):
+    with dask.config.set(scheduler="sync"):
+        op_checks.check_integers(rnd, relay=chunked)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "symmetric"])
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_padding_wider_than_the_array(mode, size):
+    x = np.arange(size, dtype="f4")[None]
+    y = vs.conv(da.from_array(x, 2), np.ones((1, 1, 1), "f4"), padding=[(13, 12)], padding_mode=mode)
+    assert_same(computed(y), np.pad(x, [(0, 0), (13, 12)], op_checks.NUMPY_MODES[mode]))
+
+
 def test_a_residual_block_is_one_graph(client):
     graphs.check_residual_block(vs.DaskExecutor(client))
     with dask.config.set(scheduler="sync"):

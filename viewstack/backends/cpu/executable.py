@@ -79,7 +79,7 @@ compile_graph = lru_cache(maxsize=256)(_Executable)
 
 
 def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int) -> Plan:
-    if node.winograd and (tuned := plan_winograd(node, layouts, threads, compile_graph)):
+    if node.algorithm != "direct" and (tuned := plan_winograd(node, layouts, threads, compile_graph)):
         return tuned
     nest = Nest(node, layouts)
     if node.reduction:

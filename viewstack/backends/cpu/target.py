@@ -21,6 +21,10 @@ class Target(NamedTuple):
         return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
 
     @property
+    def converts_float16(self) -> bool:
+        return "+f16c" in self.features.split(",") or self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def large_caches(self) -> bool:
         """A guess: processors with AVX-512 have a level-2 cache of 1 MB or more, and others may have half of that."""
         return self.vector_bytes == 64

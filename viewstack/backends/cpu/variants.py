@@ -4,34 +4,47 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from viewstack.backends.cpu.target import Target
-from viewstack.graph.dtypes import DType
+from viewstack.graph.dtypes import DType, kind_of
 from viewstack.graph.layout import Vector
 
 # Every kernel takes this many addresses.
 POINTERS = 4
 
-Combine: TypeAlias = Literal["copy", "add"]
+Combine: TypeAlias = Literal["copy", "sum", "max", "min"]
 
 
 class CopyStrategy(NamedTuple):
-    """How a kernel moves its innermost axis, and the least extent that this needs."""
+    """How a kernel moves its innermost axis, and the least extent that this needs.
 
-    kind: Literal["run", "splat", "transpose", "strided"]
+    "fold" combines a row into one cell. "split" and "join" take apart and interleave `group` rows, and "skip" reads
+    every `group`-th cell.
+    """
+
+    kind: Literal["run", "splat", "transpose", "split", "join", "skip", "fold", "strided"]
     lanes: int
+    group: int = 1
 
 
 @lru_cache(maxsize=64)
 def copy_strategies(target: Target, source_type: DType, target_type: DType, combine: Combine) -> list[CopyStrategy]:
     """The strategies of one kernel, the quickest first."""
     most = target.vector_bytes // max(source_type.itemsize, target_type.itemsize)
-    widths = (
-        [most >> shift for shift in range(most.bit_length() - 1)]
-        if combine == "copy"
-        else sorted({most, min(most, 4)})[::-1]
-    )
-    squares = [lanes for lanes in (16, 8, 4, 2) if min(most, 4) <= lanes <= most and combine == "copy"]
-    found = [CopyStrategy("run", lanes) for lanes in widths] + [CopyStrategy("splat", lanes) for lanes in widths]
-    return [*found, *(CopyStrategy("transpose", lanes) for lanes in squares), CopyStrategy("strided", 1)]
+    if combine != "copy":
+        wide = [CopyStrategy("fold", 4 * most), CopyStrategy("run", most), CopyStrategy("splat", most)]
+        return [*wide, CopyStrategy("fold", 1), CopyStrategy("strided", 1)]
+    widths, eight = [most >> shift for shift in range(most.bit_length() - 1)], min(most, 8)
+    rows = [CopyStrategy(kind, lanes) for kind in ("run", "splat") for lanes in widths]
+    squares = [CopyStrategy("transpose", lanes) for lanes in (16, 8, 4, 2) if min(most, 4) <= lanes <= most]
+    groups = [CopyStrategy(kind, eight, group) for kind in ("split", "join", "skip") for group in (2, 3)]
+    return [*rows, *squares, *groups, CopyStrategy("strided", 1)]
+
+
+def can_convert(target: Target, source: DType, result: DType) -> bool:
+    """Whether generated code does it. Without an instruction for float16, LLVM would call a missing library."""
+    kinds = {kind_of(source), kind_of(result)}
+    sizes = all(dtype.itemsize in (2, 4, 8) for dtype in (source, result) if kind_of(dtype) == "f")
+    halves = target.converts_float16 or "float16" not in (source.name, result.name)
+    return kinds <= set("biuf") and kind_of(result) in ("f" if "f" in kinds else "iu") and sizes and halves
 
 
 class Variant(NamedTuple):

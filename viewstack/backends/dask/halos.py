@@ -50,7 +50,9 @@ class Chunked:
             return position - before, 1, size + before - position
         length = (before if position < before else before + size + after) - position
         cell, following = (cast(int, self._boundary.cell(position + k, axis, size, Facts())) for k in (0, length > 1))
-        return cell, following - cell, length
+        # Where the boundary wraps or turns on an edge cell, that is a stretch by itself.
+        steady = abs(following - cell) == 1 or self._boundary.mode == "replicate" or size == 1
+        return (cell, following - cell, length) if steady else (cell, 1, 1)
 
 
 def slices(ranges: Sequence[range]) -> tuple[slice, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from viewstack.backends.arrays import Constant, Input, as_array, new_array
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dask.halos import slices
-from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.dtypes import Array, DType, kind_of
 from viewstack.graph.pieces import Spans, restricted
 from viewstack.graph.wire import unpack_graph
 from viewstack.views.analysis.footprint import Ranges
@@ -63,7 +63,7 @@ class Piece:
             _whole(next(pending)) if assembly is None else assembly.join(*(next(pending) for _ in assembly.placements))
             for assembly in self.assemblies
         ]
-        if self.dtype.kind == "V":
+        if kind_of(self.dtype) == "V":
             # Such a dtype is only ever copied, and a packed one has lost the names of its fields.
             graph = replace(graph, dtypes=(self.dtype,) * 2, nodes=(graph.nodes[0]._replace(dtype=self.dtype),))
         out = new_array(graph.shapes[graph.inputs], self.dtype)

@@ -51,7 +51,8 @@ def graph_of_job(data: object, inputs: Sequence[DType], out: tuple[int, ...]) ->
     else:
         working, extras = (arithmetic_dtype if reduction == "sum" else comparison_dtype)(dtype), tuple(operands[count:])
         body = tuple(operands[:count]), PRODUCT if count == 2 else FIRST
-        node = Node(target, working, *body, reduction, extras, epilogue if extras else TOTAL, winograd=op == "winograd")
+        node = Node(target, working, *body, reduction, extras, epilogue if extras else TOTAL)
+        node = node._replace(algorithm="winograd" if op == "winograd" else "direct")
     return Graph((*inputs, dtype), len(inputs), (node,), (len(inputs),))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from viewstack import limits
-from viewstack.backends.arrays import Constant, array_of
+from viewstack.backends.arrays import Constant, array_of, as_array
 from viewstack.backends.executor import Signature, layouts_of
 from viewstack.backends.foreign import Tensor
 from viewstack.backends.overlap import check_distinct_elements
@@ -20,7 +20,7 @@ from viewstack.backends.triton.plan import LaunchOptions, TensorLayout, plan_lau
 from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.checks import check_arrays
-from viewstack.graph.dtypes import DType
+from viewstack.graph.dtypes import DType, is_bfloat16
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete
@@ -68,7 +68,7 @@ class _Executable:
                 if isinstance(out, Tensor):
                     out.tensor.copy_(values[value])  # PyTorch skips a copy of a tensor to itself.
                 elif out.nbytes:
-                    found = values[value].cpu().numpy()
+                    found = as_array(values[value].cpu())
                     out[...] = found if found.ndim == out.ndim else found.view(graph.dtypes[value])[..., 0]
         return [out.tensor if isinstance(out, Tensor) else out for out in outputs]
 
@@ -77,8 +77,14 @@ class _Executable:
         dtypes, tensors = [self._graph.dtypes[k] for k in numbers], [values[k] for k in numbers]
         if len(node.operands) == 2 and numbers[1] < len(inputs) and isinstance(weights := inputs[numbers[1]], Constant):
             tensors[1] = _in_the_targets_order(node, weights, tensors[1])
-        # bfloat16 goes through float32, which is the type of its fill.
-        raw = node.only_moves and dtypes == [node.dtype] * 2 and tensors[0].dtype == tensors[1].dtype != torch.bfloat16
+        # A bfloat16 tensor that stands for a float32 value goes through float32, which is the type of its fill.
+        raw = (
+            node.only_moves
+            and dtypes == [node.dtype] * 2
+            and {t.dtype for t in tensors} == {_held_as(node.dtype, ())[0]}
+        )
+        if is_bfloat16(node.dtype) and not raw:
+            node = node.computed_in(np.dtype(np.float32))
         if (opaque := next((dtype for dtype in dtypes if not _torch_dtype(dtype)), None)) is not None and not raw:
             raise ShapeError(f"the GPU does not compute with {opaque}")
         if raw and opaque is None:
@@ -156,7 +162,12 @@ def _on_device(value: Any, device: Any) -> Any:
             host = host.copy()
         if _torch_dtype(host.dtype) is None:
             host = host[..., None].view(f"i{_words(host.dtype)[0].itemsize}")
-        kept[device] = torch.from_numpy(host).to(device).expand((*array.shape, *host.shape[array.ndim :]))
+        tensor = (
+            torch.from_numpy(host.view("i2")).view(torch.bfloat16)
+            if is_bfloat16(host.dtype)
+            else torch.from_numpy(host)
+        )
+        kept[device] = tensor.to(device).expand((*array.shape, *host.shape[array.ndim :]))
     return kept[device]
 
 
@@ -165,9 +176,11 @@ def _native(dtype: DType) -> DType:
 
 
 def _torch_dtype(dtype: DType) -> Any:
-    """None too for the dtypes that other packages add to NumPy, which PyTorch cannot exchange with it."""
+    """None too for most dtypes that other packages add to NumPy, which PyTorch cannot exchange with it."""
     found = getattr(torch, dtype.name, None)
-    return found if isinstance(found, torch.dtype) and dtype.type.__module__ == "numpy" else None
+    return (
+        found if isinstance(found, torch.dtype) and (dtype.type.__module__ == "numpy" or is_bfloat16(dtype)) else None
+    )
 
 
 def _words(dtype: DType) -> tuple[Any, int]:

@@ -46,7 +46,7 @@ class GpuExecutor(Executor):
 
         shapes, where = concrete(graph).shapes, (_half(like) == "bfloat16", device_of(arrays))
         return [
-            output_tensor(None if out is None else as_input(out), shapes[value], graph.dtypes[value], *where)
+            output_tensor(None if out is None else as_input(out, self), shapes[value], graph.dtypes[value], *where)
             for value, out in zip(graph.outputs, outs, strict=True)
         ]
 

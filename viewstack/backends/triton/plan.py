@@ -86,7 +86,7 @@ def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOpti
     code, groups = KernelSource(grouping.batch), grouping.groups
     kind, deep = (
         tensors[-1].kind if words else node.dtype.name,
-        node.reduction == "sum" and groups["k"].inner > DEEP_SUM,
+        (node.reduction, node.dtype.kind) == ("sum", "f") and groups["k"].inner > DEEP_SUM,
     )
     if "n" in groups:
         kind, precision = _multiplied_as(tensors, arrays, options), "tf32" if options.tf32 else "ieee"

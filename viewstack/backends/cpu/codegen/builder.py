@@ -158,8 +158,10 @@ class Builder:
 
 
 def vector_type(dtype: DType, lanes: int) -> Any:
-    floats = {4: ir.FloatType(), 8: ir.DoubleType()}
-    return ir.VectorType(floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize), lanes)
+    floats = {("f", 4, True): ir.FloatType(), ("f", 8, True): ir.DoubleType()}
+    return ir.VectorType(
+        floats.get((dtype.kind, dtype.itemsize, dtype.isnative), ir.IntType(8 * dtype.itemsize)), lanes
+    )
 
 
 def _raw(value: Value) -> Value:

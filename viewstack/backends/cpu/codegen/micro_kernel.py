@@ -1,8 +1,9 @@
 """The generator of the register-tiled micro-kernel, which every contraction and reduction runs on."""
 
-from llvmlite import ir
+from functools import partial
 
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
+from viewstack.backends.cpu.codegen.cells import combined, splat
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Variant, register_tiles, unrolling
 from viewstack.graph.dtypes import neutral
@@ -21,8 +22,7 @@ def micro_kernel(target: Target, variant: Variant) -> str:
     k = Builder()
     outers, rows, depth, vectors, start_step, ahead, *tables = k.row(k.words, 10)
     outer_table, row_table, depth_table, in_a_row = (k.words + table for table in tables)
-    first = neutral(op, dtype)
-    nothing = ir.Constant(vector_type(dtype, lanes), [float(first) if dtype.kind == "f" else int(first)] * lanes)
+    nothing, reduced = splat(vector_type(dtype, lanes), neutral(op, dtype)), partial(combined, k, op, dtype)
 
     def read_b(address: Word) -> Value:
         if step == 1:
@@ -30,15 +30,8 @@ def micro_kernel(target: Target, variant: Variant) -> str:
         wide = k.load(address, dtype, lanes * step)
         return k.shuffle(wide, wide, range(0, lanes * step, step))
 
-    def reduced(total: Value, value: Value) -> Value:
-        if op == "sum":
-            return k.code.fadd(total, value)
-        relation = ">" if op == "max" else "<"
-        if dtype.kind == "f":
-            wins = k.code.or_(k.code.fcmp_ordered(relation, value, total), k.code.fcmp_unordered("uno", value, value))
-        else:
-            wins = (k.code.icmp_signed if dtype.kind == "i" else k.code.icmp_unsigned)(relation, value, total)
-        return k.code.select(wins, value, total)
+    def multiply_add(a: Value, b: Value, total: Value) -> Value:
+        return k.operate("llvm.fmuladd", a, b, total) if dtype.kind == "f" else reduced(total, k.code.mul(a, b))
 
     factor, lines_per_turn = unrolling(target, variant)
     turns = depth // factor
@@ -73,9 +66,7 @@ def micro_kernel(target: Target, variant: Variant) -> str:
                 cell = k.broadcast(a_row + a_level, dtype, lanes) if left == "cell" else None
                 for j, (column, total) in enumerate(zip(columns, totals, strict=True)):
                     cell = k.load(a_row + a_level + j * size, dtype, lanes) if left == "vector" else cell
-                    total.set(
-                        k.operate("llvm.fmuladd", cell, column, total.get()) if left else reduced(total.get(), column)
-                    )
+                    total.set(multiply_add(cell, column, total.get()) if left else reduced(total.get(), column))
 
         with k.loop(turns) as turn:
             for line in k.row(lines, lines_per_turn, turn):

@@ -23,7 +23,7 @@ from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.variants import Variant
-from viewstack.graph.dtypes import DEEP_SUM, DType, neutral
+from viewstack.graph.dtypes import DEEP_SUM, DType, long_sum_dtype, neutral
 from viewstack.graph.elementwise import PRODUCT, TOTAL, split_bias
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node, Reduction
@@ -171,7 +171,7 @@ def _cut_depth(node: Node, nest: Nest) -> tuple[DType, Tiling]:
     size = prod(nest.extents[loop] for loop in loops)
     limit = max(DEPTH, _NARROW_CELLS // prod(node.target.shape)) if size > _NARROW_DEPTH else DEPTH
     if node.reduction == "sum" and (limit > DEPTH or size > DEEP_SUM):
-        dtype = np.dtype(np.float64)
+        dtype = long_sum_dtype(dtype)
     if limit == DEPTH and not targets.host().large_caches:
         limit = _DEPTH_IN_SMALL_CACHES
     return dtype, Tiling.runs(nest.extents, loops, limit)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from math import gcd, prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.runtime.calls import BoundKernel, Reach
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Combine, CopyStrategy, copy_strategies
+from viewstack.backends.cpu.variants import Combine, CopyStrategy, can_convert, copy_strategies
 from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.layout import crossed, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
@@ -24,7 +24,7 @@ _ONCE = np.zeros((1, 2), np.int64)
 
 
 class Mover(NamedTuple):
-    """`target = source` or `target += source`. Without `generated`, NumPy copies."""
+    """`target = source`, or the two combined. Without `generated`, NumPy copies."""
 
     source: DType
     target: DType
@@ -45,7 +45,7 @@ def _bind(mover: Mover, axes: Sequence[Stride], listed: Array) -> BoundKernel:
     source, target, combine, generated = mover
     axes = _coalesced(axes)
     reaches = [_reach(axes, listed, side, dtype) for side, dtype in enumerate((source, target))]
-    if not generated or not (source == target or (_is_plain(source) and _is_plain(target) and target.kind == "f")):
+    if not generated or not (source == target or can_convert(targets.host(), source, target)):
         return BoundKernel(partial(_numpy_copy, mover, axes, listed), reaches)
     if source == target and combine == "copy":
         # Any dtype is some unsigned integers in a row.
@@ -86,21 +86,32 @@ class _Copy(BoundKernel):
         return start + offset_table(extents, [[*strides, CACHE_LINE]]).reshape(-1)
 
 
-def _is_plain(dtype: DType) -> bool:
-    return dtype.isnative and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
-
-
 def _fit(strategy: CopyStrategy, axes: Sequence[Stride], source: DType, target: DType) -> list[int]:
     """The axes that this strategy would move innermost, if it can be used."""
-    long = [k for k, axis in enumerate(axes) if axis.extent >= strategy.lanes]
-    if strategy.kind == "strided":
+    kind, lanes, group = strategy
+
+    def having(read: int | None, written: int | None, least: int = lanes, most: float = inf) -> list[int]:
+        """The axes with these strides, in cells."""
+        return [
+            k
+            for k, axis in enumerate(axes)
+            if least <= axis.extent <= most
+            and (read is None or axis.source == read * source.itemsize)
+            and (written is None or axis.target == written * target.itemsize)
+        ][:1]
+
+    if lanes == 1:
         # A short innermost loop spends its time in the loops around it.
-        return [min(long, key=lambda k: (-min(axes[k].extent, 8), abs(axes[k].source) + abs(axes[k].target)))]
-    cells = [k for k in long if axes[k].target == target.itemsize]
-    if strategy.kind == "transpose":
-        rows = [k for k in long if axes[k].source == source.itemsize and k not in cells]
-        return [rows[0], cells[0]] if rows and cells else []
-    return [k for k in cells if axes[k].source == (source.itemsize if strategy.kind == "run" else 0)][:1]
+        best = min(range(len(axes)), key=lambda k: (-min(axes[k].extent, 8), abs(axes[k].source) + abs(axes[k].target)))
+        return [best] if kind == "strided" or not axes[best].target else []
+    if kind in ("transpose", "split", "join"):
+        rows, cells = {
+            "transpose": (having(1, None), having(None, 1)),
+            "split": (having(1, None, group, group), having(group, 1)),
+            "join": (having(None, 1, group, group), having(1, group)),
+        }[kind]
+        return rows + cells if rows and cells and rows != cells else []
+    return having(*{"run": (1, 1), "splat": (0, 1), "skip": (group, 1), "fold": (1, 0)}[kind])
 
 
 def _long_last(axes: list[Stride]) -> list[Stride]:
@@ -113,7 +124,9 @@ def _long_last(axes: list[Stride]) -> list[Stride]:
 def _coalesced(axes: Sequence[Stride]) -> list[Stride]:
     """The fewest axes that make the same copy, and at least one, by falling target stride."""
     merged: list[Stride] = []
-    for extent, source, target in sorted((a for a in axes if a.extent > 1), key=lambda axis: -abs(axis.target)):
+    for extent, source, target in sorted(
+        (a for a in axes if a.extent > 1), key=lambda a: (-abs(a.target), -abs(a.source))
+    ):
         if merged and merged[-1][1:] == (extent * source, extent * target):
             extent *= merged.pop().extent
         merged.append(Stride(extent, source, target))

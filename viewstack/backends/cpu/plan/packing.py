@@ -73,7 +73,7 @@ class TargetWriter:
 
     def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout]) -> None:
         self.access_map, self.target = nest.target, Argument(len(layouts) - 1, layouts[-1])
-        self._mover = Mover(node.dtype, layouts[-1].dtype, "add" if node.accumulates else "copy")
+        self._mover = Mover(node.dtype, layouts[-1].dtype, "sum" if node.accumulates else "copy")
 
     def place(self, tile: Box) -> Place:
         """The tile's first cell, if the target has no coupled loops."""

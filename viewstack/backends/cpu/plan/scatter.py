@@ -51,7 +51,7 @@ class Scatter:
         panel = find_panel(self._writer.access_map, tile.extents, dtype.itemsize)
         room, first = Place(self._panel_room), Place(self._panel_room, panel.start)
         yield move(Mover(dtype, dtype), (panel.size // dtype.itemsize,), self._zero, (0,), room, (dtype.itemsize,))
-        yield move(Mover(dtype, dtype, "add"), tile.extents, values, reads, first, panel.strides)
+        yield move(Mover(dtype, dtype, "sum"), tile.extents, values, reads, first, panel.strides)
         yield from self._writer.write(tile, first, panel.strides)
 
 

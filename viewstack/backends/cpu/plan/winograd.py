@@ -38,7 +38,7 @@ _MOST_WINDOWS = 32
 def plan_winograd(node: Node, layouts: Sequence[Layout], threads: int, compile: Compiler) -> "Winograd | None":
     """The plan, or None unless the node is a 3x3 convolution with stride 1, and perhaps a bias, that would gain."""
     parts = node.reduction, node.body, len(node.operands), len(node.extras), node.epilogue
-    if parts not in (("sum", PRODUCT, 2, 0, TOTAL), ("sum", PRODUCT, 2, 1, PLUS_BIAS)):
+    if parts not in (("sum", PRODUCT, 2, 0, TOTAL), ("sum", PRODUCT, 2, 1, PLUS_BIAS)) or node.dtype.kind != "f":
         return None
     patches, weights = node.operands
     if weights.shape[3:] != (TAPS, TAPS) or min(weights.shape[1:3]) < _FEWEST_CHANNELS:

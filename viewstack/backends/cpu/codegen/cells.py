@@ -1,0 +1,86 @@
+"""Converting and combining vectors of cells, as NumPy would. 16-bit floats and swapped bytes are held as integers."""
+
+import numpy as np
+from llvmlite import ir
+
+from viewstack.backends.cpu.codegen.builder import Builder, Value, vector_type
+from viewstack.graph.dtypes import DType, is_bfloat16, kind_of
+
+_F4, _F8, _U2, _U4 = (np.dtype(name) for name in ("f4", "f8", "u2", "u4"))
+
+
+def convert(k: Builder, vector: Value, source: DType, target: DType) -> Value:
+    """For a pair that `can_convert` accepts."""
+    if source == target:
+        return vector
+    code, lanes = k.code, vector.type.count
+    if not source.isnative:
+        native = source.newbyteorder("=")
+        return convert(k, code.bitcast(k.operate("llvm.bswap", vector), vector_type(native, lanes)), native, target)
+    if not target.isnative:
+        native = convert(k, vector, source, target.newbyteorder("="))
+        return k.operate("llvm.bswap", code.bitcast(native, vector_type(target, lanes)))
+    if source.kind == "b":
+        return convert(
+            k, code.zext(code.icmp_unsigned("!=", vector, splat(vector.type, 0)), vector.type), np.dtype("u1"), target
+        )
+    if kind_of(source) == "f" and source.itemsize == 2:
+        return convert(k, _from_half(k, vector, source), _F4, target)
+    if kind_of(target) == "f" and target.itemsize == 2:
+        single = (
+            _rounded_to_odd(k, vector) if (source, target) == (_F8, np.dtype("f2")) else convert(k, vector, source, _F4)
+        )
+        return _to_half(k, single, target)
+    kind, wider = vector_type(target, lanes), source.itemsize < target.itemsize
+    if source.kind == "f":
+        return (code.fpext if wider else code.fptrunc)(vector, kind)
+    if target.kind == "f":
+        return (code.sitofp if source.kind == "i" else code.uitofp)(vector, kind)
+    return ((code.sext if source.kind == "i" else code.zext) if wider else code.trunc)(vector, kind)
+
+
+def _from_half(k: Builder, bits: Value, source: DType) -> Value:
+    lanes = bits.type.count
+    if is_bfloat16(source):
+        wide = k.code.zext(bits, vector_type(_U4, lanes))
+        return k.code.bitcast(k.code.shl(wide, splat(wide.type, 16)), vector_type(_F4, lanes))
+    return k.code.fpext(k.code.bitcast(bits, ir.VectorType(ir.HalfType(), lanes)), vector_type(_F4, lanes))
+
+
+def _to_half(k: Builder, single: Value, target: DType) -> Value:
+    code, lanes = k.code, single.type.count
+    if not is_bfloat16(target):
+        return code.bitcast(code.fptrunc(single, ir.VectorType(ir.HalfType(), lanes)), vector_type(_U2, lanes))
+    bits = code.bitcast(single, kind := vector_type(_U4, lanes))
+    # To nearest, and to even on a tie. The carry could turn a NaN into a number, so that is only made quiet.
+    tie = code.add(code.and_(code.lshr(bits, splat(kind, 16)), splat(kind, 1)), splat(kind, 0x7FFF))
+    is_nan = code.fcmp_unordered("uno", single, single)
+    rounded = code.select(is_nan, code.or_(bits, splat(kind, 1 << 22)), code.add(bits, tie))
+    return code.trunc(code.lshr(rounded, splat(kind, 16)), vector_type(_U2, lanes))
+
+
+def _rounded_to_odd(k: Builder, double: Value) -> Value:
+    """A float32 that rounds to the same float16 as the float64 does: cut toward zero, and odd if that lost anything."""
+    code, lanes = k.code, double.type.count
+    single, kind = code.fptrunc(double, vector_type(_F4, lanes)), vector_type(_U4, lanes)
+    back = code.fpext(single, double.type)
+    grew = code.fcmp_ordered(">", k.operate("llvm.fabs", back), k.operate("llvm.fabs", double))
+    bits = code.sub(code.bitcast(single, kind), code.zext(grew, kind))
+    return code.bitcast(code.or_(bits, code.zext(code.fcmp_ordered("!=", back, double), kind)), single.type)
+
+
+def combined(k: Builder, reduction: str, dtype: DType, total: Value, value: Value) -> Value:
+    """One step of a sum, a maximum or a minimum. A NaN wins."""
+    code = k.code
+    if reduction == "sum":
+        return (code.fadd if dtype.kind == "f" else code.add)(total, value)
+    relation = ">" if reduction == "max" else "<"
+    if dtype.kind == "f":
+        wins = code.or_(code.fcmp_ordered(relation, value, total), code.fcmp_unordered("uno", value, value))
+    else:
+        wins = (code.icmp_signed if dtype.kind == "i" else code.icmp_unsigned)(relation, value, total)
+    return code.select(wins, value, total)
+
+
+def splat(kind: Value, number: float) -> Value:
+    return ir.Constant(kind, [int(number) if isinstance(kind.element, ir.IntType) else float(number)] * kind.count)
