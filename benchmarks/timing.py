@@ -7,20 +7,20 @@ ROUND_SECONDS = 0.025
 _NAP_SECONDS = 0.004
 
 
-def race(contenders, rounds):
-    """The median time of each of the named calls, in seconds."""
+def race(contenders, rounds, seconds=ROUND_SECONDS):
+    """The median time of each of the named calls, in seconds. A round makes each three times, or for `seconds`."""
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
             _wait_for_idle_threads()
-            times[name].append(_median_seconds(call))
+            times[name].append(_median_seconds(call, seconds))
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def _median_seconds(call):
+def _median_seconds(call, seconds):
     call()
     times = []
-    while sum(times) < ROUND_SECONDS or len(times) < 3:
+    while sum(times) < seconds or len(times) < 3:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

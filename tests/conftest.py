@@ -34,6 +34,15 @@ def fresh_plans():
     executable.compile_graph.cache_clear()
 
 
+@pytest.fixture
+def always_by_runs(monkeypatch, fresh_plans):
+    """Even a small tile with coupled loops is copied by code that is compiled for its view."""
+    monkeypatch.setattr("viewstack.backends.cpu.plan.following._FEWEST_CELLS", 0)
+    monkeypatch.setattr("viewstack.backends.cpu.plan.movement._SMALLEST_GENERATED", 0)
+    for limit in ("_DIVIDED_CELLS", "_COUPLED_CELLS"):
+        monkeypatch.setattr(f"viewstack.lowering.runs.{limit}", 1)
+
+
 @pytest.fixture(scope="session")
 def worker():
     with vs.ProcessExecutor(timeout=120) as executor:

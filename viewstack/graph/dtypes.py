@@ -10,8 +10,8 @@ from viewstack.errors import ShapeError
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-# A sum of more terms than this is added up in float64.
-DEEP_SUM = 2**17
+# A sum is added up in float64 if it has more terms than this one after another, or in all.
+SHORT_SUM, DEEP_SUM = 256, 2**17
 
 
 def is_bfloat16(dtype: DType) -> bool:

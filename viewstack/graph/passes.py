@@ -11,7 +11,7 @@ from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
-from viewstack.graph.dtypes import long_sum_dtype, neutral
+from viewstack.graph.dtypes import SHORT_SUM, long_sum_dtype, neutral
 from viewstack.graph.elementwise import FIRST, TOTAL, constant, with_total
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
@@ -22,10 +22,8 @@ from viewstack.views.draft import Draft
 from viewstack.views.stack import canonical_levels
 from viewstack.views.view import View, stack_of
 
-# Lanes and threads run along the result. One with few cells is reached in two stages, through this many partial ones.
+# A result with few cells is reached in two stages, through this many partial ones.
 _FEW_RESULTS, _MANY_CELLS, _PARTIAL = 16, 2**15, 1024
-# Additions to one cell come one after another, so rounding piles up. More than this many are made in float64.
-_SHORT_SCATTER = 256
 
 
 @lru_cache(maxsize=256)
@@ -33,9 +31,12 @@ def concrete(graph: Graph) -> Graph:
     """The graph with its symbols bound, checked, and rewritten. The inputs and the outputs keep their numbers."""
     graph = replace(graph, nodes=tuple(_bound(node, dict(graph.bindings)) for node in graph.nodes), bindings=())
     check_graph(graph)
-    for rewrite in (_without_empty_sum, _in_two_stages, _with_joined_views):
-        graph = rewritten(graph, rewrite)
-    return _accumulated_apart(graph)
+    return _accumulated_apart(rewritten(rewritten(graph, _without_empty_sum), _with_joined_views))
+
+
+def with_enough_results(graph: Graph) -> Graph:
+    """For a back end whose lanes and threads run only along the result."""
+    return rewritten(rewritten(graph, _in_two_stages), _with_joined_views)
 
 
 def rewritten(graph: Graph, rewrite: Callable[[GraphBuilder, Node], Node]) -> Graph:
@@ -116,14 +117,19 @@ def combining(node: Node, partials: int, shape: Vector) -> Node:
 
 
 def _accumulated_apart(graph: Graph) -> Graph:
-    """A value that is added to in another dtype than its own is added up in a new one, and then converted."""
+    """A value that is added to in another dtype than its own is added up in a new one, and then converted.
+
+    One whose cells each get one addition at most is simply set.
+    """
 
     def rewrite(sums: dict[int, Operand], builder: GraphBuilder, node: Node) -> Node:
         value = node.result
         if not (adders := [writer for writer in graph.writers[value] if writer.accumulates]):
             return node
-        long = sum(most_readers(adder.target.view) for adder in adders) > _SHORT_SCATTER
-        dtype = long_sum_dtype(adders[0].dtype) if long else adders[0].dtype
+        additions = sum(most_readers(adder.target.view) for adder in adders)
+        if additions == len(graph.writers[value]) == 1 and node.target.boundary is None:
+            return node._replace(accumulates=False)
+        dtype = long_sum_dtype(adders[0].dtype) if additions > SHORT_SUM else adders[0].dtype
         changed = node.computed_in(dtype) if node.accumulates else node
         if dtype == graph.dtypes[value]:
             return changed

@@ -29,7 +29,7 @@ class Nest:
             return traced, [value for *_, read in traced for value in (read.offset, *read.conditions)]
 
         sizes = node.sizes
-        splitting, traced, _ = split_loops(sizes, trace_all)
+        splitting, traced, _ = split_loops(sizes, trace_all, keep_windows=node.reduction is not None)
         loops = splitting.loops(sizes)
         self._labels = [label for label in sizes for _ in splitting.loops([label])]
         self.extents = cast(Vector, tuple(loop.extent for loop in loops))

@@ -1,6 +1,6 @@
 """Cutting a nest of loops into boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from math import prod
 from operator import add, mul
 from typing import NamedTuple
@@ -55,12 +55,22 @@ class Tiling:
         return Box(tuple(origin), tuple(extents))
 
     def dense_strides(self, tile: Box, itemsize: int) -> Vector:
-        """Those of a tile that lies in scratch with no gaps, in the order of `loops`. These must be all the loops."""
+        """Those of a tile that lies in scratch with no gaps, in the order of `loops`. Other loops have 0."""
         strides = dict(zip(self.loops, row_major_strides([tile.extents[k] for k in self.loops], itemsize), strict=True))
-        return tuple(strides[loop] for loop in range(len(strides)))
+        return tuple(strides.get(loop, 0) for loop in range(len(self._extents)))
+
+    def apart(self, inner: Container[int]) -> tuple["Tiling", "Tiling"]:
+        """The same cuts of the loops that are not `inner`, and of those that are."""
+        cuts = list(zip(self.loops, self.lengths, strict=True))
+        first, second = ([cut for cut in cuts if (cut[0] in inner) == side] for side in (False, True))
+        return Tiling(self._extents, *_columns(first)), Tiling(self._extents, *_columns(second))
 
     def __iter__(self) -> Iterator[Box]:
         return map(self.__getitem__, range(self.count))
+
+
+def _columns(cuts: list[tuple[int, int]]) -> tuple[list[int], list[int]]:
+    return [loop for loop, _ in cuts], [length for _, length in cuts]
 
 
 def ceil_div(numerator: int, divisor: int) -> int:

@@ -88,6 +88,11 @@ def find_transfer(access_map: AccessMap, tile: Box, strides: Vector) -> Transfer
     return Transfer(real, padding)
 
 
+def each_cell_once(extents: Vector, reads: Vector, writes: Vector) -> StridedCopy:
+    """The copy between two strided tiles in which windows share cells."""
+    return _strided(find_lines(list(zip(reads, writes, strict=True)), extents, abutting=limits.INTEGER), reads, writes)
+
+
 def find_offsets(access_map: AccessMap, tile: Box) -> Array:
     """The offset of each cell of a tile, and -1 for padding."""
     # Terms may pass 64 bits where their sum does not, so they are added as unsigned numbers, which wrap.

@@ -18,12 +18,14 @@ from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
 from viewstack.graph.layout import Layout
 
 
-@pytest.fixture(params=["table", "driven"])
+@pytest.fixture(params=["table", "driven", "runs"])
 def guarded_scratch(request, monkeypatch, fresh_plans):
     """Scratch and packed weights end at a guard page too, and even a small gather runs machine code."""
     monkeypatch.setattr(memory.Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
     monkeypatch.setattr(task_list, "take_scratch", memory.Memory.empty)
     monkeypatch.setattr(movement, "_SMALLEST_GENERATED", 0)
+    if request.param == "runs":
+        request.getfixturevalue("always_by_runs")
     if request.param == "driven":
         monkeypatch.setattr(task_list, "_TABLE_BYTES", 0)
 

@@ -1,15 +1,15 @@
 """A graph as one plan after another, in this process. Executables are kept, so a repeated call only moves data."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from viewstack.backends.arrays import Input
-from viewstack.backends.cpu.plan.contraction import Contraction
-from viewstack.backends.cpu.plan.movement import Gather, Offsets
-from viewstack.backends.cpu.plan.scatter import Scatter
+from viewstack.backends.cpu.plan.contraction import Contraction, reads_each_cell_once
+from viewstack.backends.cpu.plan.folding import Fold
+from viewstack.backends.cpu.plan.movement import Movement, Offsets
 from viewstack.backends.cpu.plan.winograd import plan_winograd
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
@@ -79,9 +79,12 @@ compile_graph = lru_cache(maxsize=256)(_Executable)
 
 
 def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int) -> Plan:
-    if node.algorithm != "direct" and (tuned := plan_winograd(node, layouts, threads, compile_graph)):
-        return tuned
+    if node.algorithm != "direct":
+        direct = cache(partial(_plan, node._replace(algorithm="direct"), layouts, constant, threads))
+        return plan_winograd(node, layouts, constant, threads, compile_graph, direct) or direct()
     nest = Nest(node, layouts)
-    if node.reduction:
-        return Contraction(node, nest, layouts, constant, threads)
-    return (Scatter if node.accumulates else Offsets if None in layouts else Gather)(node, nest, layouts, threads)
+    if not node.reduction:
+        return (Offsets if None in layouts else Movement)(node, nest, layouts, threads)
+    if reads_each_cell_once(node, nest):
+        return Fold(node, nest, layouts, threads)
+    return Contraction(node, nest, layouts, constant, threads)

@@ -13,6 +13,20 @@ POINTERS = 4
 Combine: TypeAlias = Literal["copy", "sum", "max", "min"]
 
 
+class Transport(NamedTuple):
+    """What a copy through a view does. It goes `inward` from an array to a tile, or from a tile to an array.
+
+    It `reads` the cells that are real, and `fills` those of the tile that are padding.
+    """
+
+    source: DType
+    result: DType
+    combine: Combine
+    inward: bool
+    reads: bool
+    fills: bool
+
+
 class CopyStrategy(NamedTuple):
     """How a kernel moves its innermost axis, and the least extent that this needs.
 

@@ -23,7 +23,7 @@ from viewstack.graph.checks import check_arrays
 from viewstack.graph.dtypes import DType, is_bfloat16
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node
-from viewstack.graph.passes import concrete
+from viewstack.graph.passes import concrete, with_enough_results
 
 _MOST_WORDS = 64
 
@@ -34,7 +34,7 @@ class _Executable:
     """A value is a tensor of its dtype or, if PyTorch has no such dtype, of integers with one more axis of words."""
 
     def __init__(self, graph: Graph, signature: Signature, tf32: bool) -> None:
-        graph = concrete(graph)
+        graph = with_enough_results(concrete(graph))
         inputs, outputs, _ = layouts_of(signature)
         check_arrays(graph, inputs, outputs)
         nodes = tuple(node.computed_in(_native(node.dtype)) for node in graph.nodes)

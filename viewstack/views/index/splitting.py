@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from math import gcd
 from typing import NamedTuple, TypeVar
 
-from viewstack.expr.core import Atom, Dim, Symbol, index_variable
+from viewstack.expr.core import Atom, Dim, Symbol, index_variable, terms_of
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import by_index, exact_quotient
 from viewstack.expr.walk import calls_in
@@ -37,11 +37,14 @@ class Splitting:
             index = index * extent + variable.expr
         return index
 
-    def refine(self, values: Iterable[Dim], facts: Facts) -> bool:
-        """Split each loop that a division in `values` cuts evenly. False if there is none."""
+    def refine(self, values: Iterable[Dim], facts: Facts, keep_windows: bool = False) -> bool:
+        """Split each loop that a division in `values` cuts evenly. False if there is none.
+
+        With `keep_windows`, a division of overlapping windows cuts nothing. It would survive, and hide the overlap.
+        """
         cuts: dict[Atom, list[Dim]] = {}
         for division in calls_in(values):
-            if division.op in ("min", "max"):
+            if division.op in ("min", "max") or (keep_windows and _overlaps(division.children[0])):
                 continue
             numerator, divisor = division.children
             for monomial, scale in by_index(numerator).items():
@@ -58,13 +61,25 @@ def split_loops(
     sizes: Mapping[int, Dim],
     trace: Callable[[Splitting, Facts], tuple[_Found, list[Dim]]],
     known: Callable[[], Facts] = Facts,
+    keep_windows: bool = False,
 ) -> tuple[Splitting, _Found, list[Dim]]:
     """Split the axes until no division in the values that `trace` gives cuts a loop evenly. Its last answer follows."""
     splitting = Splitting(sizes)
     while True:
         found, values = trace(splitting, facts := known())
-        if not splitting.refine(values, facts):
+        if not splitting.refine(values, facts, keep_windows):
             return splitting, found, values
+
+
+def _overlaps(value: Dim) -> bool:
+    """Whether a loop's step in a concrete sum falls short of what the loops with smaller steps span."""
+    span = 0.0
+    loops = ((abs(scale), m[0].range[1]) for m, scale in terms_of(value).items() if m and isinstance(m[0], Symbol))
+    for step, last in sorted(loops):
+        if step <= span:
+            return True
+        span += step * last
+    return False
 
 
 def _period(divisor: Dim, scale: Dim) -> Dim | None:

@@ -69,6 +69,15 @@ class Builder:
         first = table + index * (8 * count)
         return [Word(self.code, self.code.load(self._pointer(first + 8 * k), typ=_I64)) for k in range(count)]
 
+    def word(self, number: int) -> Word:
+        return Word(self.code, _raw(number))
+
+    def floor_divide(self, value: Word, divisor: int) -> Word:
+        """By a positive divisor. `//` on a word is unsigned."""
+        negative = value < 0
+        quotient = self.choose(negative, self.word(-1) - value, value) // divisor
+        return self.choose(negative, self.word(-1) - quotient, quotient)
+
     def minimum(self, a: Word, b: Word | int) -> Word:
         return self.choose(a < b, a, b)
 

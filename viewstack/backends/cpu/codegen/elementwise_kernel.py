@@ -7,18 +7,29 @@ from viewstack.graph.elementwise import OPERATIONS, Expression, Term, fold
 
 
 def elementwise_kernel(target: Target, expression: Expression, dtype: DType) -> str:
-    """Its one word is `span`, whole vectors' bytes. Its places are the tile, the operands end to end, and constants."""
+    """Its words are `span`, the bytes of some whole vectors, and one for each constant.
+
+    Its places are the tile, two operands, and any others end to end.
+    """
     k, lanes = Builder(), target.vector_bytes // dtype.itemsize
-    (span,), (tile, operands, table, _) = k.row(k.words, 1), k.pointers
+    (span,), (tile, *own, others) = k.row(k.words, 1), k.pointers
     constants = {
-        t: k.broadcast(table + int(t.leaf) * dtype.itemsize, dtype, lanes) for t in expression if t.op == "constant"
+        t: k.broadcast(k.words + 8 * (1 + int(t.leaf)), dtype, lanes) for t in expression if t.op == "constant"
     }
     with k.loop(span, target.vector_bytes) as at:
 
         def leaf(term: Term) -> Value:
             if term in constants:
                 return constants[term]
-            return k.load(tile + at if term.op == "total" else operands + span * int(term.leaf) + at, dtype, lanes)
+            number = int(term.leaf)
+            first = (
+                tile
+                if term.op == "total"
+                else own[number]
+                if number < len(own)
+                else others + span * (number - len(own))
+            )
+            return k.load(first + at, dtype, lanes)
 
         value = fold(expression, leaf, lambda op, *arguments: k.operate(OPERATIONS[op].llvm[dtype.kind], *arguments))
         k.store(value, tile + at)

@@ -29,6 +29,12 @@ def kernel_address(generator: Callable[..., str], *options: Hashable) -> int:
     return _loaded[key][0]
 
 
+def load_once(text: str, target: Target) -> tuple[int, Any]:
+    """The address of code that only one view needs, and its owner. It is freed with that, and never stored."""
+    with compiling(), _llvm_lock:
+        return _load(machine_code(text, target), target)
+
+
 def machine_code(text: str, target: Target) -> bytes:
     """An object file."""
     with _llvm_lock:

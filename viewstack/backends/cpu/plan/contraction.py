@@ -7,12 +7,14 @@ nowhere.
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from math import prod
 from typing import Any, cast
 
 import numpy as np
 
 from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.plan.boxes import PartlyReduced, taps_to_take_first, window_taps
 from viewstack.backends.cpu.plan.elementwise import Elementwise, body_of
 from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
 from viewstack.backends.cpu.plan.multiplying import Strides, bind_micro_kernel
@@ -35,18 +37,26 @@ from viewstack.lowering.tiling import Box, Tiling
 DEPTH, _DEPTH_IN_SMALL_CACHES = 640, 256
 # A deep sum with few results is cut into longer tiles, of this many cells. Those, and very deep sums, use float64.
 _NARROW_CELLS, _NARROW_DEPTH = 2**15, 2**12
+_LONG_RUN = 24
 
 
 class Contraction:
     def __init__(
         self, node: Node, nest: Nest, layouts: Sequence[Layout], constant: Sequence[bool], threads: int
     ) -> None:
-        is_product = node.reduction == "sum" and node.body == PRODUCT
-        self._op = cast(Reduction, node.reduction)
-        self._dtype, depth = _cut_depth(node, nest)
-        node = node.computed_in(self._dtype)
+        self._op, self._vector_bytes = cast(Reduction, node.reduction), targets.host().vector_bytes
+        self._dtype, summed, most = _depth_of(node, nest)
+        node, extents = node.computed_in(self._dtype), nest.extents
+        self._neutral = Place(
+            Literal(np.full(self._vector_bytes, neutral(self._op, self._dtype), self._dtype).tobytes())
+        )
         self._packers = packers = packers_of(node, nest, layouts)
-        factors: Sequence[TileSource] = packers[:2] if is_product else [body_of(node, packers, nest)]
+        factors: list[TileSource] = [*packers[:2]] if is_matrix_product(node, nest) else [body_of(node, packers, nest)]
+        for loop in taps_to_take_first(factors[0].access_map, extents, summed) if len(factors) == 1 else ():
+            alone = Variant(self._op, self._dtype, None, tall=False)
+            factors = [PartlyReduced(factors[0], loop, extents[loop], alone, self._neutral)]
+            extents = (*extents[:loop], 1, *extents[loop + 1 :])
+        depth = Tiling.runs(extents, summed, most)
         extras = packers[len(node.operands) :]
         # The sums start from a bias, which then costs no pass of its own.
         bias, epilogue = split_bias(node.epilogue) if self._op == "sum" else (None, node.epilogue)
@@ -57,16 +67,13 @@ class Contraction:
             factor in packers and constant[k] and can_prepack(packers[k], nest.extents)
             for k, factor in enumerate(factors)
         ]
-        kept = Layout(layouts[-1].dtype, nest.extents, nest.target.distances)
-        problem = Problem(nest.extents, depth, factors, prepackable, kept, self._dtype, targets.host())
+        kept = Layout(layouts[-1].dtype, extents, nest.target.distances)
+        problem = Problem(extents, depth, factors, prepackable, kept, self._dtype, targets.host())
         self._plan = plan = choose_schedule(problem, threads)
         mapping = plan.mapping
-        self._depth, self._vector_bytes, self._direct = depth, problem.target.vector_bytes, is_direct(problem, mapping)
+        self._depth, self._direct = depth, is_direct(problem, mapping)
         self._a, self._b = None if mapping.a is None else packers[mapping.a], factors[mapping.b]
         self._a_room, self._b_room, self._sums_room, self._spare = (Scratch() for _ in range(4))
-        self._neutral = Place(
-            Literal(np.full(self._vector_bytes, neutral(self._op, self._dtype), self._dtype).tobytes())
-        )
         self._lanes = lru_cache(maxsize=32)(self._find_lanes)
         self._panel = lru_cache(maxsize=64)(find_panel)
         self._prepacked = self._prepack(len(layouts)) if is_prepacked(problem, mapping) else None
@@ -164,8 +171,29 @@ class Contraction:
         yield from self._writer.write(tile, sums, strides)
 
 
-def _cut_depth(node: Node, nest: Nest) -> tuple[DType, Tiling]:
-    """The dtype of the sums, and the tiles of the loops that are summed over."""
+def is_matrix_product(node: Node, nest: Nest) -> bool:
+    """Whether the micro-kernel should multiply. Factors that move along the same loops are multiplied beforehand."""
+    if (node.reduction, node.body) != ("sum", PRODUCT):
+        return False
+    a, b = (layers[-1] for layers in nest.reads[:2])
+    summed, loops = nest.loops(node.reduced), range(len(nest.extents))
+    return any(a.uses(k) != b.uses(k) for k in loops) or prod(nest.extents[k] for k in summed) < _LONG_RUN
+
+
+def reads_each_cell_once(node: Node, nest: Nest) -> bool:
+    """Whether a reduction has nothing for register tiles to reuse, and runs along its source that are long enough."""
+    if is_matrix_product(node, nest):
+        return False
+    maps, summed = [layers[-1] for layers in nest.reads[: len(node.operands)]], nest.loops(node.reduced)
+    if not maps or any(window_taps(access_map, nest.extents, summed) for access_map in maps):
+        return False
+    moving = sorted((k for k in range(len(nest.extents)) if maps[0].distances[k]), key=maps[0].distances.__getitem__)
+    inner = takewhile(lambda loop: (loop in summed) == (moving[0] in summed), moving)
+    return prod(nest.extents[k] for k in inner) >= _LONG_RUN or prod(node.target.shape) < _LONG_RUN
+
+
+def _depth_of(node: Node, nest: Nest) -> tuple[DType, Vector, int]:
+    """The dtype of the sums, the loops that are summed over, and the most cells in a tile of those."""
     dtype, factors = node.dtype, [layers[-1] for layers in nest.reads[: len(node.operands)]]
     loops = depth_order(factors, nest.loops(node.reduced), nest.extents)
     size = prod(nest.extents[loop] for loop in loops)
@@ -174,4 +202,4 @@ def _cut_depth(node: Node, nest: Nest) -> tuple[DType, Tiling]:
         dtype = long_sum_dtype(dtype)
     if limit == DEPTH and not targets.host().large_caches:
         limit = _DEPTH_IN_SMALL_CACHES
-    return dtype, Tiling.runs(nest.extents, loops, limit)
+    return dtype, loops, limit

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
+
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.plan.packing import Packer, TileSource
 from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
-from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
+from viewstack.backends.cpu.runtime.memory import Place, Scratch
 from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import POINTERS
 from viewstack.graph.dtypes import DType
 from viewstack.graph.elementwise import FIRST, Expression, constant_of
 from viewstack.graph.layout import Vector, reach
@@ -17,6 +20,9 @@ from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.tiling import Box, round_up
 from viewstack.views.index.indexing import Access
+
+# This many operands have an address of their own, and so are read where they are if their strides allow it.
+_IN_PLACE = POINTERS - 2
 
 
 class Elementwise:
@@ -31,7 +37,7 @@ class Elementwise:
         self.stored, self._room = dtype, Scratch()
         reads, constants = ([term for term in expression if term.op == op] for op in ("read", "constant"))
         self._packers = [packers[int(term.leaf)] for term in reads]
-        self._constants = Place(Literal(b"".join(constant_of(term, dtype).tobytes() for term in constants)))
+        self._constants = b"".join(constant_of(term, dtype).tobytes().ljust(8, b"\0") for term in constants)
         # Each leaf is renumbered by its place among its kind, so one kernel serves any operands and constants.
         numbers = {term: k for leaves in (reads, constants) for k, term in enumerate(leaves)}
         self._expression = tuple(term._replace(leaf=numbers.get(term, 0)) for term in expression)
@@ -43,13 +49,15 @@ class Elementwise:
     def pack(self, tile: Box, target: Place, strides: Vector) -> list[KernelCall]:
         start, stop = reach(tile.extents, strides, self.stored.itemsize)
         span = round_up(stop - start, targets.host().vector_bytes)
-        calls = [
-            call
-            for k, packer in enumerate(self._packers)
-            for call in packer.pack(tile, Place(self._room, k * span - start), strides)
-        ]
-        kernel = _bind(targets.host(), self._expression, self.stored, span)
-        return [*calls, KernelCall(kernel, (target.moved(start), Place(self._room), self._constants))]
+        calls, rooms = [], [Place(self._room, k * span) for k in range(max(len(self._packers), _IN_PLACE + 1))]
+        for k, packer in enumerate(self._packers):
+            same = all(a == b or n == 1 for a, b, n in zip(packer.access_map.steps, strides, tile.extents, strict=True))
+            if k < _IN_PLACE and packer.in_place and same and span == stop - start:
+                rooms[k] = packer.place(tile).moved(start)
+            else:
+                calls += packer.pack(tile, rooms[k].moved(-start), strides)
+        kernel = _bind(targets.host(), self._expression, self.stored, span, self._constants)
+        return [*calls, KernelCall(kernel, (target.moved(start), *rooms[: _IN_PLACE + 1]))]
 
 
 def body_of(node: Node, packers: Sequence[Packer], nest: Nest) -> TileSource:
@@ -57,9 +65,10 @@ def body_of(node: Node, packers: Sequence[Packer], nest: Nest) -> TileSource:
 
 
 @lru_cache(maxsize=256)
-def _bind(_: Target, expression: Expression, dtype: DType, span: int) -> BoundKernel:
+def _bind(_: Target, expression: Expression, dtype: DType, span: int, constants: bytes) -> BoundKernel:
     from viewstack.backends.cpu.codegen.elementwise_kernel import elementwise_kernel
 
-    reads, constants = (sum(term.op == op for term in expression) for op in ("read", "constant"))
-    reaches = [(0, span), (0, reads * span), (0, constants * dtype.itemsize)]
-    return BoundKernel(kernel_address(elementwise_kernel, expression, dtype), reaches, [span])
+    reads = sum(term.op == "read" for term in expression)
+    spans = [1, *(k < reads for k in range(_IN_PLACE)), max(reads - _IN_PLACE, 0)]
+    words = [span, *np.frombuffer(constants, np.int64)]
+    return BoundKernel(kernel_address(elementwise_kernel, expression, dtype), [(0, n * span) for n in spans], words)

@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Protocol
 
+from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
+from viewstack.backends.cpu.plan.following import can_follow, follow
 from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place
+from viewstack.backends.cpu.variants import Transport, can_convert
 from viewstack.graph.dtypes import DType
 from viewstack.graph.layout import Layout, Vector, dot
 from viewstack.graph.nodes import Node, Operand
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.nest import Nest
+from viewstack.lowering.runs import needs_runs
 from viewstack.lowering.tiling import Box
 from viewstack.lowering.transfer import Stride, find_transfer
 
@@ -39,10 +43,14 @@ class Packer:
     ) -> None:
         self.access_map, self.source, self.stored, self.dtype = layers[-1], source, source.dtype, dtype
         self.in_place = not self.access_map.couplings and source.dtype == dtype
-        copy, fill = Mover(source.dtype, dtype, generated=generated), Mover(dtype, dtype, generated=generated)
+        self._generated = generated
         # The innermost layer writes every cell, and each one further out writes over that with its own padding.
         self._layers = [
-            (access_map, copy if access_map is layers[-1] else None, fill, Literal(own.fill or bytes(dtype.itemsize)))
+            (
+                access_map,
+                Transport(source.dtype, dtype, "copy", True, access_map is layers[-1], True),
+                Place(Literal(own.fill or bytes(dtype.itemsize))),
+            )
             for own, access_map in reversed(list(zip(operand.layers, layers, strict=True)))
         ]
 
@@ -51,13 +59,24 @@ class Packer:
         return _first_cell(self.access_map, self.source, tile)
 
     def pack(self, tile: Box, target: Place, strides: Vector) -> list[KernelCall]:
-        calls = []
-        for access_map, copy, fill, padding in self._layers:
-            shift, copies = _tile_copies(access_map, copy, fill, tile, strides)
-            for kernel, fills, read, written in copies:
-                source = Place(padding) if fills else Place(self.source, shift + read)
-                calls.append(KernelCall(kernel, (source, target.moved(written))))
-        return calls
+        return [
+            call
+            for access_map, transport, fill in self._layers
+            for call in _through(access_map, transport, self.source, tile, target, strides, fill, self._generated)
+        ]
+
+
+def strided_tile(
+    source: TileSource, tile: Box, room: Place, dense: Vector, working: DType, wanted: DType
+) -> tuple[list[KernelCall], Place, Vector, DType]:
+    """The calls that make a tile ready to be read as `wanted`, and then its first cell, its strides and its dtype.
+
+    It stays in its array if it has strides there, and one conversion does for two. Else it is packed into `room`.
+    """
+    once = source.stored == working or (working == wanted and can_convert(targets.host(), source.stored, wanted))
+    if once and isinstance(source, Packer) and not (own := source.access_map.within(tile)).couplings:
+        return [], _first_cell(own, source.source, tile), own.steps, source.stored
+    return source.pack(tile, room, dense), room, dense, working
 
 
 def packers_of(node: Node, nest: Nest, layouts: Sequence[Layout], generated: bool = True) -> list[Packer]:
@@ -69,50 +88,65 @@ def packers_of(node: Node, nest: Nest, layouts: Sequence[Layout], generated: boo
 
 
 class TargetWriter:
-    """Plans a `Packer`'s copies backwards, from a tile in scratch to a node's target, which is the last argument."""
+    """Plans a `Packer`'s copies backwards, from a strided tile to a node's target, which is the last argument."""
 
     def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout]) -> None:
         self.access_map, self.target = nest.target, Argument(len(layouts) - 1, layouts[-1])
-        self._mover = Mover(node.dtype, layouts[-1].dtype, "sum" if node.accumulates else "copy")
+        self._transport = Transport(
+            node.dtype, layouts[-1].dtype, "sum" if node.accumulates else "copy", False, True, False
+        )
 
     def place(self, tile: Box) -> Place:
         """The tile's first cell, if the target has no coupled loops."""
         return _first_cell(self.access_map, self.target, tile)
 
-    def write(self, tile: Box, source: Place, strides: Vector) -> list[KernelCall]:
-        if self._mover.combine == "copy" and not self.access_map.couplings:
-            return [move(self._mover, tile.extents, source, strides, self.place(tile), self.access_map.steps)]
-        shift, copies = _tile_copies(self.access_map, self._mover, None, tile, strides)
-        return [
-            KernelCall(kernel, (source.moved(read), Place(self.target, shift + written)))
-            for kernel, _, written, read in copies
-        ]
+    def write(self, tile: Box, source: Place, strides: Vector, stored: DType | None = None) -> list[KernelCall]:
+        """The tile has the node's dtype, unless another is given."""
+        transport = self._transport if stored is None else self._transport._replace(source=stored)
+        if not self.access_map.couplings:
+            return [move(Mover(*transport[:3]), tile.extents, source, strides, self.place(tile), self.access_map.steps)]
+        return _through(self.access_map, transport, self.target, tile, source, strides, source, True)
 
 
 def _first_cell(access_map: AccessMap, array: Argument, tile: Box) -> Place:
     return Place(array, access_map.constant + dot(tile.origin, access_map.steps))
 
 
-def _tile_copies(
-    access_map: AccessMap, copy: Mover | None, fill: Mover | None, tile: Box, strides: Vector
-) -> tuple[int, _Copies]:
-    """Moving along a free loop only shifts the array, so such tiles share their copies. The shift comes first."""
-    access_map = access_map.within(tile)
+def _through(
+    whole: AccessMap,
+    transport: Transport,
+    array: Argument,
+    tile: Box,
+    cells: Place,
+    strides: Vector,
+    fill: Place,
+    generated: bool,
+) -> list[KernelCall]:
+    """The calls between an array and a tile whose first cell is `cells`: strided copies, or one that follows runs."""
+    access_map = whole.within(tile)
+    if access_map.couplings and generated and needs_runs(access_map, tile) and can_follow(whole, transport):
+        return [follow(whole, transport, array, tile, cells, strides, fill)]
+    # Moving along a free loop only shifts the array, so such tiles share their copies.
     coupled = tuple([index if loop in access_map.coupled else 0 for loop, index in enumerate(tile.origin)])
-    return dot(tile.origin, access_map.steps), _copies(access_map, copy, fill, Box(coupled, tile.extents), strides)
+    first, calls = Place(array, dot(tile.origin, access_map.steps)), []
+    for kernel, fills, in_array, in_tile in _copies(
+        access_map, transport, Box(coupled, tile.extents), strides, generated
+    ):
+        places = fill if fills else first.moved(in_array), cells.moved(in_tile)
+        calls.append(KernelCall(kernel, places if transport.inward else places[::-1]))
+    return calls
 
 
 # One cache serves every plan, since the copies of a tile that is listed cell by cell take megabytes.
 @lru_cache(maxsize=32)
-def _copies(access_map: AccessMap, copy: Mover | None, fill: Mover | None, tile: Box, strides: Vector) -> _Copies:
-    """With no `fill`, the copies go from the tile to the array."""
-    found: _Copies = []
-    for mover, fills, pieces in zip((copy, fill), (False, True), find_transfer(access_map, tile, strides), strict=True):
-        if mover is not None:
-            for piece in pieces:
-                _, _, axes, listed = piece if fill else piece.backwards()
-                found.append((mover.bind(axes, listed), fills, piece.source, piece.target))
-    return found
+def _copies(access_map: AccessMap, transport: Transport, tile: Box, strides: Vector, generated: bool) -> _Copies:
+    source, result, combine, inward, reads, fills = transport
+    (real, padding), found = find_transfer(access_map, tile, strides), []
+    for piece in real * reads:
+        _, _, axes, listed = piece if inward else piece.backwards()
+        found.append((Mover(source, result, combine, generated).bind(axes, listed), False, piece.source, piece.target))
+    fill = Mover(result, result, generated=generated)
+    return found + [(fill.bind(piece.axes, piece.listed), True, 0, piece.target) for piece in padding * fills]
 
 
 def move(mover: Mover, extents: Vector, source: Place, reads: Vector, target: Place, writes: Vector) -> KernelCall:

@@ -5,10 +5,13 @@ windows, contracts them with the transformed weights in a batch of one product p
 the products back. All three stages are calls of the one micro-kernel.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, cast
 
+import numpy as np
+
+from viewstack.backends.compiling import compiling
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.multiplying import Loops, Strides, bind_micro_kernel
@@ -31,12 +34,24 @@ from viewstack.views.view import View, stack_of
 
 # With fewer channels or filters in a group, the transforms cost more than they save.
 _FEWEST_CHANNELS = 16
+# "auto" needs this many pixels to pay for transforming the weights, or if they are kept, for reading more of them.
+_FEWEST_PIXELS = {False: 400, True: 16}
 _TRANSFORMED_BYTES = 600 * 1024
 _MOST_WINDOWS = 32
 
 
-def plan_winograd(node: Node, layouts: Sequence[Layout], threads: int, compile: Compiler) -> "Winograd | None":
-    """The plan, or None unless the node is a 3x3 convolution with stride 1, and perhaps a bias, that would gain."""
+def plan_winograd(
+    node: Node,
+    layouts: Sequence[Layout],
+    constant: Sequence[bool],
+    threads: int,
+    compile: Compiler,
+    direct: Callable[[], Any],
+) -> "Winograd | None":
+    """The plan, or None unless the node is a 3x3 convolution with stride 1, and perhaps a bias, that would gain.
+
+    `direct` gives the plan of the direct algorithm, to which "auto" falls back if a result is not finite.
+    """
     parts = node.reduction, node.body, len(node.operands), len(node.extras), node.epilogue
     if parts not in (("sum", PRODUCT, 2, 0, TOTAL), ("sum", PRODUCT, 2, 1, PLUS_BIAS)) or node.dtype.kind != "f":
         return None
@@ -55,11 +70,16 @@ def plan_winograd(node: Node, layouts: Sequence[Layout], threads: int, compile: 
     lines = [_swept(axes[place], axes[tap]) for place, tap in zip(places[1:], taps, strict=True)]
     if lines[0] is None or lines[1] is None or written.couplings:
         return None
+    pixels = prod(node.sizes[label] for label in places)
+    if node.algorithm == "auto" and pixels < _FEWEST_PIXELS[constant[1]]:
+        return None
     top = Level((axes[places[0]], axes[group], axes[channel], lines[0], lines[1]), windows.offset)
     order = list(map(node.target.labels.index, kept))
     writes = Layout(layouts[-1].dtype, *(tuple(row[k] for k in order) for row in (node.target.shape, written.steps)))
     first = Place(Argument(len(layouts) - 1, layouts[-1]), written.constant)
-    return Winograd(node, patches.view._replace(levels=(*below, top)), layouts, first, writes, threads, compile)
+    plan = Winograd(node, patches.view._replace(levels=(*below, top)), layouts, first, writes, threads, compile)
+    plan.direct = direct
+    return plan
 
 
 def _swept(places: Axis, taps: Axis) -> Axis | None:
@@ -71,6 +91,8 @@ def _swept(places: Axis, taps: Axis) -> Axis | None:
 
 class Winograd:
     """`image` is the padded image and `result` its result, both as `(batch, group, channel, row, column)`."""
+
+    direct: Callable[[], Any]
 
     def __init__(
         self,
@@ -110,10 +132,20 @@ class Winograd:
         # Threads share out the filters only where they cannot share out the windows, which they then transform twice.
         shared = self._tiles.count % threads == 0 or self._tiles.count > 4 * threads
         self._run = ceil_div(self._panels, 1 if shared else threads)
+        # With "auto", each panel of each tile leaves the sum of its results here, which is finite only if they all are.
+        sums = Layout.row_major(dtype, (self._tiles.count, self._panels, self._nr))
+        self._sums, self._checks = Argument(len(layouts) + 1, sums), sums if node.algorithm == "auto" else None
         self._task_list = TaskList(self._task, self._tiles.count * ceil_div(self._panels, self._run), threads)
 
     def run(self, values: list[Any]) -> None:
-        self._task_list.run([*values, self._weights.of(values[1])])
+        if self._checks is None:
+            return self._task_list.run([*values, self._weights.of(values[1])])
+        sums = np.zeros(self._checks.shape, self._dtype)
+        self._task_list.run([*values, self._weights.of(values[1]), sums])
+        if not np.isfinite(sums).all():
+            with compiling():
+                plan = self.direct()
+            plan.run(values)
 
     def _task(self, number: int) -> Iterator[KernelCall]:
         number, part = divmod(number, ceil_div(self._panels, self._run))
@@ -145,6 +177,14 @@ class Winograd:
             yield KernelCall(kernel, (self._transformed, weights, self._zero, self._products))
             reads = product * self._span, product, *row_major_strides(counts, self._nr_bytes)
             yield from self._transform_back(tile, panel * self._nr, filters, reads)
+            if self._checks is not None:
+                cells, variant = prod(counts) * self._side**2, Variant("sum", self._dtype, None, tall=False)
+                steps, sums = (
+                    Strides((0,), (self._nr_bytes,), (0,), (0,)),
+                    Place(self._sums, dot((number, panel), self._checks.strides)),
+                )
+                kernel = bind_micro_kernel(variant, Loops((), (), (0,)), (cells,), steps, self._vectors(filters), True)
+                yield KernelCall(kernel, (self._zero, self._cells, self._zero, sums))
 
     def _transform_image(self, tile: Box, first: int, target: Place, writes: Vector) -> Iterator[KernelCall]:
         """One panel of channels: packed with the channels innermost, transformed down the columns, then along rows."""
@@ -170,6 +210,8 @@ class Winograd:
         (batch, group, _, top, left, _, _), (images, _, _, down, across, _, _) = tile
         start = None
         for bias in self._bias:
+            if filters < self._nr:  # The unused lanes must be finite too.
+                yield move(Mover(self._dtype, self._dtype), (self._nr,), self._zero, (0,), self._spare, (size,))
             yield from bias.pack(Box((group, first), (1, filters)), start := self._spare, (0, size))
         counts, column = (images, down, across), self._nr_bytes
         half = row_major_strides((*counts, side, span), column)

@@ -21,6 +21,8 @@ class BoundKernel:
 
     # How many cache lines of later calls the kernel asks for at a time, if it does that.
     prefetches = 0
+    # What keeps the code in memory, if it is not kept for good.
+    owner: object = None
 
     def __init__(
         self, code: int | Callable[..., None], reaches: Sequence[Reach], words: Sequence[int] = (), *tables: Array
