@@ -28,8 +28,8 @@ class Result(NamedTuple):
 
 
 def new_array(result, given):
-    """NumPy's steps may end in a view of their input."""
-    return result.copy() if np.may_share_memory(result, given) else result
+    """NumPy's steps may end in a view, and ours in a new row-major array."""
+    return result.copy() if np.may_share_memory(result, given) else np.ascontiguousarray(result)
 
 
 def contenders(chain, seed, kind, threads):
@@ -55,15 +55,15 @@ def measure(seed, kind, cells, threads, rounds):
 
 
 def report(small, large):
-    print("| call | mean speed | least | under 0.5× | time per cell at 10× the size: mean | most | NumPy's mean |")
+    print("| call | mean speed | least | under 0.5x | time per cell at 10x the size: mean | most | NumPy's mean |")
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     for kind in (*KINDS, "all"):
         speeds = [result.speed for result in small + large if kind in (result.kind, "all")]
         pairs = [(a, b) for a, b in zip(small, large, strict=False) if kind in (a.kind, "all")]
         ours, numpy = ([b[k] / b.cells / (a[k] / a.cells) for a, b in pairs] or [1] for k in (-2, -1))
         slow = f"{sum(speed < 0.5 for speed in speeds)} of {len(speeds)}"
-        growth = f"{geometric_mean(ours):.2f}× | {max(ours):.2f}× | {geometric_mean(numpy):.2f}×"
-        print(f"| {kind} | {geometric_mean(speeds):.2f}× | {min(speeds):.2f}× | {slow} | {growth} |")
+        growth = f"{geometric_mean(ours):.2f}x | {max(ours):.2f}x | {geometric_mean(numpy):.2f}x"
+        print(f"| {kind} | {geometric_mean(speeds):.2f}x | {min(speeds):.2f}x | {slow} | {growth} |")
 
 
 def main():
@@ -83,7 +83,7 @@ def main():
     report(small, large)
     print("\nThe worst:")
     for result in sorted(small + large, key=lambda result: result.speed)[: args.worst]:
-        print(f"{result.speed:.2f}× {result.ours * 1e3:.2f} ms, seed {result.seed}, {result.kind}: {result.call}")
+        print(f"{result.speed:.2f}x {result.ours * 1e3:.2f} ms, seed {result.seed}, {result.kind}: {result.call}")
 
 
 if __name__ == "__main__":

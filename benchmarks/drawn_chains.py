@@ -18,6 +18,11 @@ class Step(NamedTuple):
     arguments: tuple
     forward: Callable
     adjoint: Callable
+    keywords: tuple = ()
+
+    def __str__(self):
+        arguments = [*map(repr, self.arguments), *(f"{name}={value}" for name, value in self.keywords)]
+        return f".{self.method}({', '.join(arguments)})"
 
 
 class Chain(NamedTuple):
@@ -35,8 +40,7 @@ class Chain(NamedTuple):
         return y
 
     def __str__(self):
-        calls = (f".{step.method}({', '.join(map(repr, step.arguments))})" for step in self.steps)
-        return f"contiguous{self.view.source_shape}{''.join(calls)}"
+        return f"contiguous{self.view.source_shape}{''.join(map(str, self.steps))}"
 
 
 def draw_chain(seed, cells):
@@ -50,7 +54,7 @@ def draw_chain(seed, cells):
     while len(steps) < wanted:
         own = random.Random(rng.random())
         step = own.choice(_OPS)(own, view.shape, own.randrange(view.ndim))
-        moved = step and getattr(view, step.method)(*step.arguments)
+        moved = step and getattr(view, step.method)(*step.arguments, **dict(step.keywords))
         if step and 0 < moved.ndim <= 6 and min(moved.shape) > 1 and cells // 3 <= prod(moved.shape) <= 3.2 * cells:
             view = moved
             steps.append(step)
@@ -105,7 +109,9 @@ def _flip(_, shape, axis):
 
 
 def _pad(rng, shape, axis):
-    widths = [(rng.randint(0, 3), rng.randint(1, 3)) if k == axis or rng.random() < 0.3 else (0, 0) for k in _axes(shape)]
+    widths = [
+        (rng.randint(0, 3), rng.randint(1, 3)) if k == axis or rng.random() < 0.3 else (0, 0) for k in _axes(shape)
+    ]
     inside = tuple(slice(before, before + size) for (before, _), size in zip(widths, shape, strict=True))
     return Step("pad", (widths,), lambda x: np.pad(x, widths), lambda y: y[inside])
 
@@ -142,7 +148,7 @@ def _dilate(rng, shape, axis):
     factor = rng.randint(2, 3)
     key, new = _along(axis, slice(None, None, factor)), list(shape)
     new[axis] = (shape[axis] - 1) * factor + 1
-    return Step("dilate", (factor, axis), _placed(new, lambda y: y[key]), lambda y: y[key])
+    return Step("dilate", (factor,), _placed(new, lambda y: y[key]), lambda y: y[key], (("axis", axis),))
 
 
 def _window(rng, shape, axis):
@@ -150,8 +156,8 @@ def _window(rng, shape, axis):
     if (reach := dilation * (size - 1) + 1) <= shape[axis]:
         key = (*_along(axis, slice(None, None, step)), ..., slice(None, None, dilation))
         taps = [slice(tap, shape[axis] - reach + tap + 1, step) for tap in range(0, reach, dilation)]
-        arguments = size, axis, step, dilation
-        return Step("window", arguments, lambda x: sliding_window_view(x, reach, axis)[key], _summed(shape, axis, taps))
+        keywords, adjoint = (("axis", axis), ("step", step), ("dilation", dilation)), _summed(shape, axis, taps)
+        return Step("window", (size,), lambda x: sliding_window_view(x, reach, axis)[key], adjoint, keywords)
 
 
 def _skew(_, shape, axis):
@@ -163,7 +169,8 @@ def _skew(_, shape, axis):
             return as_strided(x[_along(axis, slice(2, None))], (*shape[:axis], count, 3, *shape[axis + 1 :]), strides)
 
         adjoint = _summed(shape, axis, [slice(2 - tap, 2 - tap + count) for tap in range(3)])
-        return Step("affine", ([(count, 1), (3, -1)], axis, 2), forward, lambda y: adjoint(np.moveaxis(y, axis + 1, -1)))
+        terms, keywords = [(count, 1), (3, -1)], (("axis", axis), ("offset", 2))
+        return Step("affine", (terms,), forward, lambda y: adjoint(np.moveaxis(y, axis + 1, -1)), keywords)
 
 
 def _diagonal(rng, shape, axis):

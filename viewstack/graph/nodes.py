@@ -151,8 +151,9 @@ class Graph:
 
     def needs_zeros(self, value: int) -> bool:
         """False if the nodes that set cells of the value set them all."""
-        sets = (node.target for node in self.writers[value] if not (node.accumulates or node.target.padded))
-        return sum(prod(target.shape) for target in sets) < prod(self.shapes[value])
+        sets = (node.target.view.levels for node in self.writers[value] if not node.accumulates)
+        counted = (top for *below, top in sets if not any(axis.padded for level in below for axis in level.axes))
+        return sum(prod(cast(int, axis.real) for axis in top.axes) for top in counted) < prod(self.shapes[value])
 
 
 def written_shape(node: Node) -> Vector:

@@ -1,7 +1,9 @@
 """What an operand reads, taken apart loop by loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 from viewstack.expr.core import Atom, Call, Dim, Symbol, call, from_terms, interval, terms_of
@@ -13,6 +15,7 @@ from viewstack.views.index.indexing import Access
 
 # An access map with more divisions than this is no simpler within a tile.
 _MOST_DECIDED = 12
+_FEW_EDGES = 6
 
 
 class CoupledLoops(NamedTuple):
@@ -62,25 +65,34 @@ class AccessMap:
         decided = tuple((atom, value) for atom in self._calls if (value := _decided(atom, known)) is not None)
         return _simpler(self, kept, decided) if decided or kept != self.access.conditions else self
 
+    def substituted(
+        self, values: Iterable[tuple[Atom, Dim]], variables: Sequence[Symbol], conditions: Iterable[Dim] | None = None
+    ) -> "AccessMap":
+        """With a value for some atoms, the innermost first, and perhaps with fewer conditions."""
+        rebuild = Substitution(
+            {}, lambda op, a, b: OPERATORS[op](a, b) if type(a) is type(b) is int else call(op, a, b)
+        )
+        for atom, value in values:
+            rebuild.known[atom] = rebuild(value) if isinstance(atom, Call) else value
+        kept = self.access.conditions if conditions is None else conditions
+        return AccessMap(Access(rebuild(self.access.offset), tuple(map(rebuild, kept))), variables)
+
 
 @lru_cache(maxsize=256)
 def _simpler(access_map: AccessMap, conditions: tuple[Dim, ...], decided: tuple[tuple[Call, Dim], ...]) -> AccessMap:
-    rebuild = Substitution({}, lambda op, a, b: OPERATORS[op](a, b) if type(a) is type(b) is int else call(op, a, b))
-    for atom, value in decided:
-        rebuild.known[atom] = rebuild(value)
-    return AccessMap(Access(rebuild(access_map.access.offset), tuple(map(rebuild, conditions))), access_map.variables)
+    return access_map.substituted(decided, access_map.variables, conditions)
 
 
 def _decided(atom: Call, known: Mapping[Atom, Interval]) -> Dim | None:
-    """What a minimum or a maximum is over the ranges, or a remainder that wraps at no more than two edges."""
+    """What a minimum or a maximum is over the ranges, or a division that has only a few edges."""
     a, b = atom.children
     if atom.op in ("min", "max"):
         low, high = interval(a - b, known)
         return None if low < 0 < high else a if (low >= 0) == (atom.op == "max") else b
-    if atom.op == "%" and isinstance(b, int) and b > 0:
+    if isinstance(b, int) and b > 0:
         (least, most), (low, high) = interval(a), interval(a, known)
-        if most // b - least // b <= 2 and low // b == high // b:
-            return a - int(low // b) * b
+        if most // b - least // b <= _FEW_EDGES and low // b == high // b:
+            return a - int(low // b) * b if atom.op == "%" else int(low // b)
     return None
 
 
@@ -95,12 +107,19 @@ def _find_couplings(read: Access, variables: Sequence[Symbol]) -> list[CoupledLo
 
 
 def _distance(offset: Dim, variable: Symbol) -> int:
-    """The slope of the offset if every quotient stood still, and every remainder, minimum and maximum moved."""
-    known: dict[Atom, int] = {variable: 1}
+    """The slope of the offset if every remainder, minimum and maximum moved. Quotients count if nothing else does."""
 
-    def slope(value: Dim) -> int:
+    def slope(value: Dim) -> Fraction | int:
         return sum(scale * known.get(monomial[0], 0) for monomial, scale in terms_of(value).items() if monomial)
 
-    for atom in calls_in([offset]):
-        known[atom] = 0 if atom.op == "//" else slope(atom.children[0]) or slope(atom.children[1])
-    return abs(slope(offset))
+    for quotients in (False, True):
+        known: dict[Atom, Fraction | int] = {variable: 1}
+        for atom in calls_in([offset]):
+            a, b = atom.children
+            if atom.op != "//":
+                known[atom] = slope(a) or slope(b)
+            elif quotients and isinstance(b, int):
+                known[atom] = Fraction(slope(a), b)
+        if distance := ceil(abs(Fraction(slope(offset)))):
+            break
+    return distance

@@ -1,9 +1,10 @@
 """A concrete node as a nest of loops, split until the divisions in its index expressions vanish."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, permutations
 from typing import cast
 
-from viewstack.expr.core import Dim
+from viewstack.expr.core import Atom, Dim, index_variable
 from viewstack.expr.facts import Facts
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node, Operand
@@ -35,9 +36,31 @@ class Nest:
         self.extents = cast(Vector, tuple(loop.extent for loop in loops))
         variables = [loop.variable for loop in loops]
         *self.reads, (self.target,) = ([AccessMap(layer, variables) for layer in layers] for layers in traced)
+        while pair := self._one_run(node.target.labels):
+            self._join(*pair)
 
     def loops(self, labels: Iterable[int]) -> list[int]:
         return [loop for label in labels for loop, owner in enumerate(self._labels) if owner == label]
+
+    def _one_run(self, kept: Vector) -> tuple[int, int] | None:
+        """Two coupled loops that every array reads as one, as after a reshape. Apart, they would cut runs short."""
+        maps = [*chain.from_iterable(self.reads), self.target]
+        for outer, inner in permutations(sorted(set().union(*(own.coupled for own in maps))), 2):
+            if (self._labels[outer] in kept) == (self._labels[inner] in kept) and all(
+                own.slopes[outer] == tuple(slope * self.extents[inner] for slope in own.slopes[inner]) for own in maps
+            ):
+                return outer, inner
+        return None
+
+    def _join(self, outer: int, inner: int) -> None:
+        extents, variables = list(self.extents), list(self.target.variables)
+        extents[inner] *= extents[outer]
+        both = index_variable(variables[inner].name, extents[inner])
+        values: list[tuple[Atom, Dim]] = [(variables[outer], 0), (variables[inner], both.expr)]
+        variables[inner] = both
+        del extents[outer], variables[outer], self._labels[outer]
+        self.extents, self.target = tuple(extents), self.target.substituted(values, variables)
+        self.reads = [[own.substituted(values, variables) for own in layers] for layers in self.reads]
 
 
 def read_axes(operand: Operand, layout: Layout) -> list[AccessMap]:

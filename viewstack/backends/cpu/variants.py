@@ -30,11 +30,14 @@ class Transport(NamedTuple):
 class CopyStrategy(NamedTuple):
     """How a kernel moves its innermost axis, and the least extent that this needs.
 
-    "fold" combines a row into one cell. "split" and "join" take apart and interleave `group` rows, and "skip" reads
-    every `group`-th cell.
+    "fold" combines a row into one cell, and "stack" several rows into one. "split" and "join" take apart and
+    interleave `group` rows, and "skip" reads every `group`-th cell. "collect", and a fold with no group, read at any
+    stride.
     """
 
-    kind: Literal["run", "splat", "transpose", "split", "join", "skip", "fold", "strided"]
+    kind: Literal[
+        "run", "splat", "reverse", "transpose", "split", "join", "skip", "collect", "fold", "stack", "strided"
+    ]
     lanes: int
     group: int = 1
 
@@ -43,14 +46,22 @@ class CopyStrategy(NamedTuple):
 def copy_strategies(target: Target, source_type: DType, target_type: DType, combine: Combine) -> list[CopyStrategy]:
     """The strategies of one kernel, the quickest first."""
     most = target.vector_bytes // max(source_type.itemsize, target_type.itemsize)
-    if combine != "copy":
-        wide = [CopyStrategy("fold", 4 * most), CopyStrategy("run", most), CopyStrategy("splat", most)]
-        return [*wide, CopyStrategy("fold", 1), CopyStrategy("strided", 1)]
-    widths, eight = [most >> shift for shift in range(most.bit_length() - 1)], min(most, 8)
-    rows = [CopyStrategy(kind, lanes) for kind in ("run", "splat") for lanes in widths]
-    squares = [CopyStrategy("transpose", lanes) for lanes in (16, 8, 4, 2) if min(most, 4) <= lanes <= most]
-    groups = [CopyStrategy(kind, eight, group) for kind in ("split", "join", "skip") for group in (2, 3)]
-    return [*rows, *squares, *groups, CopyStrategy("strided", 1)]
+    widths, eight, four = [most >> shift for shift in range(most.bit_length() - 1)], min(most, 8), min(most, 4)
+    squares = [CopyStrategy("transpose", lanes) for lanes in (16, 8, 4, 2) if four <= lanes <= most]
+    groups = [CopyStrategy(kind, eight, group) for kind in ("split", "join") for group in (2, 3)]
+    if combine == "copy":
+        rows = [CopyStrategy(kind, lanes) for kind in ("run", "splat") for lanes in widths]
+        rows += [CopyStrategy("reverse", lanes) for lanes in dict.fromkeys((most, four))]
+        skips = [CopyStrategy("skip", eight, group) for group in (2, 3)]
+        return [*rows, *squares, *groups, *skips, CopyStrategy("strided", 1)]
+    wide = [
+        CopyStrategy("fold", 4 * most),
+        *(CopyStrategy(kind, most) for kind in ("stack", "run", "splat", "reverse")),
+    ]
+    narrow = [CopyStrategy("collect", eight), CopyStrategy("run", four), CopyStrategy("fold", 4 * four, 0)]
+    # Only a scatter, which sums, writes in another order than it reads.
+    across = [*(square for square in squares if square.lanes <= 8), *groups] if combine == "sum" else []
+    return [*wide, *across, *narrow, CopyStrategy("fold", 1, 0), CopyStrategy("strided", 1)]
 
 
 def can_convert(target: Target, source: DType, result: DType) -> bool:

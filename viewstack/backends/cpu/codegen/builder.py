@@ -105,7 +105,7 @@ class Builder:
         self.code.position_at_end(done)
 
     @contextmanager
-    def loop(self, stop: Word | int, step: int = 1, counter: Variable | None = None) -> Iterator[Word]:
+    def loop(self, stop: Word | int, step: Word | int = 1, counter: Variable | None = None) -> Iterator[Word]:
         """`for i in range(0, stop, step)`. A given `counter` goes on from where it stands."""
         index = counter or self.variable(0)
         with self.repeat(lambda: index.get() < stop):

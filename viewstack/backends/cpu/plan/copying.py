@@ -19,6 +19,7 @@ from viewstack.lowering.transfer import Stride
 
 # More than this would push each other out of a level-2 cache.
 _MOST_LINES = 8192
+_STRIP_BYTES, _SHORTEST_STRIP = 8192, 32
 _NO_AXIS = Stride(1, 0, 0)
 _ONCE = np.zeros((1, 2), np.int64)
 
@@ -43,6 +44,7 @@ def _cached_bind(_: Target, mover: Mover, axes: tuple[Stride, ...]) -> BoundKern
 
 def _bind(mover: Mover, axes: Sequence[Stride], listed: Array) -> BoundKernel:
     source, target, combine, generated = mover
+    axes, listed = _forwards(axes, listed, source)
     axes = _coalesced(axes)
     reaches = [_reach(axes, listed, side, dtype) for side, dtype in enumerate((source, target))]
     if not generated or not (source == target or can_convert(targets.host(), source, target)):
@@ -62,7 +64,11 @@ def _bind(mover: Mover, axes: Sequence[Stride], listed: Array) -> BoundKernel:
     *outer, plane, row, cell = [_NO_AXIS] * 2 + _long_last(outer) + [axes[k] for k in inner]
     table = crossed(listed, offset_table([a.extent for a in outer], [[a[side] for a in outer] for side in (1, 2)]))
     code = kernel_address(copy_kernel, source, target, combine)
-    kernel = _Copy(code, reaches, (number, len(table), *plane, *row, *cell), table)
+    around = [plane, *outer, *(Stride(2, *step) for step in np.diff(listed[:2], axis=0))]
+    whole = options[number].kind in ("transpose", "split", "join", "stack")
+    row_strip = row.extent if whole else _strip(row, around)
+    cell_strip = _strip(cell, [row, *around]) if options[number].kind in ("strided", "collect") else cell.extent
+    kernel = _Copy(code, reaches, (number, len(table), *plane, *row, *cell, row_strip, cell_strip), table)
     kernel.axes = axes if len(listed) == 1 else []
     return kernel
 
@@ -104,14 +110,36 @@ def _fit(strategy: CopyStrategy, axes: Sequence[Stride], source: DType, target: 
         # A short innermost loop spends its time in the loops around it.
         best = min(range(len(axes)), key=lambda k: (-min(axes[k].extent, 8), abs(axes[k].source) + abs(axes[k].target)))
         return [best] if kind == "strided" or not axes[best].target else []
-    if kind in ("transpose", "split", "join"):
+    if kind in ("transpose", "split", "join", "stack"):
         rows, cells = {
             "transpose": (having(1, None), having(None, 1)),
             "split": (having(1, None, group, group), having(group, 1)),
             "join": (having(None, 1, group, group), having(1, group)),
+            "stack": (having(None, 0, 2), having(1, 1)),
         }[kind]
-        return rows + cells if rows and cells and rows != cells else []
-    return having(*{"run": (1, 1), "splat": (0, 1), "skip": (group, 1), "fold": (1, 0)}[kind])
+        # A vector that overlaps the one just stored must wait for it.
+        overlap = kind == "transpose" and rows and abs(axes[rows[0]].target) < lanes * target.itemsize
+        return rows + cells if rows and cells and rows != cells and not overlap else []
+    strides = {"run": (1, 1), "splat": (0, 1), "reverse": (-1, 1), "skip": (group, 1), "collect": (None, 1)}
+    return having(*strides.get(kind, (group or None, 0)))
+
+
+def _strip(axis: Stride, around: Sequence[Stride]) -> int:
+    """If a loop around this axis comes back to its cache lines, it takes only as many as stay in level 1."""
+    if any(other.extent > 1 and abs(other[side]) < abs(axis[side]) for other in around for side in (1, 2)):
+        return max(_STRIP_BYTES // max(abs(axis.source), abs(axis.target)) // 8 * 8, _SHORTEST_STRIP)
+    return axis.extent
+
+
+def _forwards(axes: Sequence[Stride], listed: Array, source: DType) -> tuple[list[Stride], Array]:
+    """The same copy, going up through the target. An axis that is adjacent only in the source goes up through that."""
+    turned = []
+    for extent, read, written in axes:
+        leads = read if not written or abs(read) == source.itemsize < abs(written) // 2 else written
+        if leads < 0:
+            listed, read, written = listed + np.multiply([read, written], extent - 1), -read, -written
+        turned.append(Stride(extent, read, written))
+    return turned, listed
 
 
 def _long_last(axes: list[Stride]) -> list[Stride]:
