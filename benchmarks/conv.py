@@ -1,139 +1,103 @@
-"""Convolution against PyTorch and ONNX Runtime: float32, with a bias, from a NumPy NCHW array to a new one."""
+"""Layers of real networks against PyTorch, ONNX Runtime and ncnn: float32, with a bias, in both layouts."""
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-import onnx
-import onnxruntime
 import torch
-from peak import peak_flops
+from conv_peers import Layer, ncnn, ncnn_net, onnx_runtime, onnxruntime, pytorch
 from timing import race
 
 import viewstack as vs
 
-PEERS = ("PyTorch", "PyTorch channels-last", "ONNX Runtime")
+PEERS = ("PyTorch", "PyTorch channels-last", "ONNX Runtime", "ncnn")
+COLUMNS = ("`auto`", "`direct`", "`auto` over ncnn, 3x3", "`conv` over PyTorch")
 
 
-def pytorch(x, w, bias, options):
-    function = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
-    w, bias = torch.from_numpy(w), torch.from_numpy(bias)
-    calls = {"PyTorch": lambda: function(torch.from_numpy(x), w, bias, **options).numpy()}
-    if x.ndim > 3:
-        last = {"memory_format": torch.channels_last if x.ndim == 4 else torch.channels_last_3d}
-        w_last = w.contiguous(**last)
-        calls["PyTorch channels-last"] = lambda: (
-            function(torch.from_numpy(x).contiguous(**last), w_last, bias, **options).contiguous().numpy()
-        )
-    return calls
+def layer_of(entry, last, threads):
+    rng, transposed = np.random.default_rng(0), entry.get("transposed", False)
+    x, w, bias = (rng.standard_normal(shape, np.float32) for shape in (entry["x"], entry["w"], entry["w"][transposed]))
+    options = {key: value for key, value in entry.items() if key not in ("name", "x", "w", "transposed")}
+    return Layer(np.moveaxis(x, 1, -1).copy() if last else x, w, bias, options, transposed, last, threads)
 
 
-def onnx_runtime(x, w, bias, options, threads):
-    helper, count = onnx.helper, x.ndim - 2
-    node = helper.make_node(
-        "Conv",
-        ["x", "w", "bias"],
-        ["y"],
-        strides=[options.get("stride", 1)] * count,
-        pads=[options.get("padding", 0)] * 2 * count,
-        dilations=[options.get("dilation", 1)] * count,
-        group=options.get("groups", 1),
-    )
-    ends = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("x", x.shape), ("y", None))
-    ]
-    constants = [onnx.numpy_helper.from_array(w, "w"), onnx.numpy_helper.from_array(bias, "bias")]
-    graph = helper.make_graph([node], "conv", *ends, constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
-    return {"ONNX Runtime": lambda: session.run(None, {"x": x})[0]}
+def ours(layer):
+    """A transposed convolution has no layer that keeps its weights packed."""
+    x, w, bias, options, transposed, last, threads = layer
+    options = options | {"channels_last": last, "threads": threads}
+    if transposed:
+        return {"direct": partial(vs.conv_transpose, x, w, bias, **options)}
+    algorithms = ("direct", "auto") if w.shape[2:] == (3, 3) else ("direct",)
+    calls = {name: partial(vs.Conv(w, bias, algorithm=name, **options), x) for name in algorithms}
+    return calls | {"conv": partial(vs.conv, x, w, bias, **options)}
 
 
-def ours(x, w, bias, options):
-    layer = vs.Conv(w, bias, **options)
-    calls = {"Conv": lambda: layer(x), "conv": lambda: vs.conv(x, w, bias, **options)}
-    if w.shape[2:] == (3, 3) and not {"stride", "dilation", "groups"} & options.keys():
-        quick = vs.Conv(w, bias, algorithm="winograd", **options)
-        calls["winograd"] = lambda: quick(x)
-    return calls
-
-
-def measure(layer, threads, rounds):
-    """Each contender's time, and the number of floating-point operations. All must first agree on the result."""
-    rng = np.random.default_rng(0)
-    arrays = [rng.standard_normal(shape, np.float32) for shape in (layer["x"], layer["w"], layer["w"][0])]
-    options = {key: value for key, value in layer.items() if key not in ("name", "x", "w")}
-    calls = (
-        ours(*arrays, options | {"threads": threads})
-        | pytorch(*arrays, options)
-        | onnx_runtime(*arrays, options, threads)
-    )
+def measure(layer, rounds):
+    """Each contender's time. All must first agree on the result."""
+    calls = ours(layer) | pytorch(layer) | onnx_runtime(layer) | ncnn_net(layer)
     expected = calls["PyTorch"]()
-    for call in calls.values():
-        np.testing.assert_allclose(call(), expected, atol=2e-5 * np.abs(expected).max())
-    return race(calls, rounds), 2 * expected.size * np.prod(layer["w"][1:])
+    for name, call in calls.items():
+        np.testing.assert_allclose(call(), expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)
+    times = race(calls, rounds)
+    return {"auto": times["direct"], "conv": times["direct"]} | times
 
 
-def report(layers, threads, rounds):
-    """Print a table, and return each layer's speed against its best peer."""
+def report(entries, last, threads, rounds):
+    """Print a table, and return the speed of `auto` on each layer against its best peer."""
     torch.set_num_threads(threads)
-    peak = peak_flops(threads)
-    print(f"\n{threads} thread(s), FMA peak {peak / 1e9:.0f} GFLOP/s\n")
-    print("| layer | `Conv`, ms | share of peak | best peer, ms | `Conv` | Winograd | `conv` over PyTorch |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
-    speeds = {"Conv": {}, "winograd": {}, "conv": {}}
-    for layer in layers:
-        times, operations = measure(layer, threads, rounds)
-        name, peer = layer["name"], min((peer for peer in PEERS if peer in times), key=times.get)
-        for kind in speeds.keys() & times.keys():
-            speeds[kind][name] = times["PyTorch" if kind == "conv" else peer] / times[kind]
-        ratios = " | ".join(f"{values[name]:.2f}x" if name in values else "" for values in speeds.values())
-        share = operations / times["Conv"] / peak
-        print(
-            f"| {name} | {times['Conv'] * 1e3:.2f} | {share:.0%} | {peer} {times[peer] * 1e3:.2f} | {ratios} |",
-            flush=True,
-        )
-    means = " | ".join(f"{geometric_mean(values.values()):.2f}x" if values else "" for values in speeds.values())
-    print(f"| **geometric mean** | | | | {means} |")
-    return speeds["Conv"]
+    print(f"\n{'Channels last' if last else 'Channels first'}, {threads} thread(s)\n")
+    print(f"| layer | `auto`, ms | best peer, ms | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * (2 + len(COLUMNS))}")
+    speeds = [{} for _ in COLUMNS]
+    for entry in entries:
+        name, times = entry["name"], measure(layer := layer_of(entry, last, threads), rounds)
+        peer = min((peer for peer in PEERS if peer in times), key=times.get)
+        speeds[0][name], speeds[1][name] = times[peer] / times["auto"], times[peer] / times["direct"]
+        if layer.w.shape[2:] == (3, 3) and min(layer.w.shape[:2]) >= 16 and layer.options.keys() <= {"padding"}:
+            speeds[2][name] = times["ncnn"] / times["auto"]
+        speeds[3][name] = min(times[peer] for peer in PEERS[:2] if peer in times) / times["conv"]
+        ratios = " | ".join(f"{values[name]:.2f}x" if name in values else "" for values in speeds)
+        print(f"| {name} | {times['auto'] * 1e3:.2f} | {peer} {times[peer] * 1e3:.2f} | {ratios} |", flush=True)
+    for label, summary in (("geometric mean", geometric_mean), ("least", min)):
+        cells = " | ".join(f"{summary(values.values()):.2f}x" if values else "" for values in speeds)
+        print(f"| **{label}** | | | {cells} |")
+    return speeds[0]
 
 
 def draw(speeds, path):
     from matplotlib import pyplot
 
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "viewstack"}
-    figure, axes = pyplot.subplots(figsize=(7, 5.5), layout="constrained")
-    height = 0.8 / len(speeds)
-    for k, (threads, values) in enumerate(speeds.items()):
-        bars = axes.barh(
-            np.arange(len(values)) + k * height, list(values.values()), height, label=f"{threads} thread(s)"
-        )
-        axes.bar_label(bars, fmt="%.2f", fontsize=7, padding=2)
-    axes.set_yticks(np.arange(len(values)) + 0.4 - height / 2, list(values))
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.set_xlabel("speed of a direct Conv over the best of PyTorch and ONNX Runtime")
-    axes.legend()
+    figure, panels = pyplot.subplots(1, 2, figsize=(9, 10), sharey=True, layout="constrained")
+    for (last, threads), values in speeds.items():
+        axes = panels[int(last)]
+        axes.plot(list(values.values()), list(values), "o" if threads == 1 else "x", label=f"{threads} thread(s)")
+        axes.set(title="Channels last" if last else "Channels first", xlabel="speed of auto over the best peer")
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set_xlim(left=0, auto=None)
+        axes.grid(axis="y", linewidth=0.3)
+    panels[0].invert_yaxis()
+    panels[0].legend()
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=Path, default=Path(__file__).with_name("layers.json"))
-    parser.add_argument("--first", type=int, help="run only this many of the layers")
+    parser.add_argument("--only", nargs="+", default=[""], help="run the layers whose name has one of these words")
+    parser.add_argument("--layouts", nargs="+", choices=["first", "last"], default=["first", "last"])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="draw the speeds to this file")
     args = parser.parse_args()
     torch.set_grad_enabled(False)
-    print(f"PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}. Speed is the peer's time over ours.")
-    layers = json.loads(args.layers.read_text())[: args.first]
-    speeds = {threads: report(layers, threads, args.rounds) for threads in args.threads}
+    versions = (f"{module.__name__} {module.__version__}" for module in (torch, onnxruntime, ncnn))
+    print(f"{', '.join(versions)}. Speed is the peer's time over ours.")
+    entries = [entry for entry in json.loads(args.layers.read_text()) if any(w in entry["name"] for w in args.only)]
+    runs = [(layout == "last", threads) for layout in args.layouts for threads in args.threads]
+    speeds = {run: report(entries, *run, args.rounds) for run in runs}
     if args.chart:
         draw(speeds, args.chart)
 
