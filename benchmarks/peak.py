@@ -21,7 +21,7 @@ def _chains(target):
     sums = [k.variable(start) for start in starts]
     with k.loop(STEPS):
         for total in sums:
-            total.set(k.multiply_add(factor, total.get(), factor))
+            total.set(k.operate("llvm.fmuladd", factor, total.get(), factor))
     for n, total in enumerate(sums, 1):
         k.store(total.get(), k.words + n * size)
     return k.finish()

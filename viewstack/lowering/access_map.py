@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from viewstack.expr.core import Atom, Call, Dim, Symbol, call, from_terms, interval, terms_of
 from viewstack.expr.intervals import Interval
@@ -69,9 +69,7 @@ class AccessMap:
         self, values: Iterable[tuple[Atom, Dim]], variables: Sequence[Symbol], conditions: Iterable[Dim] | None = None
     ) -> "AccessMap":
         """With a value for some atoms, the innermost first, and perhaps with fewer conditions."""
-        rebuild = Substitution(
-            {}, lambda op, a, b: OPERATORS[op](a, b) if type(a) is type(b) is int else call(op, a, b)
-        )
+        rebuild = Substitution({}, _rebuilt)
         for atom, value in values:
             rebuild.known[atom] = rebuild(value) if isinstance(atom, Call) else value
         kept = self.access.conditions if conditions is None else conditions
@@ -81,6 +79,14 @@ class AccessMap:
 @lru_cache(maxsize=256)
 def _simpler(access_map: AccessMap, conditions: tuple[Dim, ...], decided: tuple[tuple[Call, Dim], ...]) -> AccessMap:
     return access_map.substituted(decided, access_map.variables, conditions)
+
+
+def _rebuilt(op: str, a: Dim, b: Dim) -> Dim:
+    """Whole divisors are taken out of a numerator's constant, so that one phase of a period has one form."""
+    if type(a) is type(b) is int:
+        return cast(int, OPERATORS[op](a, b))
+    wholes = terms_of(a).get((), 0) // b if op in ("//", "%") and isinstance(b, int) and b > 0 else 0
+    return call(op, a - wholes * b, b) + wholes * (op == "//")
 
 
 def _decided(atom: Call, known: Mapping[Atom, Interval]) -> Dim | None:

@@ -1,17 +1,22 @@
 """A concrete node as a nest of loops, split until the divisions in its index expressions vanish."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from itertools import chain, permutations
-from typing import cast
+from typing import TypeAlias, cast
 
-from viewstack.expr.core import Atom, Dim, index_variable
+from viewstack.expr.core import Atom, Dim, index_variable, interval
 from viewstack.expr.facts import Facts
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node, Operand
 from viewstack.lowering.access_map import AccessMap
+from viewstack.lowering.tiling import Box
 from viewstack.views.construct import whole
-from viewstack.views.index.indexing import NOTHING, Access, access, as_indices, index_variables, unravel
-from viewstack.views.index.splitting import Splitting, split_loops
+from viewstack.views.index.indexing import NOTHING, Access, access, unravel
+from viewstack.views.index.splitting import Loop, split_loops
+
+# The offsets of the first and the last element that a piece may touch.
+Stretch: TypeAlias = tuple[int, int]
 
 
 class Nest:
@@ -21,23 +26,62 @@ class Nest:
     with no layout, the cells of the view's source. `reads` has what `trace` gives, for each operand and extra.
     """
 
-    def __init__(self, node: Node, layouts: Sequence[Layout | None]) -> None:
-        def trace_all(splitting: Splitting, _: Facts) -> tuple[list[list[Access]], list[Dim]]:
+    def __init__(self, node: Node, layouts: Sequence[Layout | None], as_labelled: bool = False) -> None:
+        """With `as_labelled`, the labels count from 0, and each is the one loop of that number."""
+
+        def trace_all(index: Callable[[int], Dim]) -> tuple[list[list[Access]], list[Dim]]:
             traced = [
-                trace(operand, list(map(splitting.index, operand.labels)), layout)
+                trace(operand, list(map(index, operand.labels)), layout)
                 for operand, layout in zip((*node.reads, node.target), layouts, strict=True)
             ]
             return traced, [value for *_, read in traced for value in (read.offset, *read.conditions)]
 
         sizes = node.sizes
-        splitting, traced, _ = split_loops(sizes, trace_all, keep_windows=node.reduction is not None)
-        loops = splitting.loops(sizes)
-        self._labels = [label for label in sizes for _ in splitting.loops([label])]
+        if as_labelled:
+            self._labels = sorted(sizes)
+            loops = [Loop(index_variable(f"l{label}", sizes[label]), sizes[label]) for label in self._labels]
+            traced, _ = trace_all(lambda label: loops[label].variable.expr)
+        else:
+            windows = node.reduction is not None
+            splitting, traced, _ = split_loops(sizes, lambda own, _: trace_all(own.index), keep_windows=windows)
+            self._labels, loops = [label for label in sizes for _ in splitting.loops([label])], splitting.loops(sizes)
         self.extents = cast(Vector, tuple(loop.extent for loop in loops))
         variables = [loop.variable for loop in loops]
         *self.reads, (self.target,) = ([AccessMap(layer, variables) for layer in layers] for layers in traced)
-        while pair := self._one_run(node.target.labels):
+        while not as_labelled and (pair := self._one_run(node.target.labels)):
             self._join(*pair)
+        self._whole: Nest | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Nest) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        return self.extents, *(own.access for own in chain(*self.reads, [self.target]))
+
+    @property
+    def whole(self) -> "Nest":
+        """The nest that this is a piece of, or else itself."""
+        return self._whole or self
+
+    def piece(self, box: Box, layouts: Sequence[Layout]) -> tuple["Nest", list[Stretch | None]]:
+        """A box as a nest of its own, whose offsets count from a stretch of each array, or with None of all of it."""
+        old, cut = self.target.variables, [k for k, extent in enumerate(self.extents) if box.extents[k] < extent]
+        variables = [index_variable(own.name, extent) for own, extent in zip(old, box.extents, strict=True)]
+        values: list[tuple[Atom, Dim]] = [(old[k], variables[k].expr + box.origin[k]) for k in cut]
+        maps, stretches = [], list[Stretch | None]()
+        for layers, layout in zip((*self.reads, [self.target]), layouts, strict=True):
+            *outer, inner = (own.within(box).substituted(values, variables) for own in layers)
+            (start, stop), (offset, conditions) = layout.reach(), inner.access
+            first, last = (int(min(max(end, 0), stop - start - layout.dtype.itemsize)) for end in interval(offset))
+            stretches.append((first, last) if stop and any(map(layers[-1].uses, cut)) else None)
+            maps.append([*outer, AccessMap(Access(offset - first, conditions), variables) if stretches[-1] else inner])
+        piece = copy(self)
+        piece.extents, piece._whole, (*piece.reads, (piece.target,)) = box.extents, self.whole, maps
+        return piece, stretches
 
     def loops(self, labels: Iterable[int]) -> list[int]:
         return [loop for label in labels for loop, owner in enumerate(self._labels) if owner == label]
@@ -61,12 +105,6 @@ class Nest:
         del extents[outer], variables[outer], self._labels[outer]
         self.extents, self.target = tuple(extents), self.target.substituted(values, variables)
         self.reads = [[own.substituted(values, variables) for own in layers] for layers in self.reads]
-
-
-def read_axes(operand: Operand, layout: Layout) -> list[AccessMap]:
-    """What `trace` gives, with one loop for each axis of the operand."""
-    variables = index_variables(operand.view)
-    return [AccessMap(layer, variables) for layer in trace(operand, as_indices(variables), layout)]
 
 
 def trace(operand: Operand, indices: Sequence[Dim], layout: Layout | None) -> list[Access]:

@@ -66,4 +66,4 @@ def stack_up(inner: Panel, extents: Vector, loops: Sequence[int]) -> Panel:
 
 def spread_out(stride: int) -> int:
     """A stride no smaller, whose rows do not crowd into a few sets of the level-1 cache."""
-    return stride + CACHE_LINE * (stride % 1024 == 0)
+    return stride + CACHE_LINE * (stride > 4 * CACHE_LINE and stride % (2 * CACHE_LINE) == 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from viewstack.backends.arrays import Input
 from viewstack.backends.cpu.plan.contraction import Contraction, reads_each_cell_once
 from viewstack.backends.cpu.plan.folding import Fold
 from viewstack.backends.cpu.plan.movement import Movement, Offsets
+from viewstack.backends.cpu.plan.pieces import Plan, Planner, bounded
 from viewstack.backends.cpu.plan.winograd import plan_winograd
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
@@ -27,11 +28,6 @@ from viewstack.lowering.nest import Nest
 class InProcess(Executor):
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
         return compile_graph(graph, signature, threads or default_threads())
-
-
-class Plan(Protocol):
-    def run(self, values: list[Any]) -> None:
-        """`values` are what the node reads, as arrays or constants, and then what it writes."""
 
 
 class _Zeros:
@@ -83,8 +79,14 @@ def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int
         direct = cache(partial(_plan, node._replace(algorithm="direct"), layouts, constant, threads))
         return plan_winograd(node, layouts, constant, threads, compile_graph, direct) or direct()
     nest = Nest(node, layouts)
-    if not node.reduction:
-        return (Offsets if None in layouts else Movement)(node, nest, layouts, threads)
-    if reads_each_cell_once(node, nest):
-        return Fold(node, nest, layouts, threads)
-    return Contraction(node, nest, layouts, constant, threads)
+    if None in layouts:
+        return Offsets(nest, threads)
+    planner: Planner = partial(Movement, node, threads=threads)
+    if node.reduction:
+        folds = reads_each_cell_once(node, nest)
+        planner = (
+            partial(Fold, node, threads=threads)
+            if folds
+            else partial(Contraction, node, constant=constant, threads=threads)
+        )
+    return bounded(planner, nest, layouts, nest.loops(node.target.labels))

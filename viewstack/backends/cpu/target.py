@@ -1,15 +1,22 @@
 """The processor that code is generated for."""
 
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 
 class Target(NamedTuple):
-    """A processor as LLVM names it. `features` is a comma-separated list such as `+avx2,-avx512f`."""
+    """A processor as LLVM names it. `features` is a comma-separated list such as `+avx2,-avx512f`.
+
+    The sizes of its data caches are in bytes, or 0 if they are not known.
+    """
 
     triple: str
     cpu: str
     features: str
+    level_1: int = 0
+    level_2: int = 0
 
     @property
     def vector_bytes(self) -> int:
@@ -24,14 +31,21 @@ class Target(NamedTuple):
     def converts_float16(self) -> bool:
         return "+f16c" in self.features.split(",") or self.triple.startswith(("aarch64", "arm64"))
 
-    @property
-    def large_caches(self) -> bool:
-        """A guess: processors with AVX-512 have a level-2 cache of 1 MB or more, and others may have half of that."""
-        return self.vector_bytes == 64
-
 
 @cache
 def host() -> Target:
     import llvmlite.binding as llvm
 
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    names = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return Target(*names, *cache_sizes(Path("/sys/devices/system/cpu/cpu0/cache")))
+
+
+def cache_sizes(folder: Path) -> tuple[int, int]:
+    """Those of levels 1 and 2, as Linux lists them."""
+    found = {}
+    for entry in folder.glob("index*"):
+        with suppress(OSError, ValueError):
+            level, kind, size = ((entry / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction":
+                found[int(level)] = int(size.removesuffix("K")) * 1024
+    return found.get(1, 0), found.get(2, 0)

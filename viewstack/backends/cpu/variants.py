@@ -1,11 +1,12 @@
-"""What the kernels are generated for, and their tile sizes on each target. Plans and generators both read these."""
+"""What the kernels are generated for. Plans and generators both read these."""
 
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
+from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.target import Target
 from viewstack.graph.dtypes import DType, kind_of
-from viewstack.graph.layout import Vector
+from viewstack.graph.layout import Vector, dot
 
 # Every kernel takes this many addresses.
 POINTERS = 4
@@ -87,11 +88,25 @@ class Variant(NamedTuple):
 
 
 def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:
-    """The heights, and the widths in vectors, of the tiles that a kernel has. It takes the largest that fit."""
-    if not tall:
-        return (1,), (8, 4, 2, 1)
-    # Six rows of sums, one of `b` and a cell of `a` fill the vector registers.
-    return (6, 4, 2, 1), (4, 2, 1) if target.registers >= 32 else (2, 1)
+    """The heights, and the widths in vectors, of the tiles that a kernel has. It takes the widest that fit."""
+    sizes = sizes_of(target)
+    return (sizes.heights, sizes.widths) if tall else ((1,), sizes.row_widths)
+
+
+@lru_cache(maxsize=1024)
+def tiles_down(rows: int, heights: Vector) -> Vector:
+    """How many tiles of each height cover the rows. One of under four rows waits for its sums as long as four take."""
+    if not rows:
+        return (0,) * len(heights)
+    if (tallest := rows // heights[0] - 1) > 1:
+        first, *rest = tiles_down(rows - tallest * heights[0], heights)
+        return first + tallest, *rest
+    options = (
+        tuple(count + (own == height) for own, count in zip(heights, tiles_down(rows - height, heights), strict=True))
+        for height in heights
+        if height <= rows
+    )
+    return min(options, key=lambda counts: (dot(counts, [max(height, 4) for height in heights]), sum(counts)))
 
 
 class Unrolling(NamedTuple):
@@ -102,7 +117,5 @@ class Unrolling(NamedTuple):
 
 
 def unrolling(target: Target, variant: Variant) -> Unrolling:
-    """A short tile does less work for each byte. One of 12 sums is so quick that the loop's own steps would show."""
-    if not variant.tall:
-        return Unrolling(1, 2)
-    return Unrolling(1, 1) if target.registers >= 32 else Unrolling(4, 1)
+    """A short tile does less work for each byte."""
+    return Unrolling(sizes_of(target).unrolled, 1) if variant.tall else Unrolling(1, 2)

@@ -20,8 +20,8 @@ def micro_kernel(target: Target, variant: Variant) -> str:
     lanes = size // dtype.itemsize
     heights, widths = register_tiles(target, variant.tall)
     k = Builder()
-    outers, rows, depth, vectors, start_step, ahead, *tables = k.row(k.words, 10)
-    outer_table, row_table, depth_table, in_a_row = (k.words + table for table in tables)
+    outers, depth, vectors, start_step, ahead, *words = k.row(k.words, 9 + len(heights))
+    ends, (outer_table, row_table, depth_table, in_a_row) = words[:-4], (k.words + table for table in words[-4:])
     nothing, reduced = splat(vector_type(dtype, lanes), neutral(op, dtype)), partial(combined, k, op, dtype)
 
     def read_b(address: Word) -> Value:
@@ -90,7 +90,7 @@ def micro_kernel(target: Target, variant: Variant) -> str:
             with k.loop(vectors - (width - 1), width, vectors_done) as j:
                 at = a + j * size * (left == "vector"), b + j * size * step, start + j * start_step, c + j * size
                 rows_done = k.variable(0)
-                for height in heights:
-                    with k.loop(rows - (height - 1), height, rows_done) as top:
+                for height, end in zip(heights, ends, strict=True):
+                    with k.loop(end, height, rows_done) as top:
                         register_tile(*at, top, height, width)
     return k.finish()

@@ -20,10 +20,11 @@ from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out
 from viewstack.backends.cpu.plan.multiplying import Strides, bind_micro_kernel
 from viewstack.backends.cpu.plan.packing import TargetWriter, TileSource, packers_of
 from viewstack.backends.cpu.plan.prepacking import Prepacked, can_prepack
-from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_direct, is_prepacked
+from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_prepacked, writes_in_place
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
+from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.variants import Variant
 from viewstack.graph.dtypes import DEEP_SUM, DType, long_sum_dtype, neutral
 from viewstack.graph.elementwise import PRODUCT, TOTAL, split_bias
@@ -33,10 +34,10 @@ from viewstack.lowering.nest import Nest
 from viewstack.lowering.panel import Panel, find_panel, stack_up
 from viewstack.lowering.tiling import Box, Tiling
 
-# The depth is cut without regard to threads or to the schedule, so neither changes how a sum is rounded.
-DEPTH, _DEPTH_IN_SMALL_CACHES = 640, 256
 # A deep sum with few results is cut into longer tiles, of this many cells. Those, and very deep sums, use float64.
-_NARROW_CELLS, _NARROW_DEPTH = 2**15, 2**12
+_NARROW_CELLS, _NARROW_DEPTH, _NARROW_TILE = 2**15, 2**12, 640
+# Past this many tiles of the depth, they grow up to `_NARROW_CELLS`.
+_MOST_LEVELS = 2048
 _LONG_RUN = 24
 
 
@@ -45,14 +46,15 @@ class Contraction:
         self, node: Node, nest: Nest, layouts: Sequence[Layout], constant: Sequence[bool], threads: int
     ) -> None:
         self._op, self._vector_bytes = cast(Reduction, node.reduction), targets.host().vector_bytes
-        self._dtype, summed, most = _depth_of(node, nest)
+        self._dtype, summed, most = _depth_of(node, whole := nest.whole)
         node, extents = node.computed_in(self._dtype), nest.extents
         self._neutral = Place(
             Literal(np.full(self._vector_bytes, neutral(self._op, self._dtype), self._dtype).tobytes())
         )
         self._packers = packers = packers_of(node, nest, layouts)
-        factors: list[TileSource] = [*packers[:2]] if is_matrix_product(node, nest) else [body_of(node, packers, nest)]
-        for loop in taps_to_take_first(factors[0].access_map, extents, summed) if len(factors) == 1 else ():
+        factors: list[TileSource] = [*packers[:2]] if is_matrix_product(node, whole) else [body_of(node, packers, nest)]
+        body = body_of(node, packers_of(node, whole, layouts), whole) if len(factors) == 1 else None
+        for loop in taps_to_take_first(body.access_map, whole.extents, summed) if body else ():
             alone = Variant(self._op, self._dtype, None, tall=False)
             factors = [PartlyReduced(factors[0], loop, extents[loop], alone, self._neutral)]
             extents = (*extents[:loop], 1, *extents[loop + 1 :])
@@ -68,16 +70,20 @@ class Contraction:
             for k, factor in enumerate(factors)
         ]
         kept = Layout(layouts[-1].dtype, extents, nest.target.distances)
-        problem = Problem(extents, depth, factors, prepackable, kept, self._dtype, targets.host())
+        plain = not (self._epilogue or node.accumulates or nest.target.couplings) and kept.dtype == self._dtype
+        self._problem = problem = Problem(
+            extents, depth, factors, prepackable, kept, plain, self._dtype, targets.host()
+        )
         self._plan = plan = choose_schedule(problem, threads)
         mapping = plan.mapping
-        self._depth, self._direct = depth, is_direct(problem, mapping)
+        self._depth = depth
         self._a, self._b = None if mapping.a is None else packers[mapping.a], factors[mapping.b]
         self._a_room, self._b_room, self._sums_room, self._spare = (Scratch() for _ in range(4))
         self._lanes = lru_cache(maxsize=32)(self._find_lanes)
         self._panel = lru_cache(maxsize=64)(find_panel)
         self._prepacked = self._prepack(len(layouts)) if is_prepacked(problem, mapping) else None
         self._task_list = TaskList(self._task, plan.tasks, plan.threads)
+        self.tables = self._task_list.tables
 
     def run(self, values: list[Any]) -> None:
         if self._prepacked is not None:
@@ -102,11 +108,14 @@ class Contraction:
                 )
                 variant = Variant(self._op, self._dtype, plan.mapping.left, lanes.step, bool(plan.mapping.rows))
                 loops = lanes.kernel_loops(plan.mapping, self._depth.loops)
-                strides = Strides(a_strides, b_panel.strides, start_strides, lanes.sums.strides)
+                last, steps = level == self._depth.count - 1, self._writer.access_map.steps
+                in_place = last and writes_in_place(self._problem, lanes, tile.extents, steps)
+                c, c_strides = (self._writer.place(tile), steps) if in_place else (sums, lanes.sums.strides)
+                strides = Strides(a_strides, b_panel.strides, start_strides, c_strides)
                 ahead = 0 if self._prepacked is None else b_panel.size
                 kernel = bind_micro_kernel(variant, loops, (tile & depth).extents, strides, lanes.vectors, splat, ahead)
-                yield KernelCall(kernel, (a, b, start, sums))
-                if level == self._depth.count - 1:
+                yield KernelCall(kernel, (a, b, start, c))
+                if last and not in_place:
                     yield from self._finish(tile, sums, lanes.sums.strides)
                 if self._depth.count > 1:
                     sums = sums.moved(lanes.sums.size)
@@ -122,10 +131,10 @@ class Contraction:
         mapping = self._plan.mapping
         if self._a is None:
             return self._neutral, (0,) * len(tile.extents)
-        if self._direct:
+        if self._plan.a_inner is None:
             return self._a.place(tile), self._a.access_map.steps
-        lanes = mapping.batch[-1:] if mapping.left == "vector" else ()
-        panel = self._panel(self._a.access_map, tile.extents, self._dtype.itemsize, lanes, not lanes)
+        inner, share = self._plan.a_inner, mapping.left != "vector"
+        panel = self._panel(self._a.access_map, tile.extents, self._dtype.itemsize, inner, share)
         yield from self._a.pack(tile, Place(self._a_room, panel.start), panel.strides)
         return Place(self._a_room, panel.start), panel.strides
 
@@ -193,13 +202,15 @@ def reads_each_cell_once(node: Node, nest: Nest) -> bool:
 
 
 def _depth_of(node: Node, nest: Nest) -> tuple[DType, Vector, int]:
-    """The dtype of the sums, the loops that are summed over, and the most cells in a tile of those."""
+    """The dtype of the sums, the loops that are summed over, and the most cells in a tile of those.
+
+    None depends on the threads or on the schedule, so neither changes how a sum is rounded.
+    """
     dtype, factors = node.dtype, [layers[-1] for layers in nest.reads[: len(node.operands)]]
     loops = depth_order(factors, nest.loops(node.reduced), nest.extents)
     size = prod(nest.extents[loop] for loop in loops)
-    limit = max(DEPTH, _NARROW_CELLS // prod(node.target.shape)) if size > _NARROW_DEPTH else DEPTH
-    if node.reduction == "sum" and (limit > DEPTH or size > DEEP_SUM):
+    narrow = _NARROW_CELLS // prod(node.target.shape) * (size > _NARROW_DEPTH)
+    if node.reduction == "sum" and (narrow > _NARROW_TILE or size > DEEP_SUM):
         dtype = long_sum_dtype(dtype)
-    if limit == DEPTH and not targets.host().large_caches:
-        limit = _DEPTH_IN_SMALL_CACHES
-    return dtype, loops, limit
+    limit = narrow if narrow > _NARROW_TILE else sizes_of(targets.host()).depth
+    return dtype, loops, max(limit, min(size // _MOST_LEVELS, _NARROW_CELLS))

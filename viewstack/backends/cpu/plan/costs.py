@@ -1,19 +1,20 @@
 """Rough costs in processor cycles, by which a schedule is chosen. A wrong one costs time, never a wrong result."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 
+from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Variant, register_tiles
+from viewstack.backends.cpu.variants import Variant, register_tiles, tiles_down
 from viewstack.graph.layout import Layout, Vector
+from viewstack.lowering.panel import CACHE_LINE
 
 CALL = 400
-# A plan with more tiles than its table holds is driven from Python, which takes this long for each.
-TILES_IN_A_TABLE, DRIVE_A_TILE = 4000, 150_000
 WAKE_THREADS = 30_000
 FETCH_A_BYTE = 0.012
 
-_LEVEL_1_BYTES = 24 * 1024
-_START_A_RUN = 14
+_START_A_RUN = 30
 
 
 def copying(cells: float, array: Layout, scratch: Layout) -> float:
@@ -27,6 +28,23 @@ def copying(cells: float, array: Layout, scratch: Layout) -> float:
     return cells * (each + _START_A_RUN / max(array_run, 8)) + CALL
 
 
+def reading(tile: Layout) -> float:
+    """For the kernel to read or write a tile in its array."""
+    cells = prod(extent for extent, stride in zip(tile.shape, tile.strides, strict=True) if stride)
+    return cells * (0.02 * tile.dtype.itemsize + _START_A_RUN / max(_run(tile)[1], 8))
+
+
+def spread(extents: Sequence[int], strides: Sequence[int]) -> float:
+    """The cache lines that a box touches, for each of its cells."""
+    lines, span = 1, 0
+    for stride, extent in sorted(zip(map(abs, strides), extents, strict=True)):
+        if stride < CACHE_LINE or stride <= span:
+            span += stride * (extent - 1)
+        else:
+            lines *= extent
+    return round(lines * (1 + span / CACHE_LINE) / prod(extents), 2)
+
+
 def _run(tile: Layout) -> tuple[int | None, int]:
     """The loop that moves one cell at a time, and how many cells in a row it starts."""
     first, length = None, 1
@@ -37,16 +55,20 @@ def _run(tile: Layout) -> tuple[int | None, int]:
 
 
 @lru_cache(maxsize=4096)
-def multiplying(target: Target, variant: Variant, rows: int, vectors: int, depth: int, overlapping: bool) -> float:
+def multiplying(
+    target: Target, variant: Variant, rows: int, vectors: int, depth: int, overlapping: bool, spread: float
+) -> float:
     """One outer step of the kernel. `overlapping` says that `b` is windows, whose loads are not aligned."""
     heights, widths = register_tiles(target, variant.tall)
-    total = 0.0
+    total, resident = 0.0, sizes_of(target).resident
     for width, panels in _greedy(vectors, widths):
-        far = not overlapping and depth * width * target.vector_bytes > _LEVEL_1_BYTES
-        for height, count in _greedy(rows, heights):
+        far = not overlapping and depth * width * target.vector_bytes > resident
+        for height, count in zip(heights, tiles_down(rows, heights), strict=True):
             left = {None: 0, "cell": height / 2, "vector": height * width}[variant.left]
             loads = width * variant.step * (1.7 if overlapping else 1) + left
             each = max(height * width * (1 + 0.13 * overlapping * variant.step), 4, loads + 0.5, 2.2 * width * far)
+            # Lines of `a` that are only partly used push `b` out of level 1.
+            each *= 1 + 0.2 * spread * (variant.left == "cell") * (depth * spread * CACHE_LINE > resident / 3)
             total += panels * count * (depth * each + 3 * height * width + 20)
     return total
 

@@ -6,12 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
+from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.elementwise import Elementwise, body_of
 from viewstack.backends.cpu.plan.packing import TargetWriter, move, packers_of, strided_tile
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Memory, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
+from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.graph.dtypes import SHORT_SUM, long_sum_dtype, neutral
 from viewstack.graph.elementwise import TOTAL
 from viewstack.graph.layout import Layout, Vector
@@ -19,10 +21,10 @@ from viewstack.graph.nodes import Node, Reduction
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.tiling import Box, Tiling, ceil_div
 
-# The cells of a tile that is packed, and the totals of any tile. Those stay in a level-2 and a level-1 cache.
-_PACKED_CELLS, _TOTALS = 2**14, 2**11
 # With fewer tiles of results than this, the depth is shared out too. That does not depend on the threads.
 _FEWEST_TASKS, _MOST_TILES = 32, 256
+# Tiles that are packed grow only to keep their number under the first, and only up to the second.
+_MOST_PACKED_TILES, _MOST_PACKED_CELLS = 2048, 2**19
 
 
 class Fold:
@@ -37,7 +39,9 @@ class Fold:
         self._epilogue = None if node.epilogue == TOTAL else Elementwise(node.epilogue, extras, nest, node.dtype)
         self._writer, self._room, self._totals = TargetWriter(node, nest, layouts), Place(Scratch()), Place(Scratch())
         self._neutral = Place(Literal(np.array(neutral(self._op, node.dtype), node.dtype).tobytes()))
-        cells = max(_PACKED_CELLS, prod(nest.extents) // _MOST_TILES * (self._body.in_place))
+        whole = prod(nest.extents)
+        grown = whole // _MOST_TILES if self._body.in_place else min(whole // _MOST_PACKED_TILES, _MOST_PACKED_CELLS)
+        cells = max(sizes_of(targets.host()).fold_cells, grown)
         self._tiles = _tiles(nest.extents, self._body.access_map.distances, summed, cells)
         self._kept, self._depth = self._tiles.apart(summed)
         self._each = ceil_div(self._depth.count, ceil_div(_FEWEST_TASKS, self._kept.count))
@@ -49,6 +53,7 @@ class Fold:
         self._partials = Argument(len(layouts), Layout(np.dtype(np.uint8), (size,), (1,)))
         self._first = TaskList(self._task, self._kept.count * self._parts, threads)
         self._last = TaskList(self._combine, self._kept.count, 1) if self._parts > 1 else None
+        self.tables = self._first.tables
 
     def run(self, values: list[Any]) -> None:
         if self._last is not None:
@@ -91,7 +96,8 @@ class Fold:
 
 def _tiles(extents: Vector, distances: Vector, summed: Sequence[int], cells: int) -> Tiling:
     """Long runs of the source. Loops that do not move in it come last."""
-    order, lengths, totals = sorted(range(len(extents)), key=lambda k: (not distances[k], distances[k])), [], _TOTALS
+    order, lengths = sorted(range(len(extents)), key=lambda k: (not distances[k], distances[k])), []
+    totals = sizes_of(targets.host()).fold_totals
     for loop in order:
         most = max(min(cells, cells if loop in summed else totals), 1)
         lengths.append(length := min(extents[loop], most))

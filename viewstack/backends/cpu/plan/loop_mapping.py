@@ -42,6 +42,11 @@ class Lanes(NamedTuple):
     vectors: int
     sums: Panel
 
+    def fill(self, extents: Vector, strides: Vector, itemsize: int, vector_bytes: int) -> bool:
+        """Whether a tile at these strides has its cells where the lanes are, and no lane is unused."""
+        whole = prod(extents[loop] for loop in self.loops) * itemsize == self.vectors * vector_bytes
+        return whole and all(strides[loop] == self.sums.strides[loop] for loop in self.loops)
+
     def kernel_loops(self, mapping: LoopMapping, depth: Vector) -> Loops:
         return Loops(
             tuple(loop for loop in mapping.batch + mapping.columns if loop not in self.loops), mapping.rows, depth

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.elementwise import body_of
 from viewstack.backends.cpu.plan.packing import TargetWriter, packers_of, strided_tile
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Memory, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.runtime.threads import run_tasks
+from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.graph.layout import Layout, Vector, dot
 from viewstack.graph.nodes import Node
 from viewstack.lowering.access_map import AccessMap
@@ -20,7 +22,6 @@ from viewstack.lowering.nest import Nest
 from viewstack.lowering.tiling import Tiling
 from viewstack.lowering.transfer import find_offsets
 
-_TILE_BYTES = 2**19
 # Coupled loops are evaluated at every cell that they reach in a tile.
 _COUPLED_CELLS = 2**17
 # Under this many bytes, NumPy is done before a kernel is loaded.
@@ -46,6 +47,7 @@ class Movement:
         apart = _apart(nest.target, nest.extents, layouts[-1]) if node.accumulates else self._tiles.loops
         self._tasks, self._within = self._tiles.apart(set(self._tiles.loops) - set(apart))
         self._task_list = TaskList(self._task, self._tasks.count, threads)
+        self.tables = self._task_list.tables
 
     def run(self, values: list[Any]) -> None:
         self._task_list.run(values)
@@ -66,9 +68,9 @@ class Movement:
 
 
 class Offsets:
-    def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], threads: int) -> None:
+    def __init__(self, nest: Nest, threads: int) -> None:
         (self._access_map,), self._target, self._threads = nest.reads[0], nest.target, threads
-        self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), _TILE_BYTES // 8)
+        self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), sizes_of(targets.host()).copied // 8)
 
     def run(self, values: list[Any]) -> None:
         (out,) = values
@@ -96,7 +98,7 @@ def copying_tiles(extents: Vector, read: AccessMap, written: AccessMap, itemsize
         cut = next((at for at, loop in enumerate(order) if lengths[loop] < extents[loop]), len(order))
         return prod(lengths[loop] for loop in order[: cut + 1]), next(iter(order[cut:]), None)
 
-    cells = max(_TILE_BYTES // itemsize, prod(extents) // 512 * grow)
+    cells = max(sizes_of(targets.host()).copied // itemsize, prod(extents) // 512 * grow)
     while 2 * prod(lengths) <= cells and (growing := [(n, k) for n, k in map(run, orders) if k is not None]):
         loop = min(growing)[1]
         if loop in coupled and 2 * prod(lengths[k] for k in coupled) > _COUPLED_CELLS:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.runtime.calls import BoundKernel
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Variant, unrolling
+from viewstack.backends.cpu.variants import Variant, register_tiles, tiles_down, unrolling
 from viewstack.graph.layout import Vector, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
 
@@ -67,7 +69,9 @@ def _bind(
         (c, (outer, rows), vectors * size),
     )
     reaches = [reach(picked(extents, *groups), picked(steps, *groups), width) for steps, groups, width in touched]
-    words = *map(len, tables), vectors, 0 if splat else size, ahead
+    heights = register_tiles(target, variant.tall)[0]
+    ends = accumulate(map(mul, heights, tiles_down(len(tables[1]), heights)))
+    words = len(tables[0]), len(tables[2]), vectors, 0 if splat else size, ahead, *ends
     factor, lines = unrolling(target, variant)
     prefetches = max(len(tables[2]) // factor, 1) * lines
     kernel = BoundKernel(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from viewstack.lowering.tiling import Box, round_up
 _OVERHANG = 4 * CACHE_LINE
 # The packings that one constant keeps. It needs another only for another dtype or tuned path.
 _KEPT = 4
+
+_Packing = TypeVar("_Packing")
 
 
 def can_prepack(packer: Packer, extents: Vector) -> bool:
@@ -58,9 +61,9 @@ class Prepacked:
         return packed
 
 
-def kept(constant: Constant, key: Hashable, make: Callable[[], Array]) -> Array:
+def kept(constant: Constant, key: Hashable, make: Callable[[], _Packing]) -> _Packing:
     """The constant's packing under this key, which is made if it is not there."""
-    found: Array | None = constant.packed.get(key)
+    found: _Packing | None = constant.packed.get(key)
     if found is None:
         with compiling():
             found = make()

@@ -2,10 +2,11 @@
 
 The image is seen as overlapping windows, each of which gives a square of 2x2 or 4x4 results. A task transforms some
 windows, contracts them with the transformed weights in a batch of one product per cell of a window, and transforms
-the products back. All three stages are calls of the one micro-kernel.
+the products back.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, cast
 
@@ -13,31 +14,42 @@ import numpy as np
 
 from viewstack.backends.compiling import compiling
 from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.multiplying import Loops, Strides, bind_micro_kernel
-from viewstack.backends.cpu.plan.packing import Packer, move
+from viewstack.backends.cpu.plan.packing import TargetWriter, move, packers_of
+from viewstack.backends.cpu.plan.pieces import Plan, bounded
 from viewstack.backends.cpu.plan.winograd_weights import Compiler, Weights
-from viewstack.backends.cpu.runtime.calls import KernelCall
+from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
-from viewstack.backends.cpu.variants import Variant, register_tiles
+from viewstack.backends.cpu.sizes import sizes_of
+from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import Variant
+from viewstack.graph.dtypes import DType
 from viewstack.graph.elementwise import PLUS_BIAS, PRODUCT, TOTAL
-from viewstack.graph.layout import Layout, Vector, dot, row_major_strides
+from viewstack.graph.layout import Layout, Vector, offset_table, reach, row_major_strides
 from viewstack.graph.nodes import Node
-from viewstack.lowering.nest import read_axes
+from viewstack.lowering.nest import Nest
 from viewstack.lowering.panel import spread_out
-from viewstack.lowering.tiling import Box, Tiling, ceil_div
+from viewstack.lowering.tiling import Box, Tiling, ceil_div, round_up
 from viewstack.lowering.toom_cook import TAPS, transforms
-from viewstack.lowering.transfer import Stride
-from viewstack.views.stack import Axis, Level, Stack
+from viewstack.views.stack import Axis, Level
 from viewstack.views.view import View, stack_of
 
 # With fewer channels or filters in a group, the transforms cost more than they save.
 _FEWEST_CHANNELS = 16
 # "auto" needs this many pixels to pay for transforming the weights, or if they are kept, for reading more of them.
 _FEWEST_PIXELS = {False: 400, True: 16}
-_TRANSFORMED_BYTES = 600 * 1024
-_MOST_WINDOWS = 32
+# The windows of a task, and the bytes of a cell's channels or filters that are transformed at once.
+_FEWEST_WINDOWS, _MOST_WINDOWS, _CHUNK_BYTES = 24, 96, 256
+
+# The loops. A window is at ROW and COLUMN, has its cells at I and J, and its results at P and Q.
+_BATCH, _GROUP, _ROW, _COLUMN, _CHANNEL, _FILTER, _I, _J, _P, _Q = _LOOPS = range(10)
+
+
+class _NotFiniteError(Exception):
+    """Winograd's algorithm would have spread an infinity or a NaN."""
 
 
 def plan_winograd(
@@ -46,8 +58,8 @@ def plan_winograd(
     constant: Sequence[bool],
     threads: int,
     compile: Compiler,
-    direct: Callable[[], Any],
-) -> "Winograd | None":
+    direct: Callable[[], Plan],
+) -> Plan | None:
     """The plan, or None unless the node is a 3x3 convolution with stride 1, and perhaps a bias, that would gain.
 
     `direct` gives the plan of the direct algorithm, to which "auto" falls back if a result is not finite.
@@ -66,20 +78,36 @@ def plan_winograd(
     if sorted(node.target.labels) != sorted(kept) or any(bias.labels != (group, filters) for bias in node.extras):
         return None
     *below, windows = patches.view.levels
-    axes, (written,) = dict(zip(patches.labels, windows.axes, strict=True)), read_axes(node.target, layouts[-1])
+    axes = dict(zip(patches.labels, windows.axes, strict=True))
     lines = [_swept(axes[place], axes[tap]) for place, tap in zip(places[1:], taps, strict=True)]
-    if lines[0] is None or lines[1] is None or written.couplings:
+    if lines[0] is None or lines[1] is None or node.accumulates:
         return None
     pixels = prod(node.sizes[label] for label in places)
     if node.algorithm == "auto" and pixels < _FEWEST_PIXELS[constant[1]]:
         return None
     top = Level((axes[places[0]], axes[group], axes[channel], lines[0], lines[1]), windows.offset)
-    order = list(map(node.target.labels.index, kept))
-    writes = Layout(layouts[-1].dtype, *(tuple(row[k] for k in order) for row in (node.target.shape, written.steps)))
-    first = Place(Argument(len(layouts) - 1, layouts[-1]), written.constant)
-    plan = Winograd(node, patches.view._replace(levels=(*below, top)), layouts, first, writes, threads, compile)
-    plan.direct = direct
-    return plan
+    result = View(node.target.view).permute(list(map(node.target.labels.index, kept)))
+    batch, _, _, *sizes = cast(Vector, result.shape)
+    side = _choose_side(batch, sizes, prod(weights.shape[1:3]) * node.dtype.itemsize)
+    widths = [(0, 0)] * 3 + [(0, -size % side) for size in sizes]
+    read, written = (
+        stack_of(view.pad(widths).window(span, axis=(3, 4), step=side))
+        for view, span in ((View(patches.view._replace(levels=(*below, top))), side + TAPS - 1), (result, side))
+    )
+    # The weights keep their place among the reads, but only their transform is used.
+    by_windows = node._replace(
+        target=node.target._replace(view=written, labels=(_BATCH, _GROUP, _FILTER, _ROW, _COLUMN, _P, _Q)),
+        operands=(
+            patches._replace(view=read, labels=(_BATCH, _GROUP, _CHANNEL, _ROW, _COLUMN, _I, _J)),
+            weights._replace(labels=(_GROUP, _FILTER, _CHANNEL, len(_LOOPS), len(_LOOPS) + 1)),
+        ),
+        extras=tuple(bias._replace(labels=(_GROUP, _FILTER)) for bias in node.extras),
+    )
+    nr = sizes_of(target := targets.host()).widths[0] * target.vector_bytes // node.dtype.itemsize
+    transformed = Weights(weights, layouts[1].dtype, node.dtype, side, nr, threads, compile)
+    planner = partial(Winograd, by_windows, weights=transformed, threads=threads)
+    plan = bounded(planner, Nest(by_windows, layouts, as_labelled=True), layouts, (_BATCH, _ROW, _COLUMN))
+    return _OrDirect(plan, direct)
 
 
 def _swept(places: Axis, taps: Axis) -> Axis | None:
@@ -89,170 +117,141 @@ def _swept(places: Axis, taps: Axis) -> Axis | None:
     return None if taps.padded or places.stride != taps.stride else Axis(places.size + TAPS - 1, taps.stride)
 
 
-class Winograd:
-    """`image` is the padded image and `result` its result, both as `(batch, group, channel, row, column)`."""
-
-    direct: Callable[[], Any]
-
-    def __init__(
-        self,
-        node: Node,
-        image: Stack,
-        layouts: Sequence[Layout],
-        first: Place,
-        result: Layout,
-        threads: int,
-        compile: Compiler,
-    ) -> None:
-        self._dtype = dtype = node.dtype
-        batch, _, self._filters, *sizes = result.shape
-        self._channels = cast(int, image.shape[2])
-        self._vector_bytes = targets.host().vector_bytes
-        self._nr_bytes = register_tiles(targets.host(), tall=True)[1][0] * self._vector_bytes
-        self._nr = self._nr_bytes // dtype.itemsize
-        self._panels = ceil_div(self._filters, self._nr)
-        self._side = side = _choose_side(batch, sizes, self._channels * self._filters * dtype.itemsize)
-        self._span = span = side + TAPS - 1
-        widths = [(0, 0)] * 3 + [(0, -size % side) for size in sizes]
-        windows = stack_of(View(image).pad(widths).window(span, axis=(3, 4), step=side))
-        self._image, *self._bias = (
-            Packer(operand, read_axes(operand, layouts[k]), Argument(k, layouts[k]), dtype)
-            for k, operand in zip((0, 2), (node.operands[0]._replace(view=windows), *node.extras), strict=False)
-        )
-        self._weights = Weights(node.operands[1], layouts[1].dtype, dtype, side, self._nr, threads, compile)
-        self._first, self._writes = first, result
-        self._prepacked = Argument(len(layouts), self._weights.layout)
-        self._matrices = [Place(Literal(matrix.astype(dtype).tobytes())) for matrix in transforms(side)]
-        self._zero = Place(Literal(bytes(self._vector_bytes)))
-        self._cells, self._half, self._transformed, self._products, self._spare = (Place(Scratch()) for _ in range(5))
-        most = max(min(_TRANSFORMED_BYTES // (span * span * self._channels * dtype.itemsize), _MOST_WINDOWS), 16)
-        self._tiles = Tiling.runs(
-            cast(Vector, windows.shape), (1, 0, 3, 4), min(most, batch * prod(cast(Vector, windows.shape[3:5])))
-        )
-        # Threads share out the filters only where they cannot share out the windows, which they then transform twice.
-        shared = self._tiles.count % threads == 0 or self._tiles.count > 4 * threads
-        self._run = ceil_div(self._panels, 1 if shared else threads)
-        # With "auto", each panel of each tile leaves the sum of its results here, which is finite only if they all are.
-        sums = Layout.row_major(dtype, (self._tiles.count, self._panels, self._nr))
-        self._sums, self._checks = Argument(len(layouts) + 1, sums), sums if node.algorithm == "auto" else None
-        self._task_list = TaskList(self._task, self._tiles.count * ceil_div(self._panels, self._run), threads)
+class _OrDirect:
+    def __init__(self, plan: Plan, direct: Callable[[], Plan]) -> None:
+        self._plan, self._direct = plan, direct
 
     def run(self, values: list[Any]) -> None:
-        if self._checks is None:
-            return self._task_list.run([*values, self._weights.of(values[1])])
-        sums = np.zeros(self._checks.shape, self._dtype)
-        self._task_list.run([*values, self._weights.of(values[1]), sums])
-        if not np.isfinite(sums).all():
+        try:
+            self._plan.run(values)
+        except _NotFiniteError:
             with compiling():
-                plan = self.direct()
+                plan = self._direct()
             plan.run(values)
 
+
+class Winograd:
+    """A task takes a tile of windows through a run of the panels of filters."""
+
+    def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], weights: Weights, threads: int) -> None:
+        self._dtype, self._extents, self._weights, self._target = node.dtype, nest.extents, weights, targets.host()
+        self._image, _, *self._bias = packers_of(node, nest, layouts)
+        self._writer, self._checked = TargetWriter(node, nest, layouts), node.algorithm == "auto"
+        self._prepacked = Argument(len(layouts), weights.layout)
+        self._zero = Place(Literal(bytes(self._target.vector_bytes)))
+        self._cells, self._transformed, self._products, self._spare = (Place(Scratch()) for _ in range(4))
+        panels, self._nr = weights.layout.shape[3], weights.layout.shape[5]
+        self._tiles = self._windows(threads)
+        # Threads share out the filters only where they cannot share out the windows, which they then transform twice.
+        shared = self._tiles.count % threads == 0 or self._tiles.count > 4 * threads
+        self._run = ceil_div(panels, 1 if shared else threads)
+        self._runs = ceil_div(panels, self._run)
+        # Each task leaves the sum of its results here.
+        self._sums = Layout.row_major(node.dtype, (self._tiles.count * self._runs, self._lanes))
+        self._sums_room = Argument(len(layouts) + 1, self._sums)
+        self._task_list = TaskList(self._task, self._tiles.count * self._runs, threads)
+        self.tables = self._task_list.tables
+
+    def run(self, values: list[Any]) -> None:
+        sums = np.zeros(self._sums.shape, self._dtype)
+        self._task_list.run([*values, self._weights.of(values[1]), sums])
+        if self._checked and not np.isfinite(sums).all():
+            raise _NotFiniteError
+
+    def _windows(self, threads: int) -> Tiling:
+        """Few, while the transformed weights stay in level 2. Else many, so that those are fetched less often."""
+        extents, loops = self._extents, (_GROUP, _BATCH, _ROW, _COLUMN)
+        fetched = self._weights.layout.strides[0] // sizes_of(self._target).level_2
+        windows = prod(extents[loop] for loop in loops[1:])
+        most = min(_FEWEST_WINDOWS * max(fetched // 2, 1) + 8, _MOST_WINDOWS, windows)
+        return Tiling.runs(extents, loops, most)
+
     def _task(self, number: int) -> Iterator[KernelCall]:
-        number, part = divmod(number, ceil_div(self._panels, self._run))
-        tile = self._tiles[number]
-        counts = tile.extents[0], *tile.extents[3:5]
-        # The strides of the transformed windows, by their row and column and then by window.
-        window = spread_out(ceil_div(self._channels, self._nr) * self._nr_bytes)
-        cell = spread_out(prod(counts) * window)
-        for first in range(0, self._channels, self._nr):
-            target = self._transformed.moved(first * self._dtype.itemsize)
-            yield from self._transform_image(
-                tile, first, target, (cell * self._span, cell, *row_major_strides(counts, window))
-            )
-        for panel in range(self._panels)[part * self._run :][: self._run]:
-            filters = min(self._nr, self._filters - panel * self._nr)
-            product = spread_out(prod(counts) * self._nr_bytes)
-            b_cell = self._weights.layout.strides[3]
-            strides = Strides(
-                (cell, window, self._dtype.itemsize),
-                (b_cell, 0, self._nr_bytes),
-                (0, 0, 0),
-                (product, self._nr_bytes, 0),
-            )
-            extents = self._span**2, prod(counts), self._channels
-            kernel = bind_micro_kernel(
-                self._variant, Loops((0,), (1,), (2,)), extents, strides, self._vectors(filters), True, b_cell
-            )
-            weights = Place(self._prepacked, dot((tile.origin[1], panel), self._weights.layout.strides))
-            yield KernelCall(kernel, (self._transformed, weights, self._zero, self._products))
-            reads = product * self._span, product, *row_major_strides(counts, self._nr_bytes)
-            yield from self._transform_back(tile, panel * self._nr, filters, reads)
-            if self._checks is not None:
-                cells, variant = prod(counts) * self._side**2, Variant("sum", self._dtype, None, tall=False)
-                steps, sums = (
-                    Strides((0,), (self._nr_bytes,), (0,), (0,)),
-                    Place(self._sums, dot((number, panel), self._checks.strides)),
-                )
-                kernel = bind_micro_kernel(variant, Loops((), (), (0,)), (cells,), steps, self._vectors(filters), True)
-                yield KernelCall(kernel, (self._zero, self._cells, self._zero, sums))
+        tile, first = self._tiles[number // self._runs], number % self._runs * self._run * self._nr
+        channels, size, span = self._extents[_CHANNEL], self._dtype.itemsize, self._extents[_I]
+        filters, chunk = min(self._run * self._nr, self._extents[_FILTER] - first), _CHUNK_BYTES // size
+        # The strides from one window to the next, and from one cell of them all to the next.
+        a_window, c_window = (spread_out(round_up(n, self._nr) * size) for n in (channels, filters))
+        a_cell, c_cell = (spread_out(tile.size * stride) for stride in (a_window, c_window))
+        for start in range(0, channels, chunk):
+            part = tile & self._box({_CHANNEL: (start, min(chunk, channels - start)), _I: (0, span), _J: (0, span)})
+            strides, squares = self._image_strides(part, _CHANNEL, _I, _J), self._squares(tile, a_window, a_cell)
+            yield from self._image.pack(part, self._cells, strides)
+            kernel = self._transform(False, part, _CHANNEL, (*strides[:_CHANNEL], strides[_I], strides[_J]), squares)
+            yield KernelCall(kernel, (self._cells, self._transformed.moved(start * size)))
+        yield from self._multiply(tile, first, filters, (a_cell, a_window), (c_cell, c_window))
+        for start in range(0, filters, chunk):
+            side, own = self._extents[_P], (first + start, min(chunk, filters - start))
+            part = tile & self._box({_FILTER: own, _P: (0, side), _Q: (0, side)})
+            strides, squares = self._image_strides(part, _FILTER, _P, _Q), self._squares(tile, c_window, c_cell)
+            yield from self._pack_bias(tile.origin[_GROUP], own, chunk)
+            kernel = self._transform(True, part, _FILTER, squares, (*strides[:_CHANNEL], strides[_P], strides[_Q]))
+            sums = Place(self._sums_room, number * self._sums.strides[0])
+            yield KernelCall(kernel, (self._products.moved(start * size), self._cells, self._spare, sums))
+            yield from self._writer.write(part, self._cells, strides)
 
-    def _transform_image(self, tile: Box, first: int, target: Place, writes: Vector) -> Iterator[KernelCall]:
-        """One panel of channels: packed with the channels innermost, transformed down the columns, then along rows."""
-        side, span, size = self._side, self._span, self._dtype.itemsize
-        images, _, _, down, across, _, _ = tile.extents
-        channels = min(self._nr, self._channels - first)
-        width, vectors = side * across + TAPS - 1, self._vectors(channels)
-        column, row = self._nr_bytes, spread_out(width * self._nr_bytes)
-        image = row * (side * down + TAPS - 1)
-        box = tile & Box((0, 0, first, 0, 0, 0, 0), (1, 1, channels, 1, 1, span, span))
-        yield from self._image.pack(box, self._cells, (image, 0, size, side * row, side * column, row, column))
-        half = row_major_strides((images, down, span), row)
-        outer = [Stride(images, image, half[0]), Stride(down, side * row, half[1]), Stride(width, column, column)]
-        yield self._apply(0, outer, row, row, vectors, self._cells, self._half)
-        outer = list(
-            map(Stride, (images, down, span, across), (*half, side * column), (*writes[2:4], writes[0], writes[4]))
+    def _multiply(self, tile: Box, first: int, filters: int, a: Vector, c: Vector) -> Iterator[KernelCall]:
+        """One product for each cell of a window and each panel. A last panel may have fewer vectors."""
+        group, _, cell, panel, row, _ = self._weights.layout.strides
+        size, (whole, rest), variant = (
+            self._dtype.itemsize,
+            divmod(filters, self._nr),
+            Variant("sum", self._dtype, "cell"),
         )
-        yield self._apply(0, outer, column, writes[1], vectors, self._half, target)
+        strides = Strides((a[0], 0, a[1], size), (cell, panel, 0, row), (0,) * 4, (c[0], row, c[1], 0))
+        for start, panels, width in ((0, whole, self._nr), (whole, 1, rest)):
+            if panels and width:
+                extents = self._extents[_I] ** 2, panels, tile.size, self._extents[_CHANNEL]
+                vectors = ceil_div(width, self._lanes)
+                kernel = bind_micro_kernel(variant, Loops((0, 1), (2,), (3,)), extents, strides, vectors, True, panel)
+                b = Place(self._prepacked, tile.origin[_GROUP] * group + (first // self._nr + start) * panel)
+                yield KernelCall(kernel, (self._transformed, b, self._zero, self._products.moved(start * row)))
 
-    def _transform_back(self, tile: Box, first: int, filters: int, reads: Vector) -> Iterator[KernelCall]:
-        """One panel of products: transformed down the columns, then along the rows, and copied to the result."""
-        side, span, size, vectors = self._side, self._span, self._dtype.itemsize, self._vectors(filters)
-        (batch, group, _, top, left, _, _), (images, _, _, down, across, _, _) = tile
-        start = None
+    def _pack_bias(self, group: int, filters: tuple[int, int], chunk: int) -> Iterator[KernelCall]:
+        size = self._dtype.itemsize
+        if not self._bias or filters[1] % self._lanes:
+            yield move(Mover(self._dtype, self._dtype), (chunk,), self._zero, (0,), self._spare, (size,))
         for bias in self._bias:
-            if filters < self._nr:  # The unused lanes must be finite too.
-                yield move(Mover(self._dtype, self._dtype), (self._nr,), self._zero, (0,), self._spare, (size,))
-            yield from bias.pack(Box((group, first), (1, filters)), start := self._spare, (0, size))
-        counts, column = (images, down, across), self._nr_bytes
-        half = row_major_strides((*counts, side, span), column)
-        outer = list(map(Stride, (*counts, span), (*reads[2:], reads[1]), (*half[:3], column)))
-        yield self._apply(2, outer, reads[0], half[3], vectors, self._products, self._half)
-        image, row, _ = row_major_strides((images, down * side, across * side), column)
-        outer = list(map(Stride, (*counts, side), half[:4], (image, side * row, side * column, row)))
-        yield self._apply(2, outer, column, column, vectors, self._half, self._cells, start)
-        origin = batch, group, first, top * side, left * side
-        wanted = images, 1, filters, down * side, across * side
-        extents = tuple(min(n, whole - at) for n, whole, at in zip(wanted, self._writes.shape, origin, strict=True))
-        target = self._first.moved(dot(origin, self._writes.strides))
-        mover = Mover(self._dtype, self._writes.dtype)
-        yield move(mover, extents, self._cells, (image, 0, size, row, column), target, self._writes.strides)
+            strides = tuple(size * (loop == _FILTER) for loop in range(len(self._extents)))
+            yield from bias.pack(self._box({_GROUP: (group, 1), _FILTER: filters}), self._spare, strides)
 
-    def _apply(
-        self,
-        matrix: int,
-        outer: Sequence[Stride],
-        read: int,
-        write: int,
-        vectors: int,
-        source: Place,
-        target: Place,
-        start: Place | None = None,
-    ) -> KernelCall:
-        """Multiply one axis, of strides `read` and `write`, by one of the transforms."""
-        rows, depth = transforms(self._side)[matrix].shape
-        counts, reads, writes = zip(*outer, strict=True)
-        none, size = (0,) * len(outer), self._dtype.itemsize
-        strides = Strides((*none, depth * size, size), (*reads, 0, read), (*none, 0, 0), (*writes, write, 0))
-        loops = Loops(tuple(range(len(outer))), (len(outer),), (len(outer) + 1,))
-        kernel = bind_micro_kernel(self._variant, loops, (*counts, rows, depth), strides, vectors, start is None)
-        return KernelCall(kernel, (self._matrices[matrix], source, start or self._zero, target))
+    def _box(self, spans: dict[int, tuple[int, int]]) -> Box:
+        return Box(*zip(*(spans.get(loop, (0, 1)) for loop in range(len(self._extents))), strict=True))
+
+    def _image_strides(self, part: Box, lanes: int, down: int, across: int) -> Vector:
+        """Of some windows as the pixels of an image, with the loop `lanes` innermost."""
+        side, extents, size = self._extents[_P], part.extents, self._dtype.itemsize
+        pixel = round_up(extents[lanes], self._lanes) * size
+        row = spread_out(pixel * (side * (extents[_COLUMN] - 1) + extents[across]))
+        image = row * (side * (extents[_ROW] - 1) + extents[down])
+        strides = {_BATCH: image, _ROW: side * row, _COLUMN: side * pixel, lanes: size, down: row, across: pixel}
+        return tuple(strides.get(loop, 0) for loop in range(len(extents)))
+
+    def _squares(self, tile: Box, window: int, cell: int) -> Vector:
+        """The strides of transformed windows: of a tile's four loops, and then down and across a window."""
+        return *row_major_strides(tile.extents[:_CHANNEL], window), cell * self._extents[_I], cell
+
+    def _transform(self, last: bool, part: Box, lanes: int, reads: Vector, writes: Vector) -> BoundKernel:
+        windows, vectors = part.extents[:_CHANNEL], ceil_div(part.extents[lanes], self._lanes)
+        return _bind_transform(self._target, self._dtype, self._extents[_P], last, windows, vectors, reads, writes)
 
     @property
-    def _variant(self) -> Variant:
-        return Variant("sum", self._dtype, "cell")
+    def _lanes(self) -> int:
+        return self._target.vector_bytes // self._dtype.itemsize
 
-    def _vectors(self, cells: int) -> int:
-        return ceil_div(cells * self._dtype.itemsize, self._vector_bytes)
+
+@lru_cache(maxsize=64)
+def _bind_transform(
+    target: Target, dtype: DType, side: int, last: bool, windows: Vector, vectors: int, reads: Vector, writes: Vector
+) -> BoundKernel:
+    from viewstack.backends.cpu.codegen.transform_kernel import transform_kernel
+
+    matrix, width = transforms(side).result if last else transforms(side).image, vectors * target.vector_bytes
+    reaches = [reach((*windows, n, n), own, width) for n, own in zip(matrix.shape[::-1], (reads, writes), strict=True)]
+    table, code = offset_table(windows, [reads, writes]), tuple(map(tuple, matrix.tolist()))
+    words = len(table), vectors, *reads[-2:], *writes[-2:]
+    more = [(0, width), (0, target.vector_bytes)] * last
+    return BoundKernel(kernel_address(transform_kernel, code, dtype, last), reaches + more, words, table)
 
 
 def _choose_side(batch: int, sizes: Sequence[int], weight_bytes: int) -> int:

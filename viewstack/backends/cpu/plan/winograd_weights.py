@@ -22,7 +22,7 @@ Compiler: TypeAlias = Callable[[Graph, Signature, int], Executable]
 
 
 class Weights:
-    """From `(group, filter, channel, 3, 3)` to `(group, panel, row, column, channel, filter of the panel)`."""
+    """From `(group, filter, channel, 3, 3)` to `(group, row, column, panel, channel, filter of the panel)`."""
 
     def __init__(
         self, operand: Operand, stored: DType, dtype: DType, side: int, nr: int, threads: int, compile: Compiler
@@ -34,12 +34,12 @@ class Weights:
         panels = stack_of(View(operand.view).pad(widths).reshape((-1, nr), axes=(1, 2)))
         own = operand.changed(lambda layer: layer._replace(source=1) if isinstance(layer.source, int) else layer)
         operands = (
-            Operand(0, whole(self._both.shape), (2, 3, 6, 7)),
-            own._replace(view=panels, labels=(0, 1, 5, 4, 6, 7)),
+            Operand(0, whole(self._both.shape), (1, 2, 6, 7)),
+            own._replace(view=panels, labels=(0, 3, 5, 4, 6, 7)),
         )
         node = Node(Operand(2, WHOLE, tuple(range(6))), dtype, operands, PRODUCT, "sum")
         self._graph, self._compile, self._threads = Graph((dtype, stored, dtype), 2, (node,), (2,)), compile, threads
-        self.layout = Layout.row_major(dtype, (groups, operands[1].shape[1], len(matrix), len(matrix), channels, nr))
+        self.layout = Layout.row_major(dtype, (groups, len(matrix), len(matrix), operands[1].shape[1], channels, nr))
 
     def of(self, value: Input) -> Array:
         transform = partial(self._transform, array_of(value))

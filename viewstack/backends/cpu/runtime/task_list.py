@@ -11,7 +11,7 @@ from viewstack.backends.cpu.runtime.threads import run_tasks
 from viewstack.backends.cpu.runtime.walker import walk
 from viewstack.backends.cpu.variants import POINTERS
 
-# A plan past this size is not kept, so memory does not grow with the job. Its tasks are long, and Python drives them.
+# Calls past this size are not kept. Their nest is cut into pieces, or if it cannot be, Python makes them.
 _TABLE_BYTES = 2**21
 # Machine code does not notice Ctrl-C, so it is given only this many tasks for each thread at a time.
 _TASKS_AT_ONCE = 64
@@ -25,7 +25,7 @@ class TaskList:
 
     def __init__(self, tasks: Tasks, count: int, threads: int) -> None:
         self._tasks, self._count, self._threads = tasks, count, min(threads, count)
-        calls = _listed(tasks, count)
+        calls, self.tables = _listed(tasks, count)
         self._table = Table(calls, self._threads) if calls else None
         at_once = _TASKS_AT_ONCE * self._threads
         self._batches = [(first, min(first + at_once, count)) for first in range(0, count if calls else 0, at_once)]
@@ -42,24 +42,24 @@ class TaskList:
             walk(self._threads, first, stop, *shared)
 
 
-def _listed(tasks: Tasks, count: int) -> list[list[KernelCall]] | None:
-    """Every call of every task, unless they are too many or some are not machine code."""
-    if count * ROW_BYTES > _TABLE_BYTES:
-        return None
+def _listed(tasks: Tasks, count: int) -> tuple[list[list[KernelCall]], float]:
+    """Every call of every task, unless some are not machine code. If they are too many, the tables they would fill."""
     listed: list[list[KernelCall]] = []
     kernels: set[BoundKernel] = set()
-    size = 0
+    rows = words = 0
     for number in range(count):
         listed.append([])
         for call in tasks(number):
-            size += ROW_BYTES + call.kernel.words.bytes.nbytes * (call.kernel not in kernels)
-            if size > _TABLE_BYTES or not isinstance(call.kernel.code, int):
-                return None
+            if not isinstance(call.kernel.code, int):
+                return [], 0
+            rows, words = rows + ROW_BYTES, words + call.kernel.words.bytes.nbytes * (call.kernel not in kernels)
+            if rows + words > _TABLE_BYTES:
+                return [], (rows + words) * count / (number + 1) / max(_TABLE_BYTES, 1)
             kernels.add(call.kernel)
             listed[-1].append(call)
-        if len(listed[-1]) * ROW_BYTES * (count - number) > 2 * _TABLE_BYTES:
-            return None
-    return listed
+        if (tables := rows * count / (number + 1) / _TABLE_BYTES) > (1 if number >= 16 else 3):
+            return [], tables
+    return listed, 0
 
 
 class _Driver:
