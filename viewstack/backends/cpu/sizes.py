@@ -23,6 +23,8 @@ class Sizes(NamedTuple):
     heights: Vector = (6, 4, 3, 2, 1)
     # The widths of a register tile of one row.
     row_widths: Vector = (8, 4, 2, 1)
+    # The windows in a tile of a Winograd convolution. Fewer would not pay for fetching the weights.
+    windows: int = 32
     # The cells in a tile of a fold that is packed, and the totals in any tile of one.
     fold_cells: int = 2**14
     fold_totals: int = 2**11

@@ -41,8 +41,8 @@ from viewstack.views.view import View, stack_of
 _FEWEST_CHANNELS = 16
 # "auto" needs this many pixels to pay for transforming the weights, or if they are kept, for reading more of them.
 _FEWEST_PIXELS = {False: 400, True: 16}
-# The windows of a task, and the bytes of a cell's channels or filters that are transformed at once.
-_FEWEST_WINDOWS, _MOST_WINDOWS, _CHUNK_BYTES = 24, 96, 256
+# The bytes of a cell's channels or filters that are transformed at once.
+_CHUNK_BYTES = 256
 
 # The loops. A window is at ROW and COLUMN, has its cells at I and J, and its results at P and Q.
 _BATCH, _GROUP, _ROW, _COLUMN, _CHANNEL, _FILTER, _I, _J, _P, _Q = _LOOPS = range(10)
@@ -141,7 +141,8 @@ class Winograd:
         self._zero = Place(Literal(bytes(self._target.vector_bytes)))
         self._cells, self._transformed, self._products, self._spare = (Place(Scratch()) for _ in range(4))
         panels, self._nr = weights.layout.shape[3], weights.layout.shape[5]
-        self._tiles = self._windows(threads)
+        most = min(sizes_of(self._target).windows, prod(nest.extents[loop] for loop in (_BATCH, _ROW, _COLUMN)))
+        self._tiles = Tiling.runs(nest.extents, (_GROUP, _BATCH, _ROW, _COLUMN), most)
         # Threads share out the filters only where they cannot share out the windows, which they then transform twice.
         shared = self._tiles.count % threads == 0 or self._tiles.count > 4 * threads
         self._run = ceil_div(panels, 1 if shared else threads)
@@ -157,14 +158,6 @@ class Winograd:
         self._task_list.run([*values, self._weights.of(values[1]), sums])
         if self._checked and not np.isfinite(sums).all():
             raise _NotFiniteError
-
-    def _windows(self, threads: int) -> Tiling:
-        """Few, while the transformed weights stay in level 2. Else many, so that those are fetched less often."""
-        extents, loops = self._extents, (_GROUP, _BATCH, _ROW, _COLUMN)
-        fetched = self._weights.layout.strides[0] // sizes_of(self._target).level_2
-        windows = prod(extents[loop] for loop in loops[1:])
-        most = min(_FEWEST_WINDOWS * max(fetched // 2, 1) + 8, _MOST_WINDOWS, windows)
-        return Tiling.runs(extents, loops, most)
 
     def _task(self, number: int) -> Iterator[KernelCall]:
         tile, first = self._tiles[number // self._runs], number % self._runs * self._run * self._nr
