@@ -109,7 +109,7 @@ class Contraction:
                 variant = Variant(self._op, self._dtype, plan.mapping.left, lanes.step, bool(plan.mapping.rows))
                 loops = lanes.kernel_loops(plan.mapping, self._depth.loops)
                 last, steps = level == self._depth.count - 1, self._writer.access_map.steps
-                in_place = last and writes_in_place(self._problem, lanes, tile.extents, steps)
+                in_place = last and plan.in_place and writes_in_place(self._problem, lanes, tile.extents, steps)
                 c, c_strides = (self._writer.place(tile), steps) if in_place else (sums, lanes.sums.strides)
                 strides = Strides(a_strides, b_panel.strides, start_strides, c_strides)
                 ahead = 0 if self._prepacked is None else b_panel.size

@@ -1,6 +1,7 @@
 """Choosing the loop mapping and the tiles of a contraction."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from viewstack.backends.cpu.plan import costs
@@ -38,7 +39,8 @@ class Problem(NamedTuple):
 class Schedule(NamedTuple):
     """A task is one tile of `batch`, one of `rows`, and a run of `group` tiles of `columns`.
 
-    `a` is packed with the loops `a_inner` innermost, or with None is read from its array.
+    `a` is packed with the loops `a_inner` innermost, or with None is read from its array. With `in_place`, the kernel
+    writes to the result those tiles that it can.
     """
 
     mapping: LoopMapping
@@ -48,6 +50,7 @@ class Schedule(NamedTuple):
     columns: Tiling
     group: int
     threads: int
+    in_place: bool
 
     @property
     def groups(self) -> int:
@@ -70,7 +73,7 @@ def choose_schedule(problem: Problem, threads: int) -> Schedule:
 
 def is_prepacked(problem: Problem, mapping: LoopMapping) -> bool:
     """Whether `b` is packed once and kept."""
-    return problem.prepackable[mapping.b] and mapping.left == "cell"
+    return problem.prepackable[mapping.b] and mapping.left is not None
 
 
 def writes_in_place(problem: Problem, lanes: Lanes, extents: Vector, strides: Vector) -> bool:
@@ -104,7 +107,7 @@ def _options(problem: Problem, mapping: LoopMapping, threads: int) -> Iterator[_
     nr = register_tiles(target, bool(mapping.rows))[1][0] * target.vector_bytes // dtype.itemsize
     in_lanes, prepacked = mapping.batch[-1:] if mapping.left == "vector" else (), is_prepacked(problem, mapping)
     widths = [min(nr * count, extents[loop]) for loop in in_lanes for count in _BATCH_MULTIPLES] or [1]
-    limits = [nr] if prepacked else [nr * count for count in _NR_MULTIPLES] + [6, 1] * len(in_lanes)
+    limits = [nr] if prepacked and not in_lanes else [nr * count for count in _NR_MULTIPLES] + [6, 1] * len(in_lanes)
     # The least tile of the batch. Costs are for one such tile.
     for least in _distinct(Tiling.runs(extents, mapping.batch, width, even=False) for width in widths):
         base = least.largest & depth.largest
@@ -114,8 +117,9 @@ def _options(problem: Problem, mapping: LoopMapping, threads: int) -> Iterator[_
             lanes = lay_out_lanes(mapping, factors[mapping.b].access_map, [shape], dtype.itemsize, target.vector_bytes)
             b = _packed(problem, mapping.b, base, columns, lanes.loops, lanes.share)
             b = b._replace(time=b.size * costs.FETCH_A_BYTE) if prepacked else b
-            for a in strips:
-                schedule = Schedule(mapping, a.inner, least, a.tiling, columns, 1, threads)
+            ways = {False, writes_in_place(problem, lanes, shape, problem.result.strides)}
+            for a, in_place in product(strips, ways):
+                schedule = Schedule(mapping, a.inner, least, a.tiling, columns, 1, threads, in_place)
                 yield from _groupings(problem, schedule, lanes, a, b)
 
 
@@ -148,7 +152,7 @@ def _packed(problem: Problem, operand: int, base: Box, tiling: Tiling, inner: Ve
 
 def _groupings(problem: Problem, least: Schedule, lanes: Lanes, a: _Part, b: _Part) -> Iterator[_Option]:
     """The ways to put the tiles of a schedule together into tasks, on one thread or on all."""
-    mapping, _, batch, rows, columns, _, threads = least
+    mapping, _, batch, rows, columns, _, threads, _ = least
     levels, each_column = problem.depth.count, _column_time(problem, least, lanes, a, b)
     sizes = sizes_of(problem.target)
     # Edge tiles are smaller, so the total goes by the share of whole tiles.
@@ -178,16 +182,16 @@ def _column_time(problem: Problem, plan: Schedule, lanes: Lanes, a: _Part, b: _P
     variant = Variant("sum", dtype, plan.mapping.left, lanes.step, bool(plan.mapping.rows))
     overlapping = b.size < dtype.itemsize * (plan.batch.largest & plan.columns.largest & depth.largest).size
     sizes = plan.rows.largest.size, lanes.vectors, depth.largest.size
-    product = costs.multiplying(target, variant, *sizes, overlapping, a.spread)
+    each = costs.multiplying(target, variant, *sizes, overlapping, a.spread)
     outers = lanes.sums.size // (lanes.vectors * target.vector_bytes)
     dense = dict(
         zip(lanes.loops, row_major_strides([tile.extents[k] for k in lanes.loops], dtype.itemsize), strict=True)
     )
     sums = Layout(dtype, tile.extents, tuple(dense.get(loop, 0) for loop in range(len(tile.extents))))
     written = costs.copying(tile.size, result._replace(shape=tile.extents), sums)
-    if writes_in_place(problem, lanes, tile.extents, result.strides):
+    if plan.in_place:
         written = costs.reading(result._replace(shape=tile.extents))
-    return depth.count * (b.time + outers * product + costs.CALL) + written
+    return depth.count * (b.time + outers * each + costs.CALL) + written
 
 
 def _distinct(tilings: Iterable[Tiling]) -> Iterable[Tiling]:
