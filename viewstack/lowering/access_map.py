@@ -53,6 +53,16 @@ class AccessMap:
     def uses(self, loop: int) -> bool:
         return any(self.slopes[loop])
 
+    def inside(self, loop: int) -> range:
+        """The steps of a loop at which no condition on it fails, wherever the other loops stand."""
+        variable = self.variables[loop]
+        low, high = 0, int(variable.range[1])
+        for condition in self.access.conditions:
+            if slope := terms_of(condition).get((variable,), 0):
+                room = int(interval(condition - slope * variable.expr)[0]) // abs(slope)
+                low, high = (max(low, -room), high) if slope > 0 else (low, min(high, room))
+        return range(low, high + 1)
+
     def within(self, tile: Box) -> "AccessMap":
         """The same map in this tile, without the edges that it does not cross. Inner tiles then all look alike."""
         if not self.couplings or len(self._calls) > _MOST_DECIDED:

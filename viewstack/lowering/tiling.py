@@ -1,6 +1,6 @@
 """Cutting a nest of loops into boxes."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from math import prod
 from operator import add, mul
 from typing import NamedTuple
@@ -20,6 +20,21 @@ class Box(NamedTuple):
 
     def __and__(self, other: "Box") -> "Box":
         return Box(tuple(map(add, self.origin, other.origin)), tuple(map(mul, self.extents, other.extents)))
+
+    def peeled(self, inside: Mapping[int, range]) -> Iterator["Box"]:
+        """Its part within these ranges of some loops, and then the borders around that."""
+        if not inside:
+            yield self
+            return
+        (loop, kept), *others = inside.items()
+        start, stop = self.origin[loop], self.origin[loop] + self.extents[loop]
+        low = min(max(kept.start, start), stop)
+        high = max(min(kept.stop, stop), low)
+        for first, last, rest in ((low, high, dict(others)), (start, low, {}), (high, stop, {})):
+            if first < last:
+                origin, extents = list(self.origin), list(self.extents)
+                origin[loop], extents[loop] = first, last - first
+                yield from Box(tuple(origin), tuple(extents)).peeled(rest)
 
 
 class Tiling:

@@ -109,6 +109,11 @@ def tiles_down(rows: int, heights: Vector) -> Vector:
     return min(options, key=lambda counts: (dot(counts, [max(height, 4) for height in heights]), sum(counts)))
 
 
+def holds_taps(target: Target, variant: Variant, depth: int) -> bool:
+    """Whether a kernel of one row has registers for all of `a`, and for the offset of each step of the depth."""
+    return not variant.tall and variant.left != "vector" and 1 < depth <= min(target.registers - 6, 9)
+
+
 class Unrolling(NamedTuple):
     """One turn of the inner loop takes `factor` steps of the depth, and prefetches `lines` cache lines."""
 

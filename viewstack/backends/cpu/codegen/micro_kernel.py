@@ -23,16 +23,7 @@ def micro_kernel(target: Target, variant: Variant) -> str:
     outers, depth, vectors, start_step, ahead, *words = k.row(k.words, 9 + len(heights))
     ends, (outer_table, row_table, depth_table, in_a_row) = words[:-4], (k.words + table for table in words[-4:])
     nothing, reduced = splat(vector_type(dtype, lanes), neutral(op, dtype)), partial(combined, k, op, dtype)
-
-    def read_b(address: Word) -> Value:
-        if step == 1:
-            return k.load(address, dtype, lanes)
-        wide = k.load(address, dtype, lanes * step)
-        return k.shuffle(wide, wide, range(0, lanes * step, step))
-
-    def multiply_add(a: Value, b: Value, total: Value) -> Value:
-        return k.operate("llvm.fmuladd", a, b, total) if dtype.kind == "f" else reduced(total, k.code.mul(a, b))
-
+    read_b, multiply_add = partial(_read_b, k, target, variant), partial(_multiply_add, k, variant)
     factor, lines_per_turn = unrolling(target, variant)
     turns = depth // factor
     at_once = k.choose(turns.equals(0), 1, turns) * lines_per_turn
@@ -66,7 +57,7 @@ def micro_kernel(target: Target, variant: Variant) -> str:
                 cell = k.broadcast(a_row + a_level, dtype, lanes) if left == "cell" else None
                 for j, (column, total) in enumerate(zip(columns, totals, strict=True)):
                     cell = k.load(a_row + a_level + j * size, dtype, lanes) if left == "vector" else cell
-                    total.set(multiply_add(cell, column, total.get()) if left else reduced(total.get(), column))
+                    total.set(multiply_add(cell, column, total.get()))
 
         with k.loop(turns) as turn:
             for line in k.row(lines, lines_per_turn, turn):
@@ -94,3 +85,37 @@ def micro_kernel(target: Target, variant: Variant) -> str:
                     with k.loop(end, height, rows_done) as top:
                         register_tile(*at, top, height, width)
     return k.finish()
+
+
+def taps_kernel(target: Target, variant: Variant, taps: int) -> str:
+    """The same sums, in the same order, for one row and a depth so short that all of `a` stays in registers."""
+    op, dtype, left, step, _ = variant
+    k, size = Builder(), target.vector_bytes
+    lanes = size // dtype.itemsize
+    outers, vectors, start_step, outer_table, depth_table = k.row(k.words, 5)
+    levels = [k.row(k.words + depth_table, 2, level) for level in range(taps)]
+    with k.loop(outers) as n:
+        a, b, start, c = map(Word.__add__, k.pointers, k.row(k.words + outer_table, 4, n))
+        cells, done = [k.broadcast(a + at, dtype, lanes) if left else None for at, _ in levels], k.variable(0)
+        for width in (2, 1):
+            with k.loop(vectors - (width - 1), width, done) as first:
+                for j in (first + more for more in range(width)):
+                    total = splat(vector_type(dtype, lanes), neutral(op, dtype))
+                    for cell, (_, at) in zip(cells, levels, strict=True):
+                        column = _read_b(k, target, variant, b + j * size * step + at)
+                        total = _multiply_add(k, variant, cell, column, total)
+                    k.store(combined(k, op, dtype, k.load(start + j * start_step, dtype, lanes), total), c + j * size)
+    return k.finish()
+
+
+def _read_b(k: Builder, target: Target, variant: Variant, address: Word) -> Value:
+    cells = target.vector_bytes // variant.dtype.itemsize * variant.step
+    wide = k.load(address, variant.dtype, cells)
+    return wide if variant.step == 1 else k.shuffle(wide, wide, range(0, cells, variant.step))
+
+
+def _multiply_add(k: Builder, variant: Variant, a: Value | None, b: Value, total: Value) -> Value:
+    """With no `a`, the step of the variant's reduction."""
+    if a is not None and variant.dtype.kind == "f":
+        return k.operate("llvm.fmuladd", a, b, total)
+    return combined(k, variant.op, variant.dtype, total, b if a is None else k.code.mul(a, b))

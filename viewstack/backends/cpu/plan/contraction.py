@@ -78,6 +78,8 @@ class Contraction:
         mapping = plan.mapping
         self._depth = depth
         self._a, self._b = None if mapping.a is None else packers[mapping.a], factors[mapping.b]
+        a = self._a.access_map if self._a is not None and plan.a_inner is None else None
+        self._inside = {loop: a.inside(loop) for loop in mapping.rows if a is not None and loop in a.coupled}
         self._a_room, self._b_room, self._sums_room, self._spare = (Scratch() for _ in range(4))
         self._lanes = lru_cache(maxsize=32)(self._find_lanes)
         self._panel = lru_cache(maxsize=64)(find_panel)
@@ -94,8 +96,12 @@ class Contraction:
         plan = self._plan
         number, strip = divmod(number, plan.rows.count)
         number, group = divmod(number, plan.groups)
-        batch, rows = plan.batch[number], plan.rows[strip]
         columns = [plan.columns[k] for k in range(plan.columns.count)[group * plan.group :][: plan.group]]
+        for rows in plan.rows[strip].peeled(self._inside):
+            yield from self._multiply(plan.batch[number], rows, columns)
+
+    def _multiply(self, batch: Box, rows: Box, columns: Sequence[Box]) -> Iterator[KernelCall]:
+        plan = self._plan
         for level, depth in enumerate(self._depth):
             a, a_strides = yield from self._pack_a(batch & rows & depth)
             sums = Place(self._sums_room)
@@ -131,9 +137,10 @@ class Contraction:
         mapping = self._plan.mapping
         if self._a is None:
             return self._neutral, (0,) * len(tile.extents)
-        if self._plan.a_inner is None:
-            return self._a.place(tile), self._a.access_map.steps
         inner, share = self._plan.a_inner, mapping.left != "vector"
+        if inner is None and (found := self._a.strided(tile)):
+            return found
+        inner = mapping.batch[-1:] if inner is None else inner
         panel = self._panel(self._a.access_map, tile.extents, self._dtype.itemsize, inner, share)
         yield from self._a.pack(tile, Place(self._a_room, panel.start), panel.strides)
         return Place(self._a_room, panel.start), panel.strides

@@ -12,7 +12,7 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.runtime.calls import BoundKernel
 from viewstack.backends.cpu.target import Target
-from viewstack.backends.cpu.variants import Variant, register_tiles, tiles_down, unrolling
+from viewstack.backends.cpu.variants import Variant, holds_taps, register_tiles, tiles_down, unrolling
 from viewstack.graph.layout import Vector, offset_table, reach
 from viewstack.lowering.panel import CACHE_LINE
 
@@ -52,7 +52,7 @@ def _bind(
     splat: bool,
     ahead: int,
 ) -> BoundKernel:
-    from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel
+    from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel, taps_kernel
 
     def picked(values: Sequence[int], *groups: Vector) -> list[int]:
         return [values[loop] for group in groups for loop in group]
@@ -69,6 +69,9 @@ def _bind(
         (c, (outer, rows), vectors * size),
     )
     reaches = [reach(picked(extents, *groups), picked(steps, *groups), width) for steps, groups, width in touched]
+    if holds_taps(target, variant, len(tables[2])):
+        code = kernel_address(taps_kernel, variant, len(tables[2]))
+        return BoundKernel(code, reaches, (len(tables[0]), vectors, 0 if splat else size), tables[0], tables[2])
     heights = register_tiles(target, variant.tall)[0]
     ends = accumulate(map(mul, heights, tiles_down(len(tables[1]), heights)))
     words = len(tables[0]), len(tables[2]), vectors, 0 if splat else size, ahead, *ends

@@ -58,6 +58,11 @@ class Packer:
         """The tile's first cell, if the operand is `in_place`."""
         return _first_cell(self.access_map, self.source, tile)
 
+    def strided(self, tile: Box) -> tuple[Place, Vector] | None:
+        """The tile's first cell and its strides in the array, if it has them."""
+        own = self.access_map.within(tile)
+        return None if own.couplings else (_first_cell(own, self.source, tile), own.steps)
+
     def pack(self, tile: Box, target: Place, strides: Vector) -> list[KernelCall]:
         return [
             call
@@ -74,8 +79,8 @@ def strided_tile(
     It stays in its array if it has strides there, and one conversion does for two. Else it is packed into `room`.
     """
     once = source.stored == working or (working == wanted and can_convert(targets.host(), source.stored, wanted))
-    if once and isinstance(source, Packer) and not (own := source.access_map.within(tile)).couplings:
-        return [], _first_cell(own, source.source, tile), own.steps, source.stored
+    if once and isinstance(source, Packer) and (found := source.strided(tile)):
+        return [], *found, source.stored
     return source.pack(tile, room, dense), room, dense, working
 
 

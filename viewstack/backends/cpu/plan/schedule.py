@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 from viewstack.backends.cpu.plan import costs
@@ -39,8 +40,8 @@ class Problem(NamedTuple):
 class Schedule(NamedTuple):
     """A task is one tile of `batch`, one of `rows`, and a run of `group` tiles of `columns`.
 
-    `a` is packed with the loops `a_inner` innermost, or with None is read from its array. With `in_place`, the kernel
-    writes to the result those tiles that it can.
+    `a` is packed with the loops `a_inner` innermost, or with None is read from its array where it has no padding.
+    With `in_place`, the kernel writes to the result those tiles that it can.
     """
 
     mapping: LoopMapping
@@ -127,19 +128,34 @@ def _strips(problem: Problem, mapping: LoopMapping, base: Box, in_lanes: Vector)
     """The ways to take rows of `a`: as vectors, in place, in the order of its array, or with the depth innermost."""
     size, deep = problem.dtype.itemsize, [loop for loop in problem.depth.loops if base.extents[loop] > 1]
     for rows in _distinct(Tiling.runs(problem.extents, mapping.rows, limit) for limit in _ROW_LIMITS):
-        if mapping.a is None or in_lanes:
-            yield _Part(rows) if mapping.a is None else _packed(problem, mapping.a, base, rows, in_lanes, False)
+        if mapping.a is None:
+            yield _Part(rows)
             continue
         factor, shape = problem.factors[mapping.a], (base & rows.largest).extents
         distances = factor.access_map.distances
+        if in_lanes:
+            yield (packed := _packed(problem, mapping.a, base, rows, in_lanes, False))
+            if share := _share_in_place(problem, factor, mapping):
+                yield packed._replace(inner=None, time=packed.time * (0.4 + 2 * (1 - share)) + 6 * costs.CALL)
+            continue
         adjacent = min((distances[loop] for loop in deep), default=0) <= factor.stored.itemsize
         if factor.in_place and adjacent:
             fetched = costs.reading(Layout(problem.dtype, shape, distances))
             yield _Part(rows, None, 0, fetched, costs.spread([shape[k] for k in deep], [distances[k] for k in deep]))
         else:
             yield _packed(problem, mapping.a, base, rows, (), True)
-        if not adjacent and shape[longest := max(deep, key=shape.__getitem__)] * size >= CACHE_LINE:
+        longest = max(deep, key=shape.__getitem__, default=0)
+        if deep and min(distances[longest], shape[longest] * size) >= CACHE_LINE:
             yield _packed(problem, mapping.a, base, rows, (longest,), True)
+
+
+def _share_in_place(problem: Problem, a: TileSource, mapping: LoopMapping) -> float:
+    """The share of the rows of `a` that have whole vectors in its array, and no padding."""
+    lanes, size, access_map = mapping.batch[-1], problem.dtype.itemsize, a.access_map
+    whole = access_map.steps[lanes] == size and problem.extents[lanes] * size % problem.target.vector_bytes == 0
+    if not whole or a.stored != problem.dtype or any(coupling.divides for coupling in access_map.couplings):
+        return 0
+    return prod(len(access_map.inside(loop)) / problem.extents[loop] for loop in mapping.rows)
 
 
 def _packed(problem: Problem, operand: int, base: Box, tiling: Tiling, inner: Vector, share: bool) -> _Part:
@@ -167,6 +183,7 @@ def _groupings(problem: Problem, least: Schedule, lanes: Lanes, a: _Part, b: _Pa
         )
         plan, excess = least._replace(batch=joined, group=group), max(room - sizes.scratch, 0)
         total = tiles * (each_column + levels * a.time * plan.groups / columns.count)
+        total *= 1 + costs.FULL_SCRATCH * room / sizes.scratch
         yield _Option(excess, total, plan._replace(threads=1))
         if threads > 1 and plan.tasks > 1:
             longest = joined.largest.size / batch.largest.size * (group * each_column + levels * a.time)
@@ -190,7 +207,7 @@ def _column_time(problem: Problem, plan: Schedule, lanes: Lanes, a: _Part, b: _P
     sums = Layout(dtype, tile.extents, tuple(dense.get(loop, 0) for loop in range(len(tile.extents))))
     written = costs.copying(tile.size, result._replace(shape=tile.extents), sums)
     if plan.in_place:
-        written = costs.reading(result._replace(shape=tile.extents))
+        written = costs.writing(result._replace(shape=tile.extents))
     return depth.count * (b.time + outers * each + costs.CALL) + written
 
 
