@@ -2,14 +2,18 @@
 
 import argparse
 import random
+import sys
+from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
-from drawn_chains import draw_chain
 from timing import race
 
 import viewstack as vs
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.support.numpy_chains import draw_chain
 
 KINDS = ("gather", "reduction", "scatter_add")
 

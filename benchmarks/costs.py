@@ -56,7 +56,7 @@ def chain_ratios(layer, threads):
 
 
 def chains():
-    layers = [layer for layer in LAYERS if len(layer["x"]) == 4 and "groups" not in layer]
+    layers = [layer for layer in LAYERS if len(layer["x"]) == 4 and not {"groups", "transposed"} & layer.keys()]
     for threads in (1, 2):
         ratios = np.array([chain_ratios(layer, threads) for layer in layers])
         for name, column in zip(("window", "tinygrad-style"), ratios.T, strict=True):

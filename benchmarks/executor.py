@@ -37,7 +37,8 @@ def overhead(layer, worker, threads):
 
 
 def main():
-    layers = json.loads(Path(__file__).with_name("layers.json").read_text())
+    listed = json.loads(Path(__file__).with_name("layers.json").read_text())
+    layers = [layer for layer in listed if "transposed" not in layer]
     with vs.ProcessExecutor() as worker:
         for threads in (1, 2):
             ratios = [ratio for seconds, ratio in (overhead(k, worker, threads) for k in layers) if seconds >= 0.002]

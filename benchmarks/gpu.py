@@ -43,8 +43,9 @@ def convolution(layer, dtype, channels_last, batch, rounds):
 def gather(view, by_pytorch, rounds):
     x = torch.randn(view.source_shape, device="cuda")
     result = vs.gather(x, view)
-    assert torch.equal(result, by_pytorch(x))
-    return timed({"ours": lambda: vs.gather(x, view), "theirs": lambda: by_pytorch(x), "copy": result.clone}, rounds)
+    calls = {"ours": lambda: vs.gather(x, view), "theirs": lambda: by_pytorch(x).contiguous(), "copy": result.clone}
+    assert torch.equal(result, calls["theirs"]().view(result.shape))
+    return timed(calls, rounds)
 
 
 def report(title, rows):
@@ -63,7 +64,8 @@ def main():
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA GPU, and times from Triton's interpreter would mean nothing")
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    layers = json.loads(Path(__file__).with_name("layers.json").read_text())
+    listed = json.loads(Path(__file__).with_name("layers.json").read_text())
+    layers = [layer for layer in listed if "transposed" not in layer]
     print(torch.cuda.get_device_name())
     for dtype, last in ((torch.float16, True), (torch.float32, False)):
         rows = {layer["name"]: convolution(layer, dtype, last, args.batch, args.rounds) for layer in layers}

@@ -1,5 +1,6 @@
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import viewstack as vs
 from viewstack.backends.cpu import executable
+from viewstack.backends.cpu.plan import pieces, winograd
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -41,6 +43,20 @@ def always_by_runs(monkeypatch, fresh_plans):
     monkeypatch.setattr("viewstack.backends.cpu.plan.movement._SMALLEST_GENERATED", 0)
     for limit in ("_DIVIDED_CELLS", "_COUPLED_CELLS"):
         monkeypatch.setattr(f"viewstack.lowering.runs.{limit}", 1)
+
+
+@pytest.fixture
+def always_in_pieces(monkeypatch, fresh_plans):
+    """Each whole nest is cut into a few pieces, as if its calls filled a table."""
+    bounded = pieces.bounded
+
+    def cut(planner, nest, *arguments):
+        overfull = SimpleNamespace(tables=0.6, run=lambda values: planner(nest, arguments[0]).run(values))
+        return bounded(lambda own, layouts: overfull if own is nest else planner(own, layouts), nest, *arguments)
+
+    monkeypatch.setattr(pieces, "_FEWEST_RESULTS", 2)
+    for module in (executable, winograd):
+        monkeypatch.setattr(module, "bounded", cut)
 
 
 @pytest.fixture(scope="session")

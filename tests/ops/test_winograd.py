@@ -23,3 +23,24 @@ def test_in_the_executor(worker, rnd):
 def test_a_layer_with_few_channels_runs_direct(rng, channels, rounds_differently):
     x, w = rng.standard_normal((1, channels, 20, 20), np.float32), rng.standard_normal((32, channels, 3, 3), np.float32)
     assert (vs.conv(x, w, algorithm="winograd") != vs.conv(x, w)).any() == rounds_differently
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_auto_is_winograd_where_that_gains_and_otherwise_direct(rng, last):
+    x, w = rng.standard_normal((2, 32, 32, 32), np.float32), rng.standard_normal((21, 32, 5, 5), np.float32)
+    for side, stride, chosen in ((3, 1, "winograd"), (3, 2, "direct"), (5, 1, "direct")):
+        options = {"w": w[..., :side, :side], "stride": stride, "channels_last": last}
+        expected = vs.conv(x, algorithm=chosen, **options)
+        np.testing.assert_array_equal(vs.conv(x, algorithm="auto", **options), expected)
+        np.testing.assert_array_equal(vs.Conv(algorithm="auto", **options)(x), expected)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38])
+@pytest.mark.parametrize("where", ["x", "w", "bias"])
+def test_auto_has_the_non_finite_results_of_direct(rng, value, where):
+    shapes = {"x": (1, 20, 23, 23), "w": (21, 20, 3, 3), "bias": (21,)}
+    for cell in (0, 17, -1):
+        arrays = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+        arrays[where].flat[cell] = value
+        auto, direct = (vs.conv(**arrays, padding=1, algorithm=algorithm) for algorithm in ("auto", "direct"))
+        np.testing.assert_array_equal(*(np.where(np.isfinite(y), 0, y) for y in (auto, direct)))

@@ -16,11 +16,15 @@ LAYERS = json.loads((Path(__file__).parents[2] / "benchmarks" / "layers.json").r
 
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer["name"])
 def test_benchmark_layers_match(layer, rng):
-    x, w, bias = (rng.standard_normal(shape, np.float32) for shape in (layer["x"], layer["w"], layer["w"][0]))
-    options = {key: value for key, value in layer.items() if key not in ("name", "x", "w")}
-    function = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
+    transposed = layer.get("transposed", False)
+    x, w, bias = (rng.standard_normal(shape, np.float32) for shape in (layer["x"], layer["w"], layer["w"][transposed]))
+    options = {key: value for key, value in layer.items() if key not in ("name", "x", "w", "transposed")}
+    name = "conv_transpose" if transposed else "conv"
+    function = getattr(torch.nn.functional, f"{name}{x.ndim - 2}d")
     expected = function(*map(torch.from_numpy, (x, w, bias)), **options).numpy()
-    for actual in (vs.conv(x, w, bias, **options), vs.Conv(w, bias, **options)(x)):
+    last = getattr(vs, name)(np.moveaxis(x, 1, -1).copy(), w, bias, channels_last=True, **options)
+    layers = [] if transposed else [vs.Conv(w, bias, algorithm=own, **options)(x) for own in ("direct", "auto")]
+    for actual in (getattr(vs, name)(x, w, bias, **options), np.moveaxis(last, -1, 1), *layers):
         np.testing.assert_allclose(actual, expected, atol=1e-5 * np.abs(expected).max(), strict=True)
 
 

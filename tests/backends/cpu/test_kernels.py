@@ -21,12 +21,14 @@ from tests.support.reference import whole_numbers
 from viewstack.backends.cpu import target
 from viewstack.backends.cpu.codegen import code_cache, jit
 from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
-from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel
+from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel, taps_kernel
+from viewstack.backends.cpu.codegen.transform_kernel import transform_kernel
 from viewstack.backends.cpu.codegen.walk_kernel import walk_kernel
 from viewstack.backends.cpu.plan import contraction, copying, movement, multiplying
 from viewstack.backends.cpu.runtime import cores
 from viewstack.backends.cpu.runtime.threads import run_tasks
 from viewstack.backends.cpu.variants import Variant
+from viewstack.lowering.toom_cook import transforms
 
 
 @pytest.fixture
@@ -115,6 +117,8 @@ def test_other_processors_compile(processor, machine, instruction, dtype):
         copy_kernel(processor, np.dtype("u2"), dtype, "copy"),
         copy_kernel(processor, dtype, dtype, "sum"),
         walk_kernel(processor),
+        taps_kernel(processor, Variant("sum", dtype, "cell", 2, False), 9),
+        transform_kernel(processor, transforms(4).result.tolist(), dtype, True),
     ]
     for code in (jit.machine_code(text, processor) for text in texts):
         assert (code[:4], code[18]) == (b"\x7fELF", machine)
@@ -187,6 +191,15 @@ def test_a_containers_quota_is_read(tmp_path, groups, files, expected):
     assert cores.cpu_quota(str(tmp_path)) == expected
 
 
+def test_the_sizes_of_the_caches_are_read(tmp_path):
+    assert target.cache_sizes(tmp_path) == (0, 0)
+    for number, values in enumerate(["1 Data 48K", "1 Instruction 32K", "2 Unified 1280K", "3 Unified unknown"]):
+        (folder := tmp_path / f"index{number}").mkdir()
+        for name, value in zip(("level", "type", "size"), values.split(), strict=True):
+            (folder / name).write_text(value + "\n")
+    assert target.cache_sizes(tmp_path) == (48 * 1024, 1280 * 1024)
+
+
 def test_the_default_number_of_threads(monkeypatch, tmp_path):
     monkeypatch.delenv("VIEWSTACK_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5000), raising=False)
@@ -202,7 +215,7 @@ def test_the_default_number_of_threads(monkeypatch, tmp_path):
             vs.offsets(vs.View.contiguous(3))
 
 
-def test_a_long_job_is_driven_from_python(rng, monkeypatch, fresh_plans):
+def test_a_task_that_no_table_holds_is_driven_from_python(rng, monkeypatch, fresh_plans):
     monkeypatch.setattr("viewstack.backends.cpu.runtime.task_list._TABLE_BYTES", 1000)
     x, w = whole_numbers(rng, (1, 80, 50, 50)), whole_numbers(rng, (70, 80, 3, 3))
     expected = reference.conv(x, w, stride=(1, 1), padding=[(1, 1)] * 2, dilation=(1, 1)).astype(np.float32)

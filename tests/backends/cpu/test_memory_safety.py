@@ -12,13 +12,13 @@ from tests.support.guard_pages import guarded, guarded_bytes
 from tests.support.op_checks import (
     CHECKS,
 )
-from viewstack.backends.cpu.plan import movement
+from viewstack.backends.cpu.plan import movement, pieces
 from viewstack.backends.cpu.runtime import memory, task_list
 from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
 from viewstack.graph.layout import Layout
 
 
-@pytest.fixture(params=["table", "driven", "runs"])
+@pytest.fixture(params=["table", "driven", "runs", "pieces"])
 def guarded_scratch(request, monkeypatch, fresh_plans):
     """Scratch and packed weights end at a guard page too, and even a small gather runs machine code."""
     monkeypatch.setattr(memory.Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
@@ -27,7 +27,10 @@ def guarded_scratch(request, monkeypatch, fresh_plans):
     if request.param == "runs":
         request.getfixturevalue("always_by_runs")
     if request.param == "driven":
-        monkeypatch.setattr(task_list, "_TABLE_BYTES", 0)
+        monkeypatch.setattr(task_list, "_TABLE_BYTES", 1)
+        monkeypatch.setattr(pieces, "_FEWEST_RESULTS", 2**63)
+    if request.param == "pieces":
+        request.getfixturevalue("always_in_pieces")
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -53,7 +56,7 @@ def test_offsets_past_32_bits():
     np.testing.assert_array_equal(vs.lazy(x, view).max(0), values.max(0))
 
 
-@pytest.mark.parametrize("table_bytes", [0, 2**20])
+@pytest.mark.parametrize("table_bytes", [1, 2**20])
 @pytest.mark.parametrize(("offset", "reach"), [(4, (0, 64)), (0, (0, 68)), (44, (-48, 16)), (-4, (0, 64))])
 def test_no_call_gets_an_address_outside_its_buffer(monkeypatch, table_bytes, offset, reach):
     monkeypatch.setattr(task_list, "_TABLE_BYTES", table_bytes)

@@ -54,7 +54,7 @@ def _listed(tasks: Tasks, count: int) -> tuple[list[list[KernelCall]], float]:
                 return [], 0
             rows, words = rows + ROW_BYTES, words + call.kernel.words.bytes.nbytes * (call.kernel not in kernels)
             if rows + words > _TABLE_BYTES:
-                return [], (rows + words) * count / (number + 1) / max(_TABLE_BYTES, 1)
+                return [], (rows + words) * count / (number + 1) / _TABLE_BYTES
             kernels.add(call.kernel)
             listed[-1].append(call)
         if (tables := rows * count / (number + 1) / _TABLE_BYTES) > (1 if number >= 16 else 3):

@@ -1,0 +1,87 @@
+"""Arrays large enough for the paths that small ones never take."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import viewstack as vs
+from tests.support import reference
+from tests.support.chains import assert_same
+from tests.support.numpy_chains import draw_chain
+from tests.support.reference import whole_numbers
+from viewstack.backends.cpu.plan import pieces
+from viewstack.backends.cpu.runtime import task_list
+
+
+@pytest.fixture
+def no_python_between_tiles(monkeypatch, fresh_plans):
+    monkeypatch.setattr(task_list, "_Driver", lambda *_: pytest.fail("Python drove the tiles"))
+
+
+@pytest.fixture
+def tables_made(monkeypatch, no_python_between_tiles):
+    """Tables hold few calls, so that a modest job needs pieces."""
+    made, table = [], task_list.Table
+    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**15)
+    monkeypatch.setattr(task_list, "Table", lambda *arguments: made.append(1) or table(*arguments))
+    return made
+
+
+@pytest.mark.parametrize("seed", range(1000, 1040))
+def test_random_chains_match_the_same_steps_in_numpy(rng, no_python_between_tiles, seed):
+    chain = draw_chain(seed, 150_000)
+    x, y = (whole_numbers(rng, shape) for shape in (chain.view.source_shape, chain.view.shape))
+    dense, axis = chain.forward(x), seed % chain.view.ndim
+    assert_same(vs.gather(x, chain.view), dense, chain)
+    assert_same(vs.scatter_add(y, chain.view), chain.adjoint(y), chain)
+    assert_same(vs.lazy(x, chain.view).sum(axis), dense.sum(axis), chain)
+    assert vs.lazy(x, chain.view).min() == dense.min()
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "auto"])
+@pytest.mark.parametrize("upsampled", [False, True])
+@pytest.mark.parametrize(("mode", "numpy_mode"), [("zeros", "constant"), ("reflect", "reflect")])
+def test_a_plan_does_not_grow_with_the_image(rng, tables_made, algorithm, upsampled, mode, numpy_mode):
+    w, counts = whole_numbers(rng, (16, 16, 3, 3)), []
+    for rows in (1536, 6144):
+        x = whole_numbers(rng, (1, 16, rows // (1 + upsampled), 40))
+        dense, image = (x.repeat(2, 2), vs.lazy(x).repeat(2, 2)) if upsampled else (x, x)
+        tables_made.clear()
+        y = vs.Conv(w, padding=1, padding_mode=mode, algorithm=algorithm, threads=2)(image)
+        counts.append(len(tables_made))
+        expected = reference.conv(dense, w, stride=(1, 1), padding=[(1, 1)] * 2, dilation=(1, 1), mode=numpy_mode)
+        np.testing.assert_allclose(y, expected, rtol=0, atol=0.01)
+    assert 1 < counts[1] <= max(counts[0], 6)
+
+
+def test_pieces_round_as_the_whole_does(rng, monkeypatch, fresh_plans):
+    x, w = rng.standard_normal((1, 300, 25, 49), np.float32), rng.standard_normal((200, 300, 3, 3), np.float32)
+    whole, parts, part = vs.conv(x, w, padding=1, threads=1), [], pieces._part
+    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**15)
+    monkeypatch.setattr(pieces, "_part", lambda *arguments: parts.append(1) or part(*arguments))
+    assert_same(vs.Conv(w, padding=1, threads=2)(x), whole)
+    assert parts
+
+
+@pytest.mark.parametrize(("shape", "sides"), [((90, 130), (31, 17)), ((70, 70), (63, 63)), ((20, 30, 40), (5, 7, 4))])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_large_boxes(rng, shape, sides, stride):
+    x, widths, taps = whole_numbers(rng, shape), [side // 2 for side in sides], tuple(range(-len(sides), 0))
+    x[tuple(widths)] = 50
+
+    def windows(fill):
+        padded = np.pad(x, [(width, width) for width in widths], constant_values=fill)
+        return sliding_window_view(padded, sides)[(slice(None, None, stride),) * len(sides)]
+
+    assert_same(vs.max_pool(x[None], sides, stride=stride, padding=widths)[0], windows(-np.inf).max(taps))
+    mean = vs.avg_pool(x[None], sides, stride=stride, padding=widths)[0]
+    np.testing.assert_allclose(mean, windows(0).mean(taps, np.float64), rtol=1e-6)
+
+
+def test_windows_that_share_cells_are_each_added(rng):
+    """The source of the scatter is read in place, and its target has a division."""
+    y = sliding_window_view(whole_numbers(rng, 40_002), 3)
+    view = vs.View.contiguous((20_002,)).repeat(2, 0)[1:-1].window(3, axis=0)
+    expected = np.bincount(vs.offsets(view).ravel(), y.ravel()).astype(np.float32)
+    assert_same(vs.scatter_add(y, view), expected)
+    assert_same(vs.scatter_add(np.broadcast_to(np.float32(1), y.shape), view)[2:-2], np.full(19_998, 6, np.float32))
