@@ -49,9 +49,12 @@ def in_turn(calls):
 
 
 def measure(layers, threads, rounds):
-    """Layers share their input where its shape allows, since in a network it has just been written."""
-    normal, images = partial(np.random.default_rng(0).standard_normal, dtype=np.float32), {}
-    calls, operations = {"ours": [], "PyTorch channels-last": [], "ONNX Runtime": []}, 0
+    """Layers share their input where its shape allows, since in a network it has just been written.
+
+    For "warm", layers of one shape share their weights too, which then stay in the caches.
+    """
+    normal, images, alike = partial(np.random.default_rng(0).standard_normal, dtype=np.float32), {}, {}
+    calls, operations = {"ours": [], "warm": [], "PyTorch channels-last": [], "ONNX Runtime": []}, 0
     for side, channels, filters, kernel, options in layers:
         x = images.setdefault((side, channels), normal((1, side, side, channels)))
         w, bias = normal((filters, channels // options.get("groups", 1), kernel, kernel)), normal(filters)
@@ -59,6 +62,7 @@ def measure(layers, threads, rounds):
         # Each session of ONNX Runtime has threads of its own, which would spin while the next one works.
         own = pytorch(layer) | (onnx_runtime(layer) if threads == 1 else {})
         own["ours"] = partial(vs.Conv(w, bias, channels_last=True, threads=threads, **options), x)
+        own["warm"] = alike.setdefault((x.shape, w.shape, *options.values()), own["ours"])
         expected = own["PyTorch"]()
         np.testing.assert_allclose(own["ours"](), expected, atol=1e-5 * np.abs(expected).max())
         operations += 2 * expected.size * w[0].size
@@ -73,14 +77,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     torch.set_grad_enabled(False)
-    print("| layers | threads | ms | share of peak | over PyTorch | over ONNX Runtime |\n| --- |" + " ---: |" * 5)
+    print("| layers | threads | ms | share of peak | over warm weights | over PyTorch | over ONNX Runtime |")
+    print("| --- |" + " ---: |" * 6)
     for threads in args.threads:
         torch.set_num_threads(threads)
         peak = peak_flops(threads)
         for name, layers in NETWORKS.items():
             times, operations = measure(layers, threads, args.rounds)
             ours, *peers = times.values()
-            speeds = " | ".join([*(f"{peer / ours:.2f}x" for peer in peers), ""][:2])
+            speeds = " | ".join([*(f"{peer / ours:.2f}x" for peer in peers), ""][:3])
             print(f"| {name} | {threads} | {ours * 1e3:.1f} | {operations / ours / peak:.0%} | {speeds} |", flush=True)
 
 

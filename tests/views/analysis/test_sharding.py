@@ -6,6 +6,7 @@ import viewstack as vs
 from tests import oracle
 from tests.support import chains, drawn
 from tests.support.chains import assert_same
+from viewstack.views.analysis import footprint
 from viewstack.views.analysis.footprint import Footprint
 from viewstack.views.view import stack_of
 
@@ -106,3 +107,14 @@ def test_several_axes_give_a_grid():
 def test_refusals(shape, parts, axis, error):
     with pytest.raises(error):
         vs.View.contiguous(shape).shard(parts, axis=axis)
+
+
+def test_a_deep_stack_is_cut_without_a_long_search(monkeypatch):
+    view, boxes, ranges_over = vs.View.contiguous((30, 77)), [], footprint.ranges_over
+    while len(view.blocks) < 41:
+        view = view.T.reshape((30, 77) if len(view.blocks) % 3 else (55, 42))
+    monkeypatch.setattr(footprint, "ranges_over", lambda *arguments: boxes.append(1) or ranges_over(*arguments))
+    x = np.arange(30 * 77).reshape(30, 77)
+    parts = [vs.gather(x[source], part) for part, source, _ in view.shard(8, axis=0)]
+    assert_same(np.concatenate(parts), vs.offsets(view))
+    assert 0 < len(boxes) < 500

@@ -22,6 +22,8 @@ _Box: TypeAlias = tuple[tuple[Symbol, Interval], ...]
 
 # After this many boxes the search settles for its bound, which is safe and may be loose.
 _BOXES = 400
+# With more divisions than this, each box costs more and its bound says less, so the search settles sooner.
+_FEW_CALLS = 16
 
 
 class Footprint:
@@ -116,7 +118,7 @@ def _least(goal: Dim, floor: int, conditions: tuple[Dim, ...], ranges: _Box) -> 
             heappush(pending, (max(low, floor), -next(order), box))
 
     offer(dict(ranges))
-    for _ in range(_BOXES):
+    for _ in range(_BOXES * _FEW_CALLS**3 // max(len(calls), _FEW_CALLS) ** 3):
         if not pending:
             return None
         bound, _, box = heappop(pending)

@@ -49,6 +49,7 @@ def _merge_down_from(stack: Stack, top: int) -> Stack | None:
     return None
 
 
+@lru_cache(maxsize=1024)
 def _merged(run: Stack, keep_shape: bool) -> Sequence[Level]:
     """Fewer levels that read what the run does, or none.
 

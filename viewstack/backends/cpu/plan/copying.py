@@ -44,7 +44,7 @@ def _cached_bind(_: Target, mover: Mover, axes: tuple[Stride, ...]) -> BoundKern
 
 def _bind(mover: Mover, axes: Sequence[Stride], listed: Array) -> BoundKernel:
     source, target, combine, generated = mover
-    axes, listed = _forwards(axes, listed, source)
+    axes, listed = _forwards(axes, listed, mover)
     axes = _coalesced(axes)
     reaches = [_reach(axes, listed, side, dtype) for side, dtype in enumerate((source, target))]
     if not generated or not (source == target or can_convert(targets.host(), source, target)):
@@ -131,12 +131,12 @@ def _strip(axis: Stride, around: Sequence[Stride]) -> int:
     return axis.extent
 
 
-def _forwards(axes: Sequence[Stride], listed: Array, source: DType) -> tuple[list[Stride], Array]:
+def _forwards(axes: Sequence[Stride], listed: Array, mover: Mover) -> tuple[list[Stride], Array]:
     """The same copy, going up through the target. An axis that is adjacent only in the source goes up through that."""
     turned = []
     for extent, read, written in axes:
-        leads = read if not written or abs(read) == source.itemsize < abs(written) // 2 else written
-        if leads < 0:
+        by_source = not written or (abs(read) == mover.source.itemsize and abs(written) != mover.target.itemsize)
+        if (read if by_source else written) < 0:
             listed, read, written = listed + np.multiply([read, written], extent - 1), -read, -written
         turned.append(Stride(extent, read, written))
     return turned, listed
