@@ -12,7 +12,7 @@ from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
 from viewstack.graph.dtypes import SHORT_SUM, long_sum_dtype, neutral
-from viewstack.graph.elementwise import FIRST, TOTAL, constant, with_total
+from viewstack.graph.elementwise import FIRST, PRODUCT, TOTAL, constant, with_total
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
 from viewstack.views.analysis.inversion import most_readers
@@ -37,6 +37,19 @@ def concrete(graph: Graph) -> Graph:
 def with_enough_results(graph: Graph) -> Graph:
     """For a back end whose lanes and threads run only along the result."""
     return rewritten(rewritten(graph, _in_two_stages), _with_joined_views)
+
+
+def with_deep_sums_added_up(graph: Graph, depth: int) -> Graph:
+    """A product over more than `depth` cells adds to a value of its own, so a back end may take it a part at a time."""
+
+    def rewrite(builder: GraphBuilder, node: Node) -> Node:
+        if (node.reduction, node.body) != ("sum", PRODUCT) or prod(map(node.sizes.__getitem__, node.reduced)) <= depth:
+            return node
+        node, shape = node.computed_in(long_sum_dtype(node.dtype)), (*node.target.shape, 1)
+        sums = builder.target(node.dtype, node.target.labels, whole(node.target.shape, shape))
+        return combining(node, builder.add(partial_of(node, sums)._replace(accumulates=True)), shape)
+
+    return rewritten(graph, rewrite)
 
 
 def rewritten(graph: Graph, rewrite: Callable[[GraphBuilder, Node], Node]) -> Graph:

@@ -22,7 +22,7 @@ def no_python_between_tiles(monkeypatch, fresh_plans):
 def tables_made(monkeypatch, no_python_between_tiles):
     """Tables hold few calls, so that a modest job needs pieces."""
     made, table = [], task_list.Table
-    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**15)
+    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**17)
     monkeypatch.setattr(task_list, "Table", lambda *arguments: made.append(1) or table(*arguments))
     return made
 
@@ -57,7 +57,7 @@ def test_a_plan_does_not_grow_with_the_image(rng, tables_made, algorithm, upsamp
 def test_pieces_round_as_the_whole_does(rng, monkeypatch, fresh_plans):
     x, w = rng.standard_normal((1, 300, 25, 49), np.float32), rng.standard_normal((200, 300, 3, 3), np.float32)
     whole, parts, part = vs.conv(x, w, padding=1, threads=1), [], pieces._part
-    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**15)
+    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**17)
     monkeypatch.setattr(pieces, "_part", lambda *arguments: parts.append(1) or part(*arguments))
     assert_same(vs.Conv(w, padding=1, threads=2)(x), whole)
     assert parts
@@ -85,3 +85,13 @@ def test_windows_that_share_cells_are_each_added(rng):
     expected = np.bincount(vs.offsets(view).ravel(), y.ravel()).astype(np.float32)
     assert_same(vs.scatter_add(y, view), expected)
     assert_same(vs.scatter_add(np.broadcast_to(np.float32(1), y.shape), view)[2:-2], np.full(19_998, 6, np.float32))
+
+
+def test_a_very_deep_product_is_added_up_in_pieces(rng, no_python_between_tiles):
+    x, w, bias = whole_numbers(rng, (2, 3, 700_003)), whole_numbers(rng, (5, 3, 700_001)), whole_numbers(rng, 5)
+    expected = np.einsum("ncpk,fck->nfp", sliding_window_view(x, 700_001, 2), w, dtype=float) + bias[:, None]
+    assert_same(vs.Conv(w, bias)(x), expected.astype(np.float32))
+    tall = rng.standard_normal((3_000_000, 4))
+    one, two = (vs.einsum("ki,kj->ij", tall, tall, threads=threads) for threads in (1, 2))
+    np.testing.assert_allclose(one, tall.T @ tall, rtol=0, atol=1e-6)
+    assert_same(one, two)

@@ -10,7 +10,7 @@ from viewstack.backends.arrays import Input
 from viewstack.backends.cpu.plan.contraction import Contraction, reads_each_cell_once
 from viewstack.backends.cpu.plan.folding import Fold
 from viewstack.backends.cpu.plan.movement import Movement, Offsets
-from viewstack.backends.cpu.plan.pieces import Plan, Planner, bounded
+from viewstack.backends.cpu.plan.pieces import DEPTH_OF_A_PIECE, Plan, a_depth_at_a_time, bounded
 from viewstack.backends.cpu.plan.winograd import plan_winograd
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
@@ -19,9 +19,10 @@ from viewstack.errors import ShapeError
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.checks import check_arrays
 from viewstack.graph.dtypes import Array
+from viewstack.graph.elementwise import TOTAL
 from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import Graph, Node
-from viewstack.graph.passes import concrete
+from viewstack.graph.passes import concrete, with_deep_sums_added_up
 from viewstack.lowering.nest import Nest
 
 
@@ -37,7 +38,7 @@ class _Zeros:
 
 class _Executable:
     def __init__(self, graph: Graph, signature: Signature, threads: int) -> None:
-        self._graph = graph = concrete(graph)
+        self._graph = graph = with_deep_sums_added_up(concrete(graph), DEPTH_OF_A_PIECE)
         inputs, outputs, constants = layouts_of(signature)
         check_arrays(graph, inputs, outputs)
         self._arena = plan_arena(graph)
@@ -81,12 +82,12 @@ def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int
     nest = Nest(node, layouts)
     if None in layouts:
         return Offsets(nest, threads)
-    planner: Planner = partial(Movement, node, threads=threads)
-    if node.reduction:
-        folds = reads_each_cell_once(node, nest)
-        planner = (
-            partial(Fold, node, threads=threads)
-            if folds
-            else partial(Contraction, node, constant=constant, threads=threads)
-        )
-    return bounded(planner, nest, layouts, nest.loops(node.target.labels))
+    kept = nest.loops(node.target.labels)
+    if not node.reduction:
+        return bounded(partial(Movement, node, threads=threads), nest, layouts, kept)
+    if reads_each_cell_once(node, nest):
+        return bounded(partial(Fold, node, threads=threads), nest, layouts, kept)
+    planner = partial(Contraction, node, constant=constant, threads=threads)
+    if node.accumulates and node.reduction == "sum" and node.epilogue == TOTAL:
+        return a_depth_at_a_time(planner, nest, layouts, kept)
+    return bounded(planner, nest, layouts, kept)

@@ -36,8 +36,6 @@ from viewstack.lowering.tiling import Box, Tiling
 
 # A deep sum with few results is cut into longer tiles, of this many cells. Those, and very deep sums, use float64.
 _NARROW_CELLS, _NARROW_DEPTH, _NARROW_TILE = 2**15, 2**12, 640
-# Past this many tiles of the depth, they grow up to `_NARROW_CELLS`.
-_MOST_LEVELS = 2048
 _LONG_RUN = 24
 
 
@@ -219,5 +217,4 @@ def _depth_of(node: Node, nest: Nest) -> tuple[DType, Vector, int]:
     narrow = _NARROW_CELLS // prod(node.target.shape) * (size > _NARROW_DEPTH)
     if node.reduction == "sum" and (narrow > _NARROW_TILE or size > DEEP_SUM):
         dtype = long_sum_dtype(dtype)
-    limit = narrow if narrow > _NARROW_TILE else sizes_of(targets.host()).depth
-    return dtype, loops, max(limit, min(size // _MOST_LEVELS, _NARROW_CELLS))
+    return dtype, loops, narrow if narrow > _NARROW_TILE else sizes_of(targets.host()).depth

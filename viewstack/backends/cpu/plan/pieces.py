@@ -4,7 +4,7 @@ The nest is cut into pieces, each over just the bytes that it touches. Pieces th
 are share a plan, so a large image needs one for its inside and one for each edge and corner.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any, Protocol, TypeAlias
@@ -21,10 +21,11 @@ from viewstack.lowering.nest import Nest, Stretch
 from viewstack.lowering.tiling import Tiling, ceil_div
 
 # A piece should fill this share of a table.
-_SHARE = 1 / 8
+_SHARE = 1 / 6
 # No loop is cut that is shorter than this, and no nest with fewer results.
 _SHORTEST, _FEWEST_RESULTS = 4, 1024
 _KEPT_PLANS, _KEPT_PIECES = 64, 2048
+DEPTH_OF_A_PIECE = 2**18
 
 
 class Plan(Protocol):
@@ -53,20 +54,30 @@ def bounded(planner: Planner, nest: Nest, layouts: Sequence[Layout], loops: Sequ
         half = ceil_div(lengths[loop], 2)
         # A round length keeps vectors whole, and puts every piece at the same phase of a short period.
         lengths[loop] = half + -half % (48 if half > 192 else 12 if half > 48 else 2)
-    pieces = Tiling(nest.extents, range(len(nest.extents)), [lengths.get(k, n) for k, n in enumerate(nest.extents)])
-    return _Pieces(planner, nest, layouts, loops, pieces) if pieces.count > 1 else plan
+    return _Pieces(planner, nest, layouts, loops, lengths) if prod(lengths.values()) < cells else plan
+
+
+def a_depth_at_a_time(planner: Planner, nest: Nest, layouts: Sequence[Layout], kept: Sequence[int]) -> Plan:
+    """For a sum that is added to its target. The cuts change its rounding, so they do not depend on the plan."""
+    depth = Tiling.runs(nest.extents, [k for k in range(len(nest.extents)) if k not in kept], DEPTH_OF_A_PIECE)
+    if depth.count == 1:
+        return bounded(planner, nest, layouts, kept)
+    return _Pieces(planner, nest, layouts, kept, dict(zip(depth.loops, depth.lengths, strict=True)))
 
 
 class _Pieces:
+    """Each has these `lengths` of some loops, and is cut further along `loops` if it needs that."""
+
     def __init__(
-        self, planner: Planner, nest: Nest, layouts: Sequence[Layout], loops: Sequence[int], pieces: Tiling
+        self, planner: Planner, nest: Nest, layouts: Sequence[Layout], loops: Sequence[int], lengths: Mapping[int, int]
     ) -> None:
-        self._nest, self._layouts, self._pieces = nest, layouts, pieces
+        pieces = Tiling(nest.extents, range(len(nest.extents)), [lengths.get(k, n) for k, n in enumerate(nest.extents)])
+        self._count = pieces.count
         self._piece = lru_cache(maxsize=_KEPT_PIECES)(lambda number: nest.piece(pieces[number], layouts))
         self._plan = lru_cache(maxsize=_KEPT_PLANS)(lambda own, spans: bounded(planner, own, spans, loops))
 
     def run(self, values: list[Any]) -> None:
-        for number in range(self._pieces.count):
+        for number in range(self._count):
             with compiling():
                 nest, stretches = self._piece(number)
                 parts = list(map(_part, values, stretches))

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from viewstack.backends.arrays import Input, array_of
 from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall, Tasks
 from viewstack.backends.cpu.runtime.memory import Argument, Buffer, Literal, Memory, Scratch, address_of, take_scratch
-from viewstack.backends.cpu.runtime.table import ROW_BYTES, Table
+from viewstack.backends.cpu.runtime.table import Table
 from viewstack.backends.cpu.runtime.threads import run_tasks
 from viewstack.backends.cpu.runtime.walker import walk
 from viewstack.backends.cpu.variants import POINTERS
 
 # Calls past this size are not kept. Their nest is cut into pieces, or if it cannot be, Python makes them.
 _TABLE_BYTES = 2**21
+# A call counts as this much besides its parameters, for the time that it takes to plan.
+_CALL_BYTES = 400
 # Machine code does not notice Ctrl-C, so it is given only this many tasks for each thread at a time.
 _TASKS_AT_ONCE = 64
 
@@ -52,7 +54,7 @@ def _listed(tasks: Tasks, count: int) -> tuple[list[list[KernelCall]], float]:
         for call in tasks(number):
             if not isinstance(call.kernel.code, int):
                 return [], 0
-            rows, words = rows + ROW_BYTES, words + call.kernel.words.bytes.nbytes * (call.kernel not in kernels)
+            rows, words = rows + _CALL_BYTES, words + call.kernel.words.bytes.nbytes * (call.kernel not in kernels)
             if rows + words > _TABLE_BYTES:
                 return [], (rows + words) * count / (number + 1) / _TABLE_BYTES
             kernels.add(call.kernel)
