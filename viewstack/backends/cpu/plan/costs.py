@@ -79,7 +79,12 @@ def multiplying(
         for height, count in zip(heights, tiles_down(rows, heights), strict=True):
             left = {None: 0, "cell": height / 2, "vector": height * width}[variant.left]
             loads = width * variant.step * (1.7 if overlapping else 1) + left
-            each = max(height * width * (1 + 0.2 * overlapping * variant.step), 4, loads + 0.5, 2.2 * width * far)
+            each = max(
+                height * width * (1 + 0.2 * (overlapping or variant.step > 1) * variant.step),
+                4,
+                loads + 0.5,
+                2.2 * width * far,
+            )
             # Lines of `a` that are only partly used push `b` out of level 1.
             each *= 1 + 0.12 * spread * (variant.left == "cell") * (depth * spread * CACHE_LINE > resident / 3)
             total += panels * count * (depth * each + 2.5 * height * width + 25)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from viewstack.backends.cpu.plan.multiplying import Loops
 from viewstack.graph.layout import Vector
@@ -103,8 +103,9 @@ def lay_out_lanes(
 
     counts = dict.fromkeys([len(along), *range(min(len(along), 3), 0, -1)]) if mapping.left != "vector" else ()
     options = [lanes for count in counts if (lanes := attempt(along[len(along) - count :], True))]
-    if not options:
-        dense = attempt(along, False)
-        assert dense is not None
-        return dense
-    return min(options, key=lambda lanes: lanes.vectors / prod(extents[loop] for loop in lanes.loops))
+    best = min(options, key=lambda lanes: lanes.vectors / prod(extents[loop] for loop in lanes.loops), default=None)
+    if best is not None and best.step > 1 and mapping.rows:
+        # Many rows read each vector, so lanes that share no cells are brought together once, when they are packed.
+        shared, apart = (find_panel(b, extents, itemsize, best.loops, share).size for share in (True, False))
+        best = None if apart <= shared else best
+    return best or cast(Lanes, attempt(along, False))

@@ -140,8 +140,9 @@ def _strips(problem: Problem, mapping: LoopMapping, base: Box, in_lanes: Vector)
             continue
         adjacent = min((distances[loop] for loop in deep), default=0) <= factor.stored.itemsize
         if factor.in_place and adjacent:
-            fetched = costs.reading(Layout(problem.dtype, shape, distances))
-            yield _Part(rows, None, 0, fetched, costs.spread([shape[k] for k in deep], [distances[k] for k in deep]))
+            spread = costs.spread([shape[k] for k in deep], [distances[k] for k in deep])
+            cached = find_panel(factor.access_map, shape, size).size
+            yield _Part(rows, None, cached, costs.reading(Layout(problem.dtype, shape, distances)), spread)
         else:
             yield _packed(problem, mapping.a, base, rows, (), True)
         longest = max(deep, key=shape.__getitem__, default=0)
