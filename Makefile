@@ -34,7 +34,10 @@ test-install:
 
 bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/conv.py
+	.venv-peers/bin/python benchmarks/networks.py
 	.venv-peers/bin/python benchmarks/gather.py
+	.venv-peers/bin/python benchmarks/chains.py
+	.venv-peers/bin/python benchmarks/cliffs.py
 	.venv-peers/bin/python benchmarks/costs.py
 	.venv-peers/bin/python benchmarks/tracker.py
 	.venv-peers/bin/python benchmarks/executor.py

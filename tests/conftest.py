@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, settings
 
 import viewstack as vs
 from viewstack.backends.cpu import executable
-from viewstack.backends.cpu.plan import pieces, winograd
+from viewstack.backends.cpu.plan import pieces
+from viewstack.backends.cpu.plan.contractions import winograd_choice
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -55,7 +56,7 @@ def always_in_pieces(monkeypatch, fresh_plans):
         return bounded(lambda own, layouts: overfull if own is nest else planner(own, layouts), nest, *arguments)
 
     monkeypatch.setattr(pieces, "_FEWEST_RESULTS", 2)
-    for module in (executable, winograd):
+    for module in (executable, winograd_choice):
         monkeypatch.setattr(module, "bounded", cut)
 
 

@@ -123,7 +123,7 @@ def conv(
     groups: Annotated[int, typer.Option(help="The number of channel groups.")] = 1,
     padding_mode: Annotated[str, typer.Option(help="zeros, reflect, replicate, circular or symmetric.")] = "zeros",
     channels_last: Annotated[bool, typer.Option("--channels-last", help="X is (N, *spatial, C).")] = False,
-    algorithm: Annotated[str, typer.Option(help="direct or winograd.")] = "direct",
+    algorithm: Annotated[str, typer.Option(help="direct, winograd or auto.")] = "direct",
     dtype: Dtype = None,
     threads: Threads = None,
     device: DeviceOption = Device.CPU,

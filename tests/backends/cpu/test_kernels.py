@@ -24,7 +24,8 @@ from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
 from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel, taps_kernel
 from viewstack.backends.cpu.codegen.transform_kernel import transform_kernel
 from viewstack.backends.cpu.codegen.walk_kernel import walk_kernel
-from viewstack.backends.cpu.plan import contraction, copying, movement, multiplying
+from viewstack.backends.cpu.plan import copying, movement
+from viewstack.backends.cpu.plan.contractions import contraction, multiplying
 from viewstack.backends.cpu.runtime import cores
 from viewstack.backends.cpu.runtime.threads import run_tasks
 from viewstack.backends.cpu.variants import Variant

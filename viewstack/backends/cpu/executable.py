@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from viewstack.backends.arrays import Input
-from viewstack.backends.cpu.plan.contraction import Contraction, reads_each_cell_once
+from viewstack.backends.cpu.plan.contractions.contraction import Contraction, reads_each_cell_once
+from viewstack.backends.cpu.plan.contractions.winograd_choice import plan_winograd
 from viewstack.backends.cpu.plan.folding import Fold
 from viewstack.backends.cpu.plan.movement import Movement, Offsets
 from viewstack.backends.cpu.plan.pieces import DEPTH_OF_A_PIECE, Plan, a_depth_at_a_time, bounded
-from viewstack.backends.cpu.plan.winograd import plan_winograd
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.backends.executor import Executable, Executor, Signature, layouts_of

@@ -5,8 +5,8 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from viewstack.backends.cpu.plan import costs
-from viewstack.backends.cpu.plan.loop_mapping import Lanes, LoopMapping, lay_out_lanes, possible_mappings
+from viewstack.backends.cpu.plan.contractions import costs
+from viewstack.backends.cpu.plan.contractions.loop_mapping import Lanes, LoopMapping, lay_out_lanes, possible_mappings
 from viewstack.backends.cpu.plan.packing import TileSource
 from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.target import Target

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.plan.contractions.multiplying import Loops, Strides, bind_micro_kernel
 from viewstack.backends.cpu.plan.copying import Mover
-from viewstack.backends.cpu.plan.multiplying import Loops, Strides, bind_micro_kernel
 from viewstack.backends.cpu.plan.packing import TileSource
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Place, Scratch

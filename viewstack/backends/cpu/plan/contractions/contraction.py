@@ -14,13 +14,13 @@ from typing import Any, cast
 import numpy as np
 
 from viewstack.backends.cpu import target as targets
-from viewstack.backends.cpu.plan.boxes import PartlyReduced, taps_to_take_first, window_taps
+from viewstack.backends.cpu.plan.contractions.boxes import PartlyReduced, taps_to_take_first, window_taps
+from viewstack.backends.cpu.plan.contractions.loop_mapping import Lanes, depth_order, lay_out_lanes
+from viewstack.backends.cpu.plan.contractions.multiplying import Strides, bind_micro_kernel
+from viewstack.backends.cpu.plan.contractions.schedule import Problem, choose_schedule, is_prepacked, writes_in_place
 from viewstack.backends.cpu.plan.elementwise import Elementwise, body_of
-from viewstack.backends.cpu.plan.loop_mapping import Lanes, depth_order, lay_out_lanes
-from viewstack.backends.cpu.plan.multiplying import Strides, bind_micro_kernel
 from viewstack.backends.cpu.plan.packing import TargetWriter, TileSource, packers_of
 from viewstack.backends.cpu.plan.prepacking import Prepacked, can_prepack
-from viewstack.backends.cpu.plan.schedule import Problem, choose_schedule, is_prepacked, writes_in_place
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Literal, NamedTuple, cast
 
-from viewstack.backends.cpu.plan.multiplying import Loops
+from viewstack.backends.cpu.plan.contractions.multiplying import Loops
 from viewstack.graph.layout import Vector
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.lines import find_lines
