@@ -87,7 +87,7 @@ def choose_traversal(
             read = np.median(np.abs(cells[:, period:] - cells[:, :-period]).reshape(-1))
             written = abs(strides[loop]) * period
             whole = period == 1 and written == sizes[1] and read in (0, sizes[0])
-            moving_a_cell = 0.2 if whole else 1 + 0.7 * (read > period * CACHE_LINE) + (written > period * CACHE_LINE)
+            moving_a_cell = 0.2 if whole else 1 + 1.5 * (read >= CACHE_LINE) + 2 * (written >= CACHE_LINE)
             options.append((moving_a_cell + each_run * (ends.mean() + period / len(spans[loop])), loop, period))
             if period == 1:
                 options.append((max(moving_a_cell, 1) + each_cell + 10 / len(spans[loop]), loop, 0))

@@ -35,6 +35,7 @@ def test_every_strategy_moves_the_right_cells(source, target, combine):
     dtypes, rnd, rng, used = (np.dtype(source), np.dtype(target)), random.Random(0), np.random.default_rng(0), set()
     for _ in range(1200):
         extents = [rnd.choice([2, 2, 3, 3, 5, 9, 17, 70]) for _ in range(rnd.choice([1, 2, 2, 2, 3]))]
+        extents[0] *= rnd.choice([1, 1, 1, 9]) if len(extents) < 3 else 1
         strides = [draw_strides(rnd, extents, may_share) for may_share in (True, combine != "copy")]
         cells = [np.tensordot(own, np.indices(extents), 1) for own in strides]
         arrays = [

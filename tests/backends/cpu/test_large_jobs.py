@@ -87,6 +87,11 @@ def test_windows_that_share_cells_are_each_added(rng):
     assert_same(vs.scatter_add(np.broadcast_to(np.float32(1), y.shape), view)[2:-2], np.full(19_998, 6, np.float32))
 
 
+def test_a_deep_fold_takes_larger_tiles(rng, tables_made):
+    x = whole_numbers(rng, (4000, 2, 625))
+    assert vs.lazy(x, fill=1).pad([(0, 1), (2, 2), (0, 0)]).sum() == x.sum(dtype=int) + (4001 * 6 - 8000) * 625
+
+
 def test_a_very_deep_product_is_added_up_in_pieces(rng, no_python_between_tiles):
     x, w, bias = whole_numbers(rng, (2, 3, 700_003)), whole_numbers(rng, (5, 3, 700_001)), whole_numbers(rng, 5)
     expected = np.einsum("ncpk,fck->nfp", sliding_window_view(x, 700_001, 2), w, dtype=float) + bias[:, None]

@@ -31,13 +31,13 @@ class Transport(NamedTuple):
 class CopyStrategy(NamedTuple):
     """How a kernel moves its innermost axis, and the least extent that this needs.
 
-    "fold" combines a row into one cell, and "stack" several rows into one. "split" and "join" take apart and
-    interleave `group` rows, and "skip" reads every `group`-th cell. "collect", and a fold with no group, read at any
-    stride.
+    "long" is a run with aligned stores. "fold" combines a row into one cell, and "stack" several rows into one.
+    "split" and "join" take apart and interleave `group` rows, and "skip" reads every `group`-th cell. "collect", and a
+    fold with no group, read at any stride.
     """
 
     kind: Literal[
-        "run", "splat", "reverse", "transpose", "split", "join", "skip", "collect", "fold", "stack", "strided"
+        "long", "run", "splat", "reverse", "transpose", "split", "join", "skip", "collect", "fold", "stack", "strided"
     ]
     lanes: int
     group: int = 1
@@ -51,7 +51,8 @@ def copy_strategies(target: Target, source_type: DType, target_type: DType, comb
     squares = [CopyStrategy("transpose", lanes) for lanes in (16, 8, 4, 2) if four <= lanes <= most]
     groups = [CopyStrategy(kind, eight, group) for kind in ("split", "join") for group in (2, 3)]
     if combine == "copy":
-        rows = [CopyStrategy(kind, lanes) for kind in ("run", "splat") for lanes in widths]
+        rows = [CopyStrategy("long", 16 * most)]
+        rows += [CopyStrategy(kind, lanes) for kind in ("run", "splat") for lanes in widths]
         rows += [CopyStrategy("reverse", lanes) for lanes in dict.fromkeys((most, four))]
         skips = [CopyStrategy("skip", eight, group) for group in (2, 3)]
         return [*rows, *squares, *groups, *skips, CopyStrategy("strided", 1)]

@@ -147,4 +147,6 @@ def most_readers(stack: Stack) -> int:
             # For a given offset, this axis can move only as far as those with smaller strides can make up for.
             most *= min(cells, span // stride + 1) if stride else cells
             span += stride * max(cells - 1, 0)
-    return min(most, cast(int, product(stack.shape)))
+    # A roll is a stretch of two copies, which the strides alone would count twice.
+    rolled = most > 1 and len(stack.levels) > 1 and _layers(stack, Facts())
+    return min(1 if rolled else most, cast(int, product(stack.shape)))

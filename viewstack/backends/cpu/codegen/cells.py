@@ -75,11 +75,14 @@ def combined(k: Builder, reduction: str, dtype: DType, total: Value, value: Valu
     if reduction == "sum":
         return (code.fadd if dtype.kind == "f" else code.add)(total, value)
     relation = ">" if reduction == "max" else "<"
-    if dtype.kind == "f":
-        wins = code.or_(code.fcmp_ordered(relation, value, total), code.fcmp_unordered("uno", value, value))
-    else:
-        wins = (code.icmp_signed if dtype.kind == "i" else code.icmp_unsigned)(relation, value, total)
-    return code.select(wins, value, total)
+    compare = {"f": code.fcmp_ordered, "i": code.icmp_signed}.get(dtype.kind, code.icmp_unsigned)
+    best = code.select(compare(relation, value, total), value, total)
+    if dtype.kind != "f":
+        return best
+    # All ones are a NaN. This is three instructions, where choosing the value itself would be twice as many.
+    bits = vector_type(np.dtype(f"u{dtype.itemsize}"), value.type.count)
+    is_nan = code.sext(code.fcmp_unordered("uno", value, value), bits)
+    return code.bitcast(code.or_(code.bitcast(best, bits), is_nan), value.type)
 
 
 def splat(kind: Value, number: float) -> Value:

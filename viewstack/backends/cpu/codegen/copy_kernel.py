@@ -67,6 +67,8 @@ class _Plane(NamedTuple):
         k, (kind, lanes, group), size = self.k, chosen, self.source_type.itemsize
         if kind == "strided":
             return self._one_by_one(source, result, k.word(0))
+        if kind == "long":
+            return self._long_run(source, result, lanes // 16)
         if kind == "fold":
             return self._write(self._folded(source, max(lanes // 4, 1), group == 1), result)
         value = self._read(source, 1) if kind == "splat" else None
@@ -95,6 +97,20 @@ class _Plane(NamedTuple):
             for width in dict.fromkeys((lanes, min(lanes, 4), 1)):
                 with k.loop(cells - (width - 1), width, done) as cell:
                     move(cell, width)
+
+    def _long_run(self, source: Word, result: Word, lanes: int) -> None:
+        """The first vector and the last four overlap their neighbours. No store between them straddles a cache line."""
+        k, cells, size = self.k, self.cells.extent, self.target_type.itemsize
+
+        def move(cell: Word, vectors: int) -> None:
+            for at in (cell + n * lanes for n in range(vectors)):
+                self._write(self._read(source + at * self.source_type.itemsize, lanes), result + at * size)
+
+        move(k.word(0), 1)
+        aligned = (result // (lanes * size) * (lanes * size) + lanes * size - result) // size
+        with k.loop(cells - 4 * lanes, 4 * lanes, k.variable(aligned)) as cell:
+            move(cell, 4)
+        move(cells - 4 * lanes, 4)
 
     def _one_by_one(self, source: Word, result: Word, first: Word) -> None:
         done, (cells, reads, writes) = self.k.variable(first), self.cells

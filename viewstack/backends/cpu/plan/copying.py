@@ -121,7 +121,7 @@ def _fit(strategy: CopyStrategy, axes: Sequence[Stride], source: DType, target: 
         overlap = kind == "transpose" and rows and abs(axes[rows[0]].target) < lanes * target.itemsize
         return rows + cells if rows and cells and rows != cells and not overlap else []
     strides = {"run": (1, 1), "splat": (0, 1), "reverse": (-1, 1), "skip": (group, 1), "collect": (None, 1)}
-    return having(*strides.get(kind, (group or None, 0)))
+    return having(*strides.get("run" if kind == "long" else kind, (group or None, 0)))
 
 
 def _strip(axis: Stride, around: Sequence[Stride]) -> int:

@@ -1,7 +1,7 @@
 """The plan for a reduction that reads each cell once. It goes through its source in order, and in place if it can."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from math import ceil, prod
 from typing import Any, cast
 
 import numpy as np
@@ -23,8 +23,7 @@ from viewstack.lowering.tiling import Box, Tiling, ceil_div
 
 # With fewer tiles of results than this, the depth is shared out too. That does not depend on the threads.
 _FEWEST_TASKS, _MOST_TILES = 32, 256
-# Tiles that are packed grow only to keep their number under the first, and only up to the second.
-_MOST_PACKED_TILES, _MOST_PACKED_CELLS = 2048, 2**19
+_MOST_CELLS = 2**21
 
 
 class Fold:
@@ -39,18 +38,21 @@ class Fold:
         self._epilogue = None if node.epilogue == TOTAL else Elementwise(node.epilogue, extras, nest, node.dtype)
         self._writer, self._room, self._totals = TargetWriter(node, nest, layouts), Place(Scratch()), Place(Scratch())
         self._neutral = Place(Literal(np.array(neutral(self._op, node.dtype), node.dtype).tobytes()))
-        whole = prod(nest.extents)
-        grown = whole // _MOST_TILES if self._body.in_place else min(whole // _MOST_PACKED_TILES, _MOST_PACKED_CELLS)
-        cells = max(sizes_of(targets.host()).fold_cells, grown)
+        cells = max(sizes_of(targets.host()).fold_cells, prod(nest.extents) // _MOST_TILES * self._body.in_place)
+        self._plan(nest, summed, cells, len(layouts), threads)
+        # Pieces cut only the results, so a depth with more calls than a table holds takes larger tiles.
+        while self.tables and self._depth.count > _FEWEST_TASKS and cells < _MOST_CELLS:
+            cells = min(cells * max(ceil(2 * self.tables / self._kept.count), 2), _MOST_CELLS)
+            self._plan(nest, summed, cells, len(layouts), threads)
+
+    def _plan(self, nest: Nest, summed: Sequence[int], cells: int, arrays: int, threads: int) -> None:
         self._tiles = _tiles(nest.extents, self._body.access_map.distances, summed, cells)
         self._kept, self._depth = self._tiles.apart(summed)
         self._each = ceil_div(self._depth.count, ceil_div(_FEWEST_TASKS, self._kept.count))
-        self._parts, self._row_bytes = (
-            ceil_div(self._depth.count, self._each),
-            self._kept.largest.size * node.dtype.itemsize,
-        )
+        self._parts = ceil_div(self._depth.count, self._each)
+        self._row_bytes = self._kept.largest.size * self._dtype.itemsize
         size = self._kept.count * self._parts * self._row_bytes
-        self._partials = Argument(len(layouts), Layout(np.dtype(np.uint8), (size,), (1,)))
+        self._partials = Argument(arrays, Layout(np.dtype(np.uint8), (size,), (1,)))
         self._first = TaskList(self._task, self._kept.count * self._parts, threads)
         self._last = TaskList(self._combine, self._kept.count, 1) if self._parts > 1 else None
         self.tables = self._first.tables
