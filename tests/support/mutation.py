@@ -85,7 +85,8 @@ def check_file(rnd):
         case 1:
             return check_bytes(rnd, scrambled(rnd, vs.dumps(view, "json")), "json")
         case 2 | 3:
-            return check_bytes(rnd, json.dumps(mutated(rnd, json.loads(vs.dumps(view, "json")))), "json")
+            document = mutated(rnd, json.loads(vs.dumps(view, "json")))
+            return check_bytes(rnd, json.dumps(document, default=bytes.decode), "json")
         case 4:
             unsigned = scrambled(rnd, vs.dumps(view))[:-4]
             return check_bytes(rnd, unsigned + zlib.crc32(unsigned).to_bytes(4, "big"), "msgpack")

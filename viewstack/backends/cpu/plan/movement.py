@@ -26,6 +26,7 @@ from viewstack.lowering.transfer import find_offsets
 _COUPLED_CELLS = 2**17
 # Under this many bytes, NumPy is done before a kernel is loaded.
 _SMALLEST_GENERATED = 2**14
+_OFFSETS_AT_ONCE = 2**16
 
 
 class Movement:
@@ -70,7 +71,7 @@ class Movement:
 class Offsets:
     def __init__(self, nest: Nest, threads: int) -> None:
         (self._access_map,), self._target, self._threads = nest.reads[0], nest.target, threads
-        self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), sizes_of(targets.host()).copied // 8)
+        self._tiles = Tiling.runs(nest.extents, range(len(nest.extents)), _OFFSETS_AT_ONCE)
 
     def run(self, values: list[Any]) -> None:
         (out,) = values
