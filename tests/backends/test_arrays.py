@@ -134,12 +134,18 @@ def test_conversions_in_machine_code_are_numpys(rng, source):
         x = _hard_floats(source) if source in FLOATS else rng.integers(-(2**63), 2**63, 2**15).astype(source)
         x = x if source in FLOATS else np.concatenate([x, np.arange(-(2**15), 2**17).astype(source)]).astype(source)
         for result in ["f2", ml_dtypes.bfloat16, ">f4", "f8"] + ["i2", ">u4", "i8"] * (source not in FLOATS):
-            via = x.astype("f4") if ml_dtypes.bfloat16 in (source, result) else x
+            via = x.astype("f4") if source == ml_dtypes.bfloat16 else x
             found, expected = (
                 y.astype("f8") for y in (vs.gather(x, vs.View.contiguous(len(x)), dtype=result), via.astype(result))
             )
             assert_same(found, expected, result)
             assert_same(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i4", "u8"])
+def test_a_number_is_rounded_to_bfloat16_once(dtype):
+    x = np.full(100_000, 2**30 + 2**22 + 1, dtype)
+    assert float(vs.gather(x, vs.View.contiguous(x.shape), dtype="bfloat16")[0]) == 2**30 + 2**23
 
 
 @pytest.mark.parametrize("remote", [False, True])

@@ -44,3 +44,11 @@ def test_auto_has_the_non_finite_results_of_direct(rng, value, where):
         arrays[where].flat[cell] = value
         auto, direct = (vs.conv(**arrays, padding=1, algorithm=algorithm) for algorithm in ("auto", "direct"))
         np.testing.assert_array_equal(*(np.where(np.isfinite(y), 0, y) for y in (auto, direct)))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("dtype", "scale"), [("f4", 1.5e34), ("f2", 1820)])
+def test_auto_is_direct_near_overflow(rng, threads, dtype, scale):
+    x, w = rng.random((1, 16, 8, 8), "f4") * np.float32(scale), rng.random((128, 16, 3, 3), "f4")
+    auto, direct = (vs.Conv(w, algorithm=name, dtype=dtype, threads=threads)(x) for name in ("auto", "direct"))
+    np.testing.assert_array_equal(auto, direct)

@@ -51,13 +51,15 @@ def draw_chain(seed, cells):
         shape.insert(rng.randint(0, len(shape)), rng.randint(100, 1000) if prod(shape) < 200 else rng.randint(5, 20))
     shape.insert(rng.choice((0, 0, rng.randint(0, len(shape)))), cells // prod(shape))
     view, steps, wanted = vs.View.contiguous(shape), [], rng.randint(2, 6)
-    while len(steps) < wanted:
+    for _ in range(1000):
         own = random.Random(rng.random())
         step = own.choice(_OPS)(own, view.shape, own.randrange(view.ndim))
         moved = step and getattr(view, step.method)(*step.arguments, **dict(step.keywords))
         if step and 0 < moved.ndim <= 6 and min(moved.shape) > 1 and cells // 3 <= prod(moved.shape) <= 3.2 * cells:
             view = moved
             steps.append(step)
+        if len(steps) == wanted:
+            break
     return Chain(view, steps)
 
 

@@ -161,7 +161,7 @@ def _windows(image: Vector, ceil_mode: bool, channels_last: bool, *options: Any)
     if not 3 <= len(image) <= 5:
         raise ShapeError(
             f"x must have a batch axis, a channel axis and 1 to 3 spatial axes, not shape {image}:"
-            " to leave out the batch axis, give the kernel as a tuple"
+            " with a tuple for the kernel, the batch axis may be left out, but not the channel axis"
         )
     first, sizes = 1 if channels_last else 2, spatial_sizes(image, channels_last)
     sweeps, taken = dict(enumerate(concrete_sweeps(sizes, *options), first)), []

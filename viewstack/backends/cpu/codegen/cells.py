@@ -27,9 +27,8 @@ def convert(k: Builder, vector: Value, source: DType, target: DType) -> Value:
     if kind_of(source) == "f" and source.itemsize == 2:
         return convert(k, _from_half(k, vector, source), _F4, target)
     if kind_of(target) == "f" and target.itemsize == 2:
-        single = (
-            _rounded_to_odd(k, vector) if (source, target) == (_F8, np.dtype("f2")) else convert(k, vector, source, _F4)
-        )
+        exact = convert(k, vector, source, _F4 if source == _F4 or source.itemsize < 4 else _F8)
+        single = exact if exact.type == vector_type(_F4, lanes) else _rounded_to_odd(k, exact)
         return _to_half(k, single, target)
     kind, wider = vector_type(target, lanes), source.itemsize < target.itemsize
     if source.kind == "f":
@@ -60,7 +59,7 @@ def _to_half(k: Builder, single: Value, target: DType) -> Value:
 
 
 def _rounded_to_odd(k: Builder, double: Value) -> Value:
-    """A float32 that rounds to the same float16 as the float64 does: cut toward zero, and odd if that lost anything."""
+    """A float32 that rounds to the same 16 bits as the float64 does: cut toward zero, and odd if that lost anything."""
     code, lanes = k.code, double.type.count
     single, kind = code.fptrunc(double, vector_type(_F4, lanes)), vector_type(_U4, lanes)
     back = code.fpext(single, double.type)

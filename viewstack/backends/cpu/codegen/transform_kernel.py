@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from viewstack.backends.cpu.codegen.builder import Builder, Value, vector_type
-from viewstack.backends.cpu.codegen.cells import splat
+from viewstack.backends.cpu.codegen.cells import combined, splat
 from viewstack.backends.cpu.target import Target
 from viewstack.graph.dtypes import DType
 
@@ -12,13 +14,15 @@ def transform_kernel(target: Target, matrix: Sequence[Sequence[float]], dtype: D
     """`matrix @ square @ matrix.T`, for squares of vectors at each `(source, target)` row of a table.
 
     Its words are the rows of the table, the vectors in a cell, a square's two strides in the source and in the target,
-    and the table. The `last` transform adds a bias, its third place. It also adds all its results to the vector at its
-    fourth place, which is then finite only if they all are.
+    and the table. The `last` transform adds a bias, its third place. It also keeps the largest magnitude of its
+    results, or a NaN, in the vector at its fourth place.
     """
     k, size = Builder(), target.vector_bytes
     lanes, (source, result, bias, check) = size // dtype.itemsize, k.pointers
     count, vectors, read_down, read_across, write_down, write_across, table = k.row(k.words, 7)
-    total = k.variable(k.load(check, dtype, lanes)) if last else None
+    # As integers, the bits of magnitudes are in order, and those of a NaN come last.
+    bits = np.dtype(f"i{dtype.itemsize}")
+    largest, no_sign = k.variable(k.load(check, bits, lanes)) if last else None, np.iinfo(bits).max
 
     def times(row: Sequence[float], values: Sequence[Value]) -> Value:
         terms = [term for term in zip(row, values, strict=True) if term[0]]
@@ -39,11 +43,13 @@ def transform_kernel(target: Target, matrix: Sequence[Sequence[float]], dtype: D
             columns.append([times(row, column) for row in matrix])
         for i, half in enumerate(zip(*columns, strict=True)):
             values = [times(row, half) for row in matrix]
-            if total is not None:
+            if largest is not None:
                 values = [k.code.fadd(value, k.load(bias + at, dtype, lanes)) for value in values]
-                total.set(k.code.fadd(total.get(), times([1] * len(values), values)))
+                for value in values:
+                    own = k.code.bitcast(value, vector_type(bits, lanes))
+                    largest.set(combined(k, "max", bits, largest.get(), k.code.and_(own, splat(own.type, no_sign))))
             for j, value in enumerate(values):
                 k.store(value, to + write_down * i + write_across * j)
-    if total is not None:
-        k.store(total.get(), check)
+    if largest is not None:
+        k.store(largest.get(), check)
     return k.finish()

@@ -24,7 +24,7 @@ from viewstack.lowering.tiling import Tiling, ceil_div
 _SHARE = 1 / 6
 # No loop is cut that is shorter than this, and no nest with fewer results.
 _SHORTEST, _FEWEST_RESULTS = 4, 1024
-_KEPT_PLANS, _KEPT_PIECES = 64, 2048
+_KEPT_PLANS, _KEPT_PIECES = 256, 2048
 DEPTH_OF_A_PIECE = 2**18
 
 

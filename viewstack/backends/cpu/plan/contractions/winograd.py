@@ -7,7 +7,7 @@ the products back.
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ BATCH, GROUP, ROW, COLUMN, CHANNEL, FILTER, CELL_ROW, CELL_COLUMN, RESULT_ROW, R
 
 
 class NotFiniteError(Exception):
-    """Winograd's algorithm would have spread an infinity or a NaN."""
+    """A result is not finite, or so large that the direct algorithm's might not be."""
 
 
 class Winograd:
@@ -50,6 +50,9 @@ class Winograd:
         self._dtype, self._extents, self._weights, self._target = node.dtype, nest.extents, weights, targets.host()
         self._image, _, *self._bias = packers_of(node, nest, layouts)
         self._writer, self._checked = TargetWriter(node, nest, layouts), node.algorithm == "auto"
+        # Near the result's own limit, rounding decides what overflows. A direct sum may pass a far larger value.
+        narrow = np.finfo(np.float16).max / 2 if layouts[-1].dtype.name == "float16" else inf
+        self._limit = min(float(np.finfo(node.dtype).max) * 2.0**-32, float(narrow))
         self._prepacked = Argument(len(layouts), weights.layout)
         self._zero = Place(Literal(bytes(self._target.vector_bytes)))
         self._cells, self._transformed, self._products, self._spare = (Place(Scratch()) for _ in range(4))
@@ -60,16 +63,16 @@ class Winograd:
         shared = self._tiles.count % threads == 0 or self._tiles.count > 4 * threads
         self._run = ceil_div(panels, 1 if shared else threads)
         self._runs = ceil_div(panels, self._run)
-        # Each task leaves the sum of its results here.
-        self._sums = Layout.row_major(node.dtype, (self._tiles.count * self._runs, self._lanes))
-        self._sums_room = Argument(len(layouts) + 1, self._sums)
+        # Each task leaves the largest magnitudes of its results here.
+        self._largest = Layout.row_major(node.dtype, (self._tiles.count * self._runs, self._lanes))
+        self._largest_room = Argument(len(layouts) + 1, self._largest)
         self._task_list = TaskList(self._task, self._tiles.count * self._runs, threads)
         self.tables = self._task_list.tables
 
     def run(self, values: list[Any]) -> None:
-        sums = np.zeros(self._sums.shape, self._dtype)
-        self._task_list.run([*values, self._weights.of(values[1]), sums])
-        if self._checked and not np.isfinite(sums).all():
+        largest = np.zeros(self._largest.shape, self._dtype)
+        self._task_list.run([*values, self._weights.of(values[1]), largest])
+        if self._checked and not largest.max() < self._limit:
             raise NotFiniteError
 
     def _task(self, number: int) -> Iterator[KernelCall]:
@@ -104,8 +107,8 @@ class Winograd:
             kernel = self._transform(
                 True, part, FILTER, squares, (*strides[:CHANNEL], strides[RESULT_ROW], strides[RESULT_COLUMN])
             )
-            sums = Place(self._sums_room, number * self._sums.strides[0])
-            yield KernelCall(kernel, (self._products.moved(start * size), self._cells, self._spare, sums))
+            largest = Place(self._largest_room, number * self._largest.strides[0])
+            yield KernelCall(kernel, (self._products.moved(start * size), self._cells, self._spare, largest))
             yield from self._writer.write(part, self._cells, strides)
 
     def _multiply(self, tile: Box, first: int, filters: int, a: Vector, c: Vector) -> Iterator[KernelCall]:
