@@ -38,9 +38,10 @@ def test_auto_is_winograd_where_that_gains_and_otherwise_direct(rng, last):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38])
 @pytest.mark.parametrize("where", ["x", "w", "bias"])
 def test_auto_has_the_non_finite_results_of_direct(rng, value, where):
-    shapes = {"x": (1, 20, 23, 23), "w": (21, 20, 3, 3), "bias": (21,)}
+    shapes = {"x": (1, 20, 47, 47), "w": (21, 20, 3, 3), "bias": (21,)}
     for cell in (0, 17, -1):
         arrays = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+        assert (vs.conv(**arrays, padding=1, algorithm="auto") != vs.conv(**arrays, padding=1)).any()
         arrays[where].flat[cell] = value
         auto, direct = (vs.conv(**arrays, padding=1, algorithm=algorithm) for algorithm in ("auto", "direct"))
         np.testing.assert_array_equal(*(np.where(np.isfinite(y), 0, y) for y in (auto, direct)))
@@ -49,6 +50,6 @@ def test_auto_has_the_non_finite_results_of_direct(rng, value, where):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(("dtype", "scale"), [("f4", 1.5e34), ("f2", 1820)])
 def test_auto_is_direct_near_overflow(rng, threads, dtype, scale):
-    x, w = rng.random((1, 16, 8, 8), "f4") * np.float32(scale), rng.random((128, 16, 3, 3), "f4")
+    x, w = rng.random((1, 16, 14, 14), "f4") * np.float32(scale), rng.random((128, 16, 3, 3), "f4")
     auto, direct = (vs.Conv(w, algorithm=name, dtype=dtype, threads=threads)(x) for name in ("auto", "direct"))
     np.testing.assert_array_equal(auto, direct)

@@ -38,6 +38,8 @@ from viewstack.views.view import View, stack_of
 _FEWEST_CHANNELS = 16
 # "auto" needs this many pixels to pay for transforming the weights, or if they are kept, for reading more of them.
 _FEWEST_PIXELS = {False: 400, True: 16}
+# It also needs this many products for each tap, to pay for its extra calls.
+_FEWEST_PRODUCTS = {False: 800_000, True: 150_000}
 
 
 def plan_winograd(
@@ -71,7 +73,8 @@ def plan_winograd(
     if lines[0] is None or lines[1] is None or node.accumulates:
         return None
     pixels = prod(node.sizes[label] for label in places)
-    if node.algorithm == "auto" and pixels < _FEWEST_PIXELS[constant[1]]:
+    gains = pixels >= _FEWEST_PIXELS[constant[1]] and pixels * prod(weights.shape[:3]) >= _FEWEST_PRODUCTS[constant[1]]
+    if node.algorithm == "auto" and not gains:
         return None
     top = Level((axes[places[0]], axes[group], axes[channel], lines[0], lines[1]), windows.offset)
     result = View(node.target.view).permute(list(map(node.target.labels.index, kept)))
