@@ -40,10 +40,12 @@ def with_enough_results(graph: Graph) -> Graph:
 
 
 def with_deep_sums_added_up(graph: Graph, depth: int) -> Graph:
-    """A product over more than `depth` cells adds to a value of its own, so a back end may take it a part at a time."""
+    """A matrix product deeper than `depth` adds to a value of its own, so a back end may take it a part at a time."""
 
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
         if (node.reduction, node.body) != ("sum", PRODUCT) or prod(map(node.sizes.__getitem__, node.reduced)) <= depth:
+            return node
+        if len({frozenset(operand.labels) for operand in node.operands}) == 1:
             return node
         node, shape = node.computed_in(long_sum_dtype(node.dtype)), (*node.target.shape, 1)
         sums = builder.target(node.dtype, node.target.labels, whole(node.target.shape, shape))

@@ -23,6 +23,8 @@ class Sizes(NamedTuple):
     heights: Vector = (6, 4, 3, 2, 1)
     # The widths of a register tile of one row.
     row_widths: Vector = (8, 4, 2, 1)
+    # The bytes of an image that is likely to be in level 3. A larger one is quicker to pack, which reads it in order.
+    cached: int = 6 * 1024 * _KB
     # The windows in a tile of a Winograd convolution. Fewer would not pay for fetching the weights.
     windows: int = 32
     # The cells in a tile of a fold that is packed, and the totals in any tile of one.

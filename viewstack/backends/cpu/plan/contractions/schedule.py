@@ -156,6 +156,8 @@ def _share_in_place(problem: Problem, a: TileSource, mapping: LoopMapping) -> fl
     whole = access_map.steps[lanes] == size and problem.extents[lanes] * size % problem.target.vector_bytes == 0
     if not whole or a.stored != problem.dtype or any(coupling.divides for coupling in access_map.couplings):
         return 0
+    if find_panel(access_map, problem.extents, size).size > sizes_of(problem.target).cached:
+        return 0
     return prod(len(access_map.inside(loop)) / problem.extents[loop] for loop in mapping.rows)
 
 
