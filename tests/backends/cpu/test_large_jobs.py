@@ -63,7 +63,9 @@ def test_pieces_round_as_the_whole_does(rng, monkeypatch, fresh_plans):
     assert parts
 
 
-@pytest.mark.parametrize(("shape", "sides"), [((90, 130), (31, 17)), ((70, 70), (63, 63)), ((20, 30, 40), (5, 7, 4))])
+@pytest.mark.parametrize(
+    ("shape", "sides"), [((90, 130), (17, 31)), ((70, 70), (63, 63)), ((5000,), (502,)), ((20, 30, 40), (5, 7, 4))]
+)
 @pytest.mark.parametrize("stride", [1, 2])
 def test_large_boxes(rng, shape, sides, stride):
     x, widths, taps = whole_numbers(rng, shape), [side // 2 for side in sides], tuple(range(-len(sides), 0))
@@ -76,6 +78,16 @@ def test_large_boxes(rng, shape, sides, stride):
     assert_same(vs.max_pool(x[None], sides, stride=stride, padding=widths)[0], windows(-np.inf).max(taps))
     mean = vs.avg_pool(x[None], sides, stride=stride, padding=widths)[0]
     np.testing.assert_allclose(mean, windows(0).mean(taps, np.float64), rtol=1e-6)
+
+
+@pytest.mark.parametrize("taps", [24, 47, 200])
+@pytest.mark.parametrize("step", [1, -1])
+def test_long_windows_in_either_direction(rng, taps, step):
+    x = whole_numbers(rng, (3, 700), np.int16) * 1000
+    for windows in (sliding_window_view(x[:, ::step], taps, 1), sliding_window_view(x, taps, 1)[..., ::step]):
+        assert_same(vs.lazy(windows).sum(2, dtype=np.int64), windows.sum(2, np.int64))
+        assert_same(vs.lazy(windows).min(2), windows.min(2))
+        assert_same(vs.lazy(windows).sum((0, 2)), windows.sum((0, 2), np.float32))
 
 
 def test_windows_that_share_cells_are_each_added(rng):

@@ -52,9 +52,9 @@ class Contraction:
         self._packers = packers = packers_of(node, nest, layouts)
         factors: list[TileSource] = [*packers[:2]] if is_matrix_product(node, whole) else [body_of(node, packers, nest)]
         body = body_of(node, packers_of(node, whole, layouts), whole) if len(factors) == 1 else None
-        for loop in taps_to_take_first(body.access_map, whole.extents, summed) if body else ():
+        for loop, block in taps_to_take_first(body.access_map, whole.extents, summed).items() if body else ():
             alone = Variant(self._op, self._dtype, None, tall=False)
-            factors = [PartlyReduced(factors[0], loop, extents[loop], alone, self._neutral)]
+            factors = [PartlyReduced(factors[0], loop, extents[loop], block, alone, self._neutral)]
             extents = (*extents[:loop], 1, *extents[loop + 1 :])
         depth = Tiling.runs(extents, summed, most)
         extras = packers[len(node.operands) :]
