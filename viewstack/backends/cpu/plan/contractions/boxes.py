@@ -8,12 +8,13 @@ from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.packing import TileSource
 from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Place, Scratch
+from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.variants import Variant
 from viewstack.graph.layout import Vector, reach
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.lines import find_lines
 from viewstack.lowering.panel import find_panel
-from viewstack.lowering.tiling import Box, ceil_div
+from viewstack.lowering.tiling import Box, ceil_div, round_up
 from viewstack.lowering.transfer import each_cell_once
 
 # A window's side is taken by itself from this many taps on, and up to as many as a panel has room for.
@@ -56,7 +57,10 @@ class PartlyReduced:
     def pack(self, tile: Box, target: Place, strides: Vector) -> list[KernelCall]:
         """The panel is reduced as one flat row, gaps and all, and the cells that matter are then copied out."""
         wide = tuple(self._taps if loop == self._loop else extent for loop, extent in enumerate(tile.extents))
-        panel = find_panel(self.access_map, wide, self.stored.itemsize)
+        # With the innermost loop named as its lanes, the panel starts each row on a cache line.
+        moving = [loop for loop, extent in enumerate(tile.extents) if extent > 1 and self.access_map.distances[loop]]
+        inner = tuple(sorted(moving, key=self.access_map.distances.__getitem__)[:1])
+        panel = find_panel(self.access_map, wide, self.stored.itemsize, inner)
         start, stop = reach(tile.extents, panel.strides, self.stored.itemsize)
         cells, copy = Place(self._cells, panel.start), each_cell_once(tile.extents, panel.strides, strides)
         totals = Place(self._totals, copy.source - start)
@@ -79,6 +83,12 @@ class PartlyReduced:
             yield self._call(cells.moved(step * (self._taps - rest)), rest, step, span, totals, again=True)
 
     def _call(self, cells: Place, taps: int, step: int, span: int, totals: Place, again: bool = False) -> KernelCall:
-        strides, vectors = Strides((0,), (step,), (0,), (0,)), ceil_div(span, targets.host().vector_bytes)
-        kernel = bind_micro_kernel(self._variant, Loops((), (), (0,)), (taps,), strides, vectors, not again)
+        """Taps that are far apart are taken a strip at a time, from top to bottom, so that they stay in level 1."""
+        size = targets.host().vector_bytes
+        strip, pitch = sizes_of(targets.host()).row_widths[0] * size, abs(step)
+        if again or pitch < 4 * strip or pitch % size or span < 2 * pitch:
+            strip = pitch = round_up(span, size)
+        extents, moves = (ceil_div(pitch, strip), ceil_div(span, pitch), taps), (strip, pitch)
+        strides = Strides((0, 0, 0), (*moves, step), (0, 0, 0), (*moves, 0))
+        kernel = bind_micro_kernel(self._variant, Loops((0, 1), (), (2,)), extents, strides, strip // size, not again)
         return KernelCall(kernel, (self._neutral, cells, totals if again else self._neutral, totals))
