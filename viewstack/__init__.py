@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from viewstack.ops.lazy import LazyArray, lazy
     from viewstack.ops.pool import avg_pool, max_pool
     from viewstack.ops.scatter import scatter_add
+    from viewstack.programs.compiling import export, jit
+    from viewstack.programs.program import Input, Program
 
 __version__ = "0.3.0"
 
@@ -43,9 +45,11 @@ __all__ = [
     "FormatError",
     "GpuExecutor",
     "IndexExpr",
+    "Input",
     "LazyArray",
     "LimitError",
     "ProcessExecutor",
+    "Program",
     "RDim",
     "ShapeError",
     "Shard",
@@ -59,9 +63,11 @@ __all__ = [
     "dim",
     "dumps",
     "einsum",
+    "export",
     "floordiv",
     "gather",
     "im2col",
+    "jit",
     "lazy",
     "load",
     "loads",
@@ -86,6 +92,8 @@ _DEFERRED = {
     "ops.lazy": ("LazyArray", "lazy"),
     "ops.pool": ("avg_pool", "max_pool"),
     "ops.scatter": ("scatter_add",),
+    "programs.compiling": ("export", "jit"),
+    "programs.program": ("Input", "Program"),
 }
 
 

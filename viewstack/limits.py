@@ -24,11 +24,18 @@ COMPARED_CELLS = 2**30
 
 # In a graph: its nodes, the operands of one, the views that an operand looks through, and the terms of a body.
 NODES = 2**14
-OPERANDS = 64
+NODE_OPERANDS = 128
 LAYERS = 8
-EXPRESSION_TERMS = 1024
+EXPRESSION_TERMS = 4096
+# Those of one `einsum`, and the cells of one median.
+OPERANDS = 64
+MEDIAN_CELLS = 81
+# The operations of one traced function, before they are fused.
+TRACED_OPERATIONS = 2**16
 
 FILE_BYTES = 4 * 2**20
+# All of a program's file but its constants. The executor takes as much in one request.
+PROGRAM_BYTES = 15 * 2**20
 SHARDS = 2**20
 CHAIN_LENGTH = 2**16
 THREADS = 1024

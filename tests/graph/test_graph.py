@@ -11,7 +11,8 @@ from tests.support.spies import sent_graphs
 from viewstack.backends.dispatch import run_graph
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.builder import GraphBuilder
-from viewstack.graph.elementwise import PLUS_BIAS, TOTAL, Term, apply, constant, read, split_bias
+from viewstack.graph.elementwise.expressions import PLUS_BIAS, TOTAL, apply, constant, read, split_bias
+from viewstack.graph.elementwise.terms import Term
 from viewstack.graph.nodes import WHOLE, Node, Operand
 from viewstack.graph.passes import concrete
 from viewstack.graph.wire import pack_graph, unpack_graph

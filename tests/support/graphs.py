@@ -9,7 +9,7 @@ from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
 from viewstack.backends.dispatch import run_graph
 from viewstack.graph.builder import GraphBuilder
-from viewstack.graph.elementwise import FIRST, PLUS_BIAS, PRODUCT, TOTAL, apply, constant, read
+from viewstack.graph.elementwise.expressions import FIRST, PLUS_BIAS, PRODUCT, TOTAL, apply, constant, read
 from viewstack.graph.nodes import Node, Operand
 from viewstack.views.binding import bind_view
 from viewstack.views.view import stack_of

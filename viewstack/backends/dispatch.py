@@ -10,7 +10,7 @@ from viewstack.backends.arrays import Constant, array_of, as_array, new_array
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dask.executor import Lazily
 from viewstack.backends.executor import Executor
-from viewstack.backends.foreign import Tensor, as_input, is_dask
+from viewstack.backends.foreign import Placeholder, Tensor, as_input, is_dask
 from viewstack.backends.overlap import check_distinct_elements, may_overlap
 from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
@@ -54,6 +54,8 @@ def run_graph(
             foreign.append(held)
     if foreign or executor is not None:
         foreign = list(map(array_of, foreign))
+        if placeholders := [value for value in foreign if type(value) is Placeholder]:
+            return placeholders[0].record(graph, inputs, outs)
         executor = executor or _default_for(foreign)
         graph = executor._with_own_dtypes(graph, like)
         if foreign:

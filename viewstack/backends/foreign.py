@@ -1,6 +1,8 @@
 """Inputs that stay where they are: Dask arrays, and tensors that NumPy cannot see. Ops read only shape and dtype."""
 
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,26 @@ class Tensor:
         return Tensor(self.tensor.clone())
 
 
+@dataclass(frozen=True, eq=False)
+class Placeholder:
+    """An `array` of a function that is being traced, whose sizes may be symbolic.
+
+    `record` takes a graph, its inputs and its `out`s in place of an executor, and gives the results.
+    """
+
+    array: Any
+    shape: tuple[Any, ...]
+    dtype: DType
+    record: Callable[..., Sequence[Any]]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def copy(self) -> "Placeholder":
+        return replace(self, array=self.array.copy())
+
+
 def is_dask(value: object) -> bool:
     return _is_instance(value, "dask.array", "Array")
 
@@ -45,7 +67,9 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 
 
 def as_input(value: Any, executor: Executor | None = None) -> Any:
-    """A NumPy array, a Dask array or a `Tensor`. The last is on the CPU only for Triton's interpreter."""
+    """A NumPy array, a Dask array, a `Placeholder` or a `Tensor`. The last is on the CPU only for Triton's interpreter."""
+    if type(value) is not np.ndarray and hasattr(type(value), "_as_placeholder"):
+        return value._as_placeholder()
     if isinstance(value, np.ndarray):
         return as_array(value)
     if is_dask(value):
@@ -67,4 +91,4 @@ def as_input(value: Any, executor: Executor | None = None) -> Any:
         except ImportError:
             raise ExecutorError("a CUDA array needs PyTorch and Triton: install viewstack's extra `gpu`") from None
         return Tensor(torch.from_dlpack(value))
-    return value if isinstance(value, Tensor) else as_array(value)
+    return value if isinstance(value, Tensor | Placeholder) else as_array(value)

@@ -22,7 +22,7 @@ from viewstack.cli.options import Device
 from viewstack.cli.output import console, is_stdout, writing
 from viewstack.errors import FormatError, ShapeError
 from viewstack.graph.dtypes import Array
-from viewstack.graph.elementwise import PRODUCT
+from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
 from viewstack.graph.pieces import restricted

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ForwardRef, TypeAlias
 
-from viewstack.expr.core import Dim
+from viewstack.expr.core import Dim, Expr
 from viewstack.expr.declare import as_int, declare
 from viewstack.expr.facts import Facts
 
@@ -27,6 +27,12 @@ else:
     sympy = _DeferredSympy()
 
 UserDim: TypeAlias = int | SympyExpr
+
+
+class HeldDim:
+    """What a layer above gives users in place of a symbolic size. Every op takes it as that size."""
+
+    dim: Expr
 
 
 def dim(name: str, min: UserDim = 1, max: UserDim | None = None, multiple_of: int = 1) -> SympySymbol:

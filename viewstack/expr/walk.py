@@ -20,6 +20,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 # Nested powers could otherwise make a small file cost any amount of time and memory.
 _VALUE_BITS = 1024
+_LARGE = 720
 
 
 def atoms_in(values: Iterable[Dim], *, bounds: bool = False) -> list[Atom]:
@@ -99,6 +100,15 @@ def evaluate(values: Sequence[Dim], symbols: Mapping[Atom, Any], operators: Mapp
     for atom in calls_in(values):
         known[atom] = operators[atom.op](*(combine(child, known) for child in atom.children))
     return [combine(value, known) for value in values]
+
+
+def typical(value: Dim) -> int:
+    """The value where each dim is large, within its bounds. It serves to weigh costs, and never decides a result."""
+    sizes: dict[Atom, int] = {own: int(min(max(_LARGE, own.range[0]), own.range[1])) for own in symbols_in([value])}
+    try:
+        return int(evaluate([value], sizes)[0])
+    except ZeroDivisionError:
+        return _LARGE
 
 
 def ranges_over(box: Mapping[Atom, Interval], calls: Sequence[Call]) -> dict[Atom, Interval]:

@@ -1,13 +1,14 @@
 """Padding that repeats the array. A view has one stride per axis, so it cannot turn back at an edge by itself."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts, clamp, maximum, minimum
-from viewstack.graph.layout import Vector
+
+_Size = TypeVar("_Size", bound=Dim)
 
 BOUNDARY_MODES = ("reflect", "replicate", "circular", "symmetric")
 
@@ -18,18 +19,18 @@ class Boundary(NamedTuple):
     mode: str
     widths: tuple[tuple[int, int], ...]
 
-    def around(self, shape: Vector) -> Vector:
+    def around(self, shape: tuple[_Size, ...]) -> tuple[_Size, ...]:
         """The shape of an array with this boundary."""
         if self.mode not in BOUNDARY_MODES or len(self.widths) != len(shape):
             raise ShapeError(f"{self!r:.200} does not fit an array of shape {shape}")
         for axis, (size, pair) in enumerate(zip(shape, self.widths, strict=True)):
-            if size < 0 or not 0 <= min(pair) <= max(pair) <= limits.INTEGER * bool(size):
+            if (isinstance(size, int) and size < 0) or not 0 <= min(pair) <= max(pair) <= limits.INTEGER * bool(size):
                 raise ShapeError(f"{self.mode} padding of {pair} does not fit axis {axis}, of size {size}")
-        return tuple(size + sum(pair) for size, pair in zip(shape, self.widths, strict=True))
+        return tuple(cast(_Size, size + sum(pair)) for size, pair in zip(shape, self.widths, strict=True))
 
-    def inside(self, shape: Vector) -> Vector:
+    def inside(self, shape: tuple[_Size, ...]) -> tuple[_Size, ...]:
         """The inverse of `around`."""
-        return tuple(size - sum(pair) for size, pair in zip(shape, self.widths, strict=False))
+        return tuple(cast(_Size, size - sum(pair)) for size, pair in zip(shape, self.widths, strict=False))
 
     def cell(self, position: Dim, axis: int, size: int, facts: Facts) -> Dim:
         """The cell that a position repeats, on an axis of this size. Position 0 is the first of the boundary."""

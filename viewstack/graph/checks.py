@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 
 from viewstack.errors import ShapeError
-from viewstack.graph.dtypes import arithmetic_dtype, check_conversion, check_real, comparison_dtype, kind_of
-from viewstack.graph.elementwise import TOTAL, check_expression
+from viewstack.graph.dtypes import (
+    arithmetic_dtype,
+    can_read_as,
+    check_conversion,
+    check_real,
+    comparison_dtype,
+    kind_of,
+    named,
+)
+from viewstack.graph.elementwise.expressions import TOTAL, types_of
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
 from viewstack.views.binding import check_source
@@ -16,8 +24,17 @@ _SIMILAR = ({"f"}, {"i"}, {"u"})
 
 def check_graph(graph: Graph) -> None:
     """For a graph whose views are concrete and stay inside their sources."""
+    check_structure(graph)
+    for node in graph.nodes:
+        if written_shape(node) != graph.shapes[node.result]:
+            raise ShapeError(f"the nodes that write value {node.result} must agree on its shape")
+        _check_labels(node)
+
+
+def check_structure(graph: Graph) -> None:
+    """All that does not depend on the sizes."""
     computed = range(graph.inputs, len(graph.dtypes))
-    if graph.inputs < 0 or graph.writers.keys() != set(computed):
+    if not 0 <= graph.inputs <= len(graph.dtypes) or graph.writers.keys() != set(computed):
         raise ShapeError("the nodes must write every value that is not an input, and no other")
     if len(set(graph.outputs)) < len(graph.outputs) or not all(value in computed for value in graph.outputs):
         raise ShapeError("the outputs must be distinct computed values")
@@ -26,13 +43,10 @@ def check_graph(graph: Graph) -> None:
         for value in (operand.value for operand in node.reads if operand.value is not None):
             if value not in range(len(graph.dtypes)) or pending.get(value):
                 raise ShapeError(f"value {value} is read before it is whole")
-        if written_shape(node) != graph.shapes[node.result] or (node.result in added_to and not node.accumulates):
-            raise ShapeError(
-                f"the nodes that write value {node.result} must agree on its shape, and set before they add"
-            )
+        if node.result in added_to and not node.accumulates:
+            raise ShapeError(f"the nodes that write value {node.result} must set before they add")
         pending[node.result] -= 1
         added_to.update([node.result] * node.accumulates)
-        _check_labels(node)
         _check_types(node, graph)
 
 
@@ -56,33 +70,45 @@ def _check_labels(node: Node) -> None:
 
 def _check_types(node: Node, graph: Graph) -> None:
     dtype, result = node.dtype, graph.dtypes[node.result]
-    sources = [graph.dtypes[operand.value] for operand in node.reads if operand.value is not None]
-    if len(sources) < len(node.reads):
-        plain = (
-            node.only_moves
-            and not node.target.boundary
-            and len(node.reads[0].layers) == len(node.reads) == len(graph.writers[node.result]) == 1
-        )
-        if not (plain and node.target.view == whole(node.target.shape) and dtype == result and dtype.kind == "i"):
-            raise ShapeError(
-                f"offsets are copied to a whole value of signed integers, with -1 for padding, not {result}"
-            )
-    elif not node.only_moves:
-        check_real(*sources)
-        adds = node.reduction == "sum" or node.accumulates
-        if dtype != (arithmetic_dtype if adds else comparison_dtype)(dtype):
-            raise ShapeError(f"a node cannot compute in {dtype}")
-    for source in sources:
-        check_conversion(source, dtype)
-    if result not in (dtype, dtype.newbyteorder()) and {kind_of(result), kind_of(dtype)} not in _SIMILAR:
-        raise ShapeError(f"a node that computes in {dtype} cannot write {result}")
     if node.accumulates if node.reduction else (node.extras or node.epilogue != TOTAL):
         raise ShapeError("only a node with a reduction has an epilogue, and only one without accumulates")
-    check_expression(node.body, len(node.operands), dtype, False)
-    check_expression(node.epilogue, len(node.extras), dtype, True)
-    for layer in (layer for operand in node.reads for layer in operand.layers):
-        if len(layer.fill) not in (0, dtype.itemsize):
-            raise ShapeError(f"a fill of {len(layer.fill)} bytes is not one {dtype}")
+    types_of(node.body, node.operand_types, dtype, False)
+    if node.target.read_as or any(layer.read_as for operand in node.reads for layer in operand.layers[1:]):
+        raise ShapeError("only the outermost layer of what is read names a dtype")
+    if not (plain := node.is_plain):
+        named(dtype.name if dtype.isnative else dtype.str)
+    if not node.only_moves and (plain or node.reduction or node.accumulates):
+        adds = node.reduction in ("sum", "prod") or node.accumulates
+        if dtype != (arithmetic_dtype if adds else comparison_dtype)(dtype):
+            raise ShapeError(f"a node cannot compute in {dtype}")
+    for operand in node.reads:
+        own = operand.dtype(dtype)
+        if operand.value is None:
+            _check_offsets(node, operand, graph)
+        elif plain:
+            check_real(*[graph.dtypes[operand.value]] * (not node.only_moves))
+            check_conversion(graph.dtypes[operand.value], own)
+        elif not can_read_as(graph.dtypes[operand.value], own):
+            raise ShapeError(f"{graph.dtypes[operand.value]} cannot be read as {own}: read it as it is, and cast it")
+        for layer in operand.layers:
+            if len(layer.fill) not in (0, own.itemsize):
+                raise ShapeError(f"a fill of {len(layer.fill)} bytes is not one {own}")
+    final = node.final_type
+    if result not in (final, final.newbyteorder()) and {kind_of(result), kind_of(final)} not in _SIMILAR:
+        raise ShapeError(f"a node that computes in {final} cannot write {result}")
+
+
+def _check_offsets(node: Node, operand: Operand, graph: Graph) -> None:
+    if len(operand.layers) > 1 or operand.boundary:
+        raise ShapeError("offsets are those of one view, with no boundary")
+    if operand.read_as == "int64":
+        return
+    alone = node.only_moves and not node.target.boundary and len(node.reads) == len(graph.writers[node.result]) == 1
+    result = graph.dtypes[node.result]
+    if not (alone and node.target.view == whole(node.target.shape) and node.dtype == result and result.kind == "i"):
+        raise ShapeError(
+            f"offsets are read as int64, or copied to a whole value of signed integers, with -1 for padding, not {result}"
+        )
 
 
 def check_arrays(graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> None:

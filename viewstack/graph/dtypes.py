@@ -1,5 +1,7 @@
 """The dtypes that nodes compute in."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +15,25 @@ DType: TypeAlias = np.dtype[Any]
 # A sum is added up in float64 if it has more terms than this one after another, or in all.
 SHORT_SUM, DEEP_SUM = 256, 2**17
 
+BOOL: DType = np.dtype(bool)
+_INTEGERS = (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+# The dtypes that an expression may hold.
+CELL_TYPES = ("bool", *_INTEGERS, "bfloat16", "float16", "float32", "float64")
+
+
+@cache
+def named(name: str) -> DType:
+    if name not in CELL_TYPES:
+        raise ShapeError(f"an expression holds booleans, integers and floats of up to 64 bits, not {name!r:.40}")
+    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
 
 def is_bfloat16(dtype: DType) -> bool:
     return dtype.type.__name__ == "bfloat16"
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative or dtype.kind not in "iufc" else dtype.newbyteorder("=")
 
 
 def kind_of(dtype: DType) -> str:
@@ -51,6 +69,18 @@ def check_conversion(source: DType, result: DType) -> None:
         raise ShapeError(f"cannot convert {source} to {result}: dtype converts numbers, and keeps imaginary parts")
 
 
+def can_read_as(source: DType, wanted: DType) -> bool:
+    """Whether a load can make this conversion. The others depend on the value, and need a cast in the body."""
+    kinds = kind_of(source) + kind_of(wanted)
+    known = source.name in CELL_TYPES and wanted.name in CELL_TYPES
+    return source == wanted or (known and kinds[1] != "b" and kinds not in ("fi", "fu"))
+
+
+def holds_exactly(source: DType, wider: DType) -> bool:
+    """NumPy calls the cast of int64 to float64 safe."""
+    return bool(np.can_cast(source, wider)) and (source.kind == wider.kind or source.itemsize < wider.itemsize)
+
+
 def converted(element: bytes, given: DType, wanted: DType) -> bytes:
     """One element as another dtype. No bytes stand for zero in both."""
     with np.errstate(all="ignore"):
@@ -59,8 +89,8 @@ def converted(element: bytes, given: DType, wanted: DType) -> bytes:
 
 def neutral(reduction: str, dtype: DType) -> Any:
     """The value that a reduction starts from."""
-    if reduction == "sum":
-        return 0
+    if reduction in ("sum", "prod"):
+        return int(reduction == "prod")
     if dtype.kind == "f":
         return -np.inf if reduction == "max" else np.inf
     least, most = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

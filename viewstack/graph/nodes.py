@@ -6,15 +6,18 @@ from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias, cast
 
-from viewstack.expr.core import product
+from viewstack.expr.core import Dim, product
 from viewstack.graph.boundary import Boundary
-from viewstack.graph.dtypes import DType, converted
-from viewstack.graph.elementwise import FIRST, TOTAL, Expression
+from viewstack.graph.dtypes import DType, converted, named
+from viewstack.graph.elementwise.expressions import FIRST, TOTAL, is_plain, types_of
+from viewstack.graph.elementwise.terms import Expression
 from viewstack.graph.layout import Vector
 from viewstack.views.analysis.layout import is_contiguous
-from viewstack.views.stack import Stack
+from viewstack.views.construct import assemble
+from viewstack.views.draft import build
+from viewstack.views.stack import Level, Stack
 
-Reduction: TypeAlias = Literal["sum", "max", "min"]
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
 Algorithm: TypeAlias = Literal["direct", "winograd", "auto"]
 
 # As a target's view: the whole of a value that has an axis for each label. Binding puts that view in its place.
@@ -25,7 +28,8 @@ class Operand(NamedTuple):
     """A value seen through a view, with a label for each axis. As in `einsum`, axes of one label move together.
 
     `source` is the value's number, or another operand to look through, or None to read the view's own offsets. With a
-    `boundary`, the view's source is that source and the boundary. `fill` is one element of the node's dtype, or zero.
+    `boundary`, the view's source is that source and the boundary. It is read as the dtype that `read_as` names, by
+    default the node's. `fill` is one element of that, or zero.
     """
 
     source: "int | Operand | None"
@@ -33,6 +37,7 @@ class Operand(NamedTuple):
     labels: Vector = ()
     fill: bytes = b""
     boundary: Boundary | None = None
+    read_as: str = ""
 
     @property
     def layers(self) -> list["Operand"]:
@@ -50,7 +55,7 @@ class Operand(NamedTuple):
 
     @property
     def padded(self) -> bool:
-        return any(axis.padded for level in self.view.levels for axis in level.axes)
+        return self.view.padded
 
     @property
     def reshapes(self) -> bool:
@@ -61,12 +66,28 @@ class Operand(NamedTuple):
         """With each layer changed, the innermost first."""
         return change(self._replace(source=self.source.changed(change)) if isinstance(self.source, Operand) else self)
 
+    def dtype(self, default: DType) -> DType:
+        return named(self.read_as) if self.read_as else default
+
+    def with_fills(self, given: DType, wanted: DType) -> "Operand":
+        return self.changed(lambda layer: layer._replace(fill=converted(layer.fill, given, wanted)))
+
+    def on(self, source: "int | Operand | None") -> "Operand":
+        """The same layers over another source."""
+        return self._replace(source=self.source.on(source) if isinstance(self.source, Operand) else source)
+
+
+def number_operand(size: Dim) -> Operand:
+    """A symbolic size as data: the one offset of a view, which it guards not to be negative."""
+    view = build("read a size", None, lambda draft: assemble(draft, [Level((), draft.dim(size, "a size"))], None))
+    return Operand(None, view, read_as="int64")
+
 
 class Node(NamedTuple):
     """`target[labels] = epilogue(reduction over the other labels of body(operands), extras)`, computed in `dtype`.
 
-    With no reduction, the target gets the body. What falls on the target's padding is dropped. A node that
-    `accumulates` adds to its target, and `algorithm` is that of `conv`, should the node be a convolution.
+    The body is converted to `dtype`. With no reduction, the target gets that. What falls on the target's padding is
+    dropped. A node that `accumulates` adds to its target, and `algorithm` is that of `conv`, should it be a convolution.
     """
 
     target: Operand
@@ -89,7 +110,26 @@ class Node(NamedTuple):
 
     @property
     def only_moves(self) -> bool:
-        return self.body == FIRST and self.reduction is None and not self.accumulates
+        return self.body == FIRST and not (self.reduction or self.accumulates or self.operands[0].read_as)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has one dtype throughout, and only the operations that every kind of kernel has."""
+        typed = any(operand.read_as for operand in self.reads)
+        return not typed and self.reduction != "prod" and is_plain(self.body) and is_plain(self.epilogue)
+
+    @property
+    def operand_types(self) -> tuple[DType, ...]:
+        return tuple(operand.dtype(self.dtype) for operand in self.operands)
+
+    @property
+    def extra_types(self) -> tuple[DType, ...]:
+        return tuple(operand.dtype(self.dtype) for operand in self.extras)
+
+    @property
+    def final_type(self) -> DType:
+        """The dtype of what is written, before it is converted to the target's."""
+        return types_of(self.epilogue, self.extra_types, self.dtype)[-1]
 
     @property
     def sizes(self) -> dict[int, int]:
@@ -107,8 +147,37 @@ class Node(NamedTuple):
         return self._replace(operands=operands, extras=extras)
 
     def computed_in(self, dtype: DType) -> "Node":
-        retyped = self.with_reads(lambda layer: layer._replace(fill=converted(layer.fill, self.dtype, dtype)))
-        return retyped._replace(dtype=dtype)
+        """A node that is not plain keeps the types of its terms, and changes only that of its total."""
+        if dtype == self.dtype:
+            return self
+        if not self.is_plain:
+            return self.typed()._replace(dtype=dtype)
+        return self.with_reads(lambda own: own._replace(fill=converted(own.fill, self.dtype, dtype)))._replace(
+            dtype=dtype
+        )
+
+    def typed(self) -> "Node":
+        """With every operand and leaf naming its dtype."""
+        name = self.dtype.name
+        operands, extras = (
+            tuple(each._replace(read_as=each.read_as or name) for each in group)
+            for group in (self.operands, self.extras)
+        )
+        body, epilogue = (
+            tuple(t._replace(dtype=t.dtype or name) if t.op in ("constant", "total") else t for t in expression)
+            for expression in (self.body, self.epilogue)
+        )
+        epilogue = TOTAL if self.epilogue == TOTAL else epilogue
+        return self._replace(operands=operands, body=body, extras=extras, epilogue=epilogue)
+
+    def untyped(self) -> "Node":
+        """As a plain node, if it can be one."""
+        names = {*(each.read_as for each in self.reads), *(term.dtype for term in self.body + self.epilogue)}
+        if not names <= {"", self.dtype.name} or any(each.value is None for each in self.reads):
+            return self
+        body, epilogue = (tuple(term._replace(dtype="") for term in each) for each in (self.body, self.epilogue))
+        bare = self.with_reads(lambda layer: layer._replace(read_as=""))._replace(body=body, epilogue=epilogue)
+        return bare if bare.is_plain else self
 
 
 @dataclass(frozen=True)

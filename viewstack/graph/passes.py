@@ -1,37 +1,51 @@
 """From a graph as it was built to the concrete one that every back end plans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import repeat
 from math import prod
+from typing import cast
 
 import numpy as np
 
-from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
-from viewstack.graph.dtypes import SHORT_SUM, long_sum_dtype, neutral
-from viewstack.graph.elementwise import FIRST, PRODUCT, TOTAL, constant, with_total
+from viewstack.graph.dtypes import SHORT_SUM, DType, long_sum_dtype, neutral
+from viewstack.graph.elementwise.expressions import FIRST, PRODUCT, TOTAL
+from viewstack.graph.elementwise.terms import Cell, Term, Terms
+from viewstack.graph.fusion.epilogues import with_epilogues
+from viewstack.graph.fusion.inlining import inlined
+from viewstack.graph.fusion.operands import joined, repeats
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
 from viewstack.views.analysis.inversion import most_readers
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble, whole
 from viewstack.views.draft import Draft
-from viewstack.views.stack import canonical_levels
 from viewstack.views.view import View, stack_of
 
 # A result with few cells is reached in two stages, through this many partial ones.
 _FEW_RESULTS, _MANY_CELLS, _PARTIAL = 16, 2**15, 1024
+_DEEP, _TALL = 2**16, 512
 
 
 @lru_cache(maxsize=256)
 def concrete(graph: Graph) -> Graph:
     """The graph with its symbols bound, checked, and rewritten. The inputs and the outputs keep their numbers."""
-    graph = replace(graph, nodes=tuple(_bound(node, dict(graph.bindings)) for node in graph.nodes), bindings=())
+    graph = replace(graph, nodes=bound_nodes(graph), bindings=())
     check_graph(graph)
     return _accumulated_apart(rewritten(rewritten(graph, _without_empty_sum), _with_joined_views))
+
+
+def bound_nodes(graph: Graph) -> tuple[Node, ...]:
+    return tuple(_bound(node, dict(graph.bindings)) for node in graph.nodes)
+
+
+def fused(graph: Graph) -> Graph:
+    """With as few stored values as is wise, and none that the outputs do not need."""
+    return compacted(graph.dtypes, range(graph.inputs), with_epilogues(inlined(graph), graph), graph.outputs)
 
 
 def with_enough_results(graph: Graph) -> Graph:
@@ -45,7 +59,7 @@ def with_deep_sums_added_up(graph: Graph, depth: int) -> Graph:
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
         if (node.reduction, node.body) != ("sum", PRODUCT) or prod(map(node.sizes.__getitem__, node.reduced)) <= depth:
             return node
-        if len({frozenset(operand.labels) for operand in node.operands}) == 1:
+        if len({frozenset(operand.labels) for operand in node.operands}) == 1 or not node.is_plain:
             return node
         node, shape = node.computed_in(long_sum_dtype(node.dtype)), (*node.target.shape, 1)
         sums = builder.target(node.dtype, node.target.labels, whole(node.target.shape, shape))
@@ -62,10 +76,55 @@ def rewritten(graph: Graph, rewrite: Callable[[GraphBuilder, Node], Node]) -> Gr
     return builder.finish(*graph.outputs)
 
 
+def with_deep_reductions_apart(graph: Graph, among: Container[int]) -> tuple[Graph, set[int]]:
+    """Each deep reduction among these values writes only its totals, to a new value. Those are given too.
+
+    A back end may then take the depth a part at a time. It is deep if it is long, or runs down long columns.
+    """
+    totals: set[int] = set()
+
+    def rewrite(builder: GraphBuilder, node: Node) -> Node:
+        depth, sizes = prod(map(node.sizes.__getitem__, node.reduced)), node.sizes
+        if node.result not in among or not (
+            depth > _DEEP or (depth >= _TALL and any(map(runs_across, node.operands, repeat(node))))
+        ):
+            return node
+        node = node.typed().computed_in(long_sum_dtype(node.dtype) if node.reduction == "sum" else node.dtype)
+        target = builder.target(node.dtype, node.target.labels, whole(tuple(sizes[k] for k in node.target.labels)))
+        totals.add(builder.add(partial_of(node, target)))
+        return epilogue_of(node, target._replace(read_as=node.dtype.name))
+
+    def runs_across(operand: Operand, node: Node) -> bool:
+        axes = zip(operand.view.levels[-1].axes, operand.labels, strict=True)
+        moving = sorted((abs(cast(int, axis.stride)), label) for axis, label in axes if axis.stride)
+        return (
+            not repeats(operand)
+            and bool(moving)
+            and moving[0][1] in node.target.labels
+            and moving[-1][1] in node.reduced
+        )
+
+    return rewritten(graph, rewrite), totals
+
+
+def compacted(dtypes: Sequence[DType], given: Sequence[int], nodes: Sequence[Node], outputs: Sequence[int]) -> Graph:
+    """The graph of these nodes, with the `given` values as its inputs and no gaps in the numbers."""
+    numbers = {value: k for k, value in enumerate(dict.fromkeys([*given, *(node.result for node in nodes)]))}
+
+    def renumber(layer: Operand) -> Operand:
+        return layer._replace(source=numbers[layer.source]) if isinstance(layer.source, int) else layer
+
+    nodes = [node.with_reads(renumber)._replace(target=renumber(node.target)) for node in nodes]
+    return Graph(
+        tuple(dtypes[value] for value in numbers), len(given), tuple(nodes), tuple(map(numbers.__getitem__, outputs))
+    )
+
+
 def _bound(node: Node, values: dict[str, int]) -> Node:
     def bind(layer: Operand) -> Operand:
         stack = bind_all(layer.view, values)
-        assemble(Draft(), stack.levels, stack.source)
+        if not stack.symbols:
+            assemble(Draft(), stack.levels, stack.source)
         if isinstance(layer.source, Operand):
             check_operand(Operand(0, stack, boundary=layer.boundary), layer.source.shape)
         return layer._replace(view=stack)
@@ -79,29 +138,33 @@ def _bound(node: Node, values: dict[str, int]) -> Node:
 
 
 def _without_empty_sum(_: GraphBuilder, node: Node) -> Node:
-    if node.reduction != "sum" or all(node.sizes[label] for label in node.reduced):
+    if node.reduction not in ("sum", "prod") or all(node.sizes[label] for label in node.reduced):
         return node
-    return Node(node.target, node.dtype, node.extras, with_total(node.epilogue, constant(0)))
+    return epilogue_of(node, None)
+
+
+def epilogue_of(node: Node, totals: Operand | None) -> Node:
+    """The node that applies an epilogue to stored totals, or with None to that of no cells."""
+    terms, extras = Terms(), node.typed().extras
+
+    def leaf(term: Term) -> Cell:
+        if term.op == "read":
+            return terms.read(int(term.leaf), node.extra_types[int(term.leaf)])
+        if totals is None:
+            return terms.constant(neutral(str(node.reduction), node.dtype), node.dtype)
+        return terms.read(len(extras), totals.dtype(node.dtype))
+
+    value = terms.include(node.epilogue, leaf, node.dtype)
+    return Node(node.target, value.dtype, (*extras, *filter(None, [totals])), terms.finish(value)).untyped()
 
 
 def _with_joined_views(_: GraphBuilder, node: Node) -> Node:
-    """A view of a view is one stack, unless a boundary lies between them or their padding has different fills."""
-
-    def join(outer: Operand) -> Operand:
-        if not isinstance(inner := outer.source, Operand) or outer.boundary is not None:
-            return outer
-        levels = canonical_levels(inner.view.levels + outer.view.levels)
-        fills = {layer.fill if any(layer.fill) else b"" for layer in (inner, outer) if layer.padded}
-        if len(fills) > 1 or len(levels) > limits.BLOCKS:
-            return outer
-        return inner._replace(view=inner.view._replace(levels=levels), labels=outer.labels, fill=next(iter(fills), b""))
-
-    return node.with_reads(join)
+    return node.with_reads(joined)
 
 
 def _in_two_stages(builder: GraphBuilder, node: Node) -> Node:
     """The first stage reduces all but the last long axis, or all but runs of it."""
-    if not (node.reduction and node.body == FIRST and 0 < prod(node.target.shape) < _FEW_RESULTS):
+    if not (node.reduction and node.body == FIRST and node.is_plain and 0 < prod(node.target.shape) < _FEW_RESULTS):
         return node
     operand, sizes = node.operands[0], node.sizes
     long = [label for label in node.reduced if sizes[label] >= _FEW_RESULTS and operand.labels.count(label) == 1]
@@ -127,7 +190,9 @@ def partial_of(node: Node, target: Operand) -> Node:
 def combining(node: Node, partials: int, shape: Vector) -> Node:
     """The node that finishes a reduction from its partial results, which lie along the last axis of a value."""
     labels = (*node.target.labels, max(node.sizes) + 1)
-    last = node._replace(operands=(Operand(partials, whole(shape), labels),), body=FIRST, algorithm="direct")
+    last = (node if node.is_plain else node.typed())._replace(
+        operands=(Operand(partials, whole(shape), labels),), body=FIRST, algorithm="direct"
+    )
     return last.computed_in(long_sum_dtype(node.dtype)) if node.reduction == "sum" else last
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from viewstack import limits
 from viewstack.errors import FormatError
 from viewstack.graph.boundary import Boundary
-from viewstack.graph.dtypes import DType, kind_of
-from viewstack.graph.elementwise import FIRST, TOTAL, Expression, Term
+from viewstack.graph.dtypes import CELL_TYPES, DType, kind_of
+from viewstack.graph.elementwise.expressions import FIRST, TOTAL
+from viewstack.graph.elementwise.terms import Expression, Term
 from viewstack.graph.nodes import WHOLE, Algorithm, Graph, Node, Operand, Reduction
 from viewstack.serde import binary
 from viewstack.serde.fields import Pairs, array, binary_field, decode_msgpack, integer, integers, mapping, record
@@ -32,7 +33,10 @@ def _node_fields(node: Node) -> dict[str, Any]:
     for key in ("operands", "extras"):
         fields[key] = list(map(_operand_fields, fields[key]))
     for key in ("body", "epilogue"):
-        fields[key] = [(op, *(arguments or [leaf] * (op != "total"))) for op, arguments, leaf in fields[key]]
+        fields[key] = [
+            (op, *(arguments or [leaf] * (op != "total")), *[dtype] * bool(dtype))
+            for op, arguments, leaf, dtype in fields[key]
+        ]
     return {key: value for key, value in fields.items() if getattr(node, key) != Node._field_defaults.get(key, ...)}
 
 
@@ -61,7 +65,7 @@ def _node(value: object) -> Node:
     if not isinstance(fields["accumulates"], bool) or fields["algorithm"] not in get_args(Algorithm):
         raise FormatError(f"accumulates must be true or false, and algorithm one of {', '.join(get_args(Algorithm))}")
     for key in ("operands", "extras"):
-        fields[key] = tuple(_operand(each, False) for each in _limited(fields[key], key, limits.OPERANDS))
+        fields[key] = tuple(_operand(each, False) for each in _limited(fields[key], key, limits.NODE_OPERANDS))
     for key, default in (("body", FIRST), ("epilogue", TOTAL)):
         fields[key] = default if fields[key] is default else _expression(fields[key], key)
     fields["target"], fields["dtype"] = _operand(fields["target"], True), read_dtype(fields["dtype"])
@@ -70,14 +74,20 @@ def _node(value: object) -> Node:
 
 def _operand(value: object, written: bool, depth: int = 1) -> Operand:
     limits.check(depth, limits.LAYERS, "the nesting of an operand")
-    fields = record(value, "an operand", "source", view=None, labels=(), fill=b"", boundary=None)
+    fields = record(value, "an operand", "source", view=None, labels=(), fill=b"", boundary=None, read_as="")
     if isinstance(source := fields["source"], Pairs) and not written:
         source = _operand(source, False, depth + 1)
     elif source is not None or written:
         integer(source, "an operand's source")
     view = WHOLE if written and fields["view"] is None else binary.unpack(binary_field(fields["view"], "a view"))
     labels, fill = read_axes(fields["labels"], "an operand's labels"), binary_field(fields["fill"], "a fill")
-    return Operand(source, view, labels, fill, read_boundary(fields["boundary"]))
+    return Operand(source, view, labels, fill, read_boundary(fields["boundary"]), _type_name(fields["read_as"]))
+
+
+def _type_name(value: object) -> str:
+    if value not in ("", *CELL_TYPES):
+        raise FormatError(f"the dtype of an operand or a term must be one of {', '.join(CELL_TYPES)}")
+    return str(value)
 
 
 def _expression(value: object, what: str) -> Expression:
@@ -87,6 +97,10 @@ def _expression(value: object, what: str) -> Expression:
                 return Term("read", (), operand)
             case ["constant", str(number)]:
                 return Term("constant", (), number)
+            case ["constant", str(number), dtype]:
+                return Term("constant", (), number, _type_name(dtype))
+            case ["total" | "cast" as op, *arguments, str(dtype)]:
+                return Term(op, integers(arguments, "a term's arguments"), 0, _type_name(dtype))
             case [str(op), *arguments] if op not in ("read", "constant"):
                 return Term(op, integers(arguments, "a term's arguments"))
         raise FormatError(f"a term of {what} must be an operation and its arguments")

@@ -111,7 +111,7 @@ def trace(operand: Operand, indices: Sequence[Dim], layout: Layout | None) -> li
     """For each layer, the conditions under which neither it nor one outside it is padding. The last has the offset."""
     facts, found = Facts(), [Access(0, ())]
     memory = layout.level() if layout is not None and 0 not in layout.shape else None
-    for source, stack, _, _, boundary in operand.layers:
+    for source, stack, _, _, boundary, _ in operand.layers:
         shape = source.shape if isinstance(source, Operand) else layout.shape if layout and memory else None
         joined = memory is not None and boundary is None and not isinstance(source, Operand)
         levels = stack.levels

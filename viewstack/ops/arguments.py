@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import prod
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +13,8 @@ from viewstack.backends.dispatch import run_graph
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim, product
+from viewstack.expr.walk import typical
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.dtypes import (
     Array,
@@ -22,11 +23,15 @@ from viewstack.graph.dtypes import (
     check_real,
     comparison_dtype,
     converted,
+    holds_exactly,
     is_bfloat16,
     kind_of,
+    named,
 )
+from viewstack.graph.elementwise.expressions import TOTAL, apply, constant
+from viewstack.graph.elementwise.terms import Term, Terms
 from viewstack.graph.layout import Vector
-from viewstack.graph.nodes import Graph, Node, Operand
+from viewstack.graph.nodes import Graph, Node, Operand, number_operand
 from viewstack.views.binding import BoundView, Values, bind_view, check_known, merge_bindings, read_bindings
 from viewstack.views.construct import whole
 from viewstack.views.movable import Movable
@@ -77,7 +82,7 @@ def _plain_spec(shape: Vector, dtype: DType) -> ArraySpec:
 
 
 def _is_small_part(view: BoundView) -> bool:
-    return 2 * prod(view.shape) < prod(cast(Vector, view.concrete.source))
+    return 2 * typical(product(view.shape)) < typical(product(view.concrete.source))
 
 
 class Request:
@@ -146,9 +151,7 @@ class ArgumentGraph(GraphBuilder):
         _, dtype, stored, view, fill = self._specs[number]
         if view is None:
             return number
-        # NumPy calls the cast of int64 to float64 safe.
-        exact = np.can_cast(stored, dtype) and (stored.kind == dtype.kind or stored.itemsize < dtype.itemsize)
-        if dtype == self._working or exact:
+        if dtype == self._working or holds_exactly(stored, dtype):
             return Operand(number, self.view(view), (), converted(fill, dtype, self._working))
         # A kernel converts only once, so what must be rounded first is copied: the source, or a smaller view.
         small = _is_small_part(view)
@@ -164,6 +167,15 @@ class ArgumentGraph(GraphBuilder):
         if isinstance(source := self.source(number), Operand):
             return source._replace(labels=labels)
         return Operand(source, whole(self._specs[number].shape), labels)
+
+
+def as_mean(node: Node, count: Dim) -> Node:
+    """A sum, divided by a number of cells that is symbolic only in a traced function."""
+    if isinstance(count, int):
+        return node._replace(epilogue=apply("divide", TOTAL, constant(count)))
+    terms = Terms()
+    mean = terms.add(Term("total"), node.dtype) / terms.read(0, named("int64")).to(node.dtype)
+    return node._replace(extras=(number_operand(count),), epilogue=terms.finish(mean))
 
 
 def arithmetic_result(dtype: DTypeLike | None, *inputs: DType, divides: bool = False) -> DType:

@@ -8,7 +8,7 @@ from viewstack.expr.core import Dim, symbol
 from viewstack.expr.walk import symbols_in
 from viewstack.graph.boundary import Boundary
 from viewstack.graph.dtypes import DType, arithmetic_dtype
-from viewstack.graph.elementwise import PLUS_BIAS, PRODUCT, TOTAL
+from viewstack.graph.elementwise.expressions import PLUS_BIAS, PRODUCT, TOTAL
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.ops.arguments import (
     ArgumentGraph,

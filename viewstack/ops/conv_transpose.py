@@ -16,7 +16,7 @@ from viewstack.backends.executor import Executor
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
 from viewstack.graph.dtypes import DType, arithmetic_dtype
-from viewstack.graph.elementwise import FIRST, PLUS_BIAS, PRODUCT, TOTAL, constant
+from viewstack.graph.elementwise.expressions import FIRST, PLUS_BIAS, PRODUCT, TOTAL, constant
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.ops.arguments import (

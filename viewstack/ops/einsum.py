@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache, partial, reduce
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -12,8 +12,9 @@ from viewstack import limits
 from viewstack.backends.executor import Executor
 from viewstack.errors import ShapeError
 from viewstack.expr.core import product
+from viewstack.expr.walk import typical
 from viewstack.graph.dtypes import DType, arithmetic_dtype
-from viewstack.graph.elementwise import apply, read
+from viewstack.graph.elementwise.expressions import apply, read
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.ops.arguments import (
@@ -57,11 +58,11 @@ def einsum(
         operands += (named,) * (named is not None)
     limits.check(len(operands), limits.OPERANDS, "the number of operands")
     request = Request(operands, executor, threads, dtype, bindings)
-    return request.run(_einsum_graph(spec, request.specs, request.dtype), out)
+    return request.run(einsum_graph(spec, request.specs, request.dtype), out)
 
 
 @lru_cache(maxsize=256)
-def _einsum_graph(subscripts: str, specs: tuple[ArraySpec, ...], dtype: DType | None) -> Graph:
+def einsum_graph(subscripts: str, specs: tuple[ArraySpec, ...], dtype: DType | None) -> Graph:
     *labels, kept = _parse(subscripts, [len(spec.shape) for spec in specs])
     sizes, kind = _label_sizes(subscripts, labels, specs), arithmetic_result(dtype, *(spec.dtype for spec in specs))
     graph, operands = ArgumentGraph(specs, working := arithmetic_dtype(kind)), []
@@ -90,8 +91,9 @@ def _order(
         return [tuple(range(len(labels)))]
     from opt_einsum.paths import auto
 
-    stored = [cast(int, product(spec.view.concrete.source if spec.view else spec.shape)) for spec in specs]
-    repeats = any(prod(spec.shape) > 2 * cells for spec, cells in zip(specs, stored, strict=True))
+    stored = [typical(product(spec.view.concrete.source if spec.view else spec.shape)) for spec in specs]
+    sizes = {label: typical(size) for label, size in sizes.items()}
+    repeats = any(typical(product(spec.shape)) > 2 * cells for spec, cells in zip(specs, stored, strict=True))
     most = 2 * max(*stored, prod(sizes[label] for label in kept), 2**16) if repeats else None
     return list(auto(list(map(set, labels)), set(kept), sizes, most))
 
@@ -103,7 +105,9 @@ def _label_sizes(subscripts: str, labels: list[Vector], specs: Sequence[ArraySpe
         own: dict[int, int] = {}
         for label, size in zip(names, spec.shape, strict=True):
             other = sizes.get(label, 1)
-            if own.setdefault(label, size) != size or (size != other and 1 not in (size, other)):
+            # Where a traced function has a symbolic size, broadcasting to the other one guards that they are equal.
+            numbers = isinstance(size, int) and isinstance(other, int)
+            if numbers and (own.setdefault(label, size) != size or (size != other and 1 not in (size, other))):
                 raise ShapeError(
                     f"cannot contract {' with '.join(str(each.shape) for each in specs)} by {subscripts!r}:"
                     f" {_name_of(label)} has both sizes {other} and {size}"

@@ -17,7 +17,7 @@ from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Tensor, as_input, is_dask
 from viewstack.errors import ShapeError
 from viewstack.graph.dtypes import Array, DType, arithmetic_dtype, comparison_dtype
-from viewstack.graph.elementwise import FIRST, TOTAL, apply, constant
+from viewstack.graph.elementwise.expressions import FIRST
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node
 from viewstack.ops.arguments import (
@@ -28,6 +28,7 @@ from viewstack.ops.arguments import (
     Result,
     ViewedArray,
     arithmetic_result,
+    as_mean,
     comparison_result,
 )
 from viewstack.ops.einsum import einsum
@@ -228,10 +229,14 @@ def lazy(
     return LazyArray(array, stack, given, pairs, fill, kind, executor, threads, converts)
 
 
+def _dims(array: Any) -> Any:
+    return array._stack.shape if isinstance(array, LazyArray) else array.shape
+
+
 def _matmul(*sides: Any) -> Result:
     executor = next(side.executor for side in sides if isinstance(side, LazyArray))
     a, b = (side if isinstance(side, LazyArray) else as_input(side, executor) for side in sides)
-    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+    if not (a.ndim and b.ndim) or _dims(a)[-1] != _dims(b)[max(b.ndim - 2, 0)]:
         raise ShapeError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     rows, columns = "m" * (a.ndim > 1), "f" * (b.ndim > 1)
     return einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b)
@@ -255,6 +260,6 @@ def _reduction_graph(name: str, spec: ArraySpec, axes: Vector, keepdims: bool, d
     if keepdims:
         with_ones = tuple(1 if k in axes else size for k, size in enumerate(shape))
         target = target._replace(view=whole(tuple(shape[k] for k in kept), with_ones))
-    epilogue = apply("divide", TOTAL, constant(count)) if name == "mean" else TOTAL
     reduction: Any = name if compares else "sum"
-    return graph.finish(graph.add(Node(target, working, (graph.argument(0, labels),), FIRST, reduction, (), epilogue)))
+    node = Node(target, working, (graph.argument(0, labels),), FIRST, reduction)
+    return graph.finish(graph.add(as_mean(node, count) if name == "mean" else node))

@@ -9,9 +9,11 @@ from numpy.typing import DTypeLike
 
 from viewstack.backends.executor import Executor
 from viewstack.errors import ShapeError
+from viewstack.expr.division import ceildiv, floordiv
+from viewstack.expr.facts import Facts, minimum
 from viewstack.graph.boundary import Boundary
 from viewstack.graph.dtypes import Array, DType, arithmetic_dtype, comparison_dtype, neutral
-from viewstack.graph.elementwise import FIRST, TOTAL, apply, constant, read
+from viewstack.graph.elementwise.expressions import FIRST, TOTAL, apply, constant, read
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.ops.arguments import (
@@ -21,6 +23,7 @@ from viewstack.ops.arguments import (
     Request,
     Result,
     arithmetic_result,
+    as_mean,
     comparison_result,
 )
 from viewstack.ops.images import Ints, concrete_sweeps, frozen, spatial_sizes, with_unit_axes, without_unit_axes
@@ -117,16 +120,35 @@ def _pool_graph(
         windows = Operand(graph.source(0), view, labels, np.array(neutral("max", working), working).tobytes())
         node = Node(graph.target(kind, labels[:rank], whole(shape)), working, (windows,), FIRST, "max")
         return graph.finish(graph.add(node)), []
-    kind, (counts, divisor) = (
-        arithmetic_result(dtype, spec.dtype, divides=True),
-        _cell_counts(spec.shape, shape, sweeps, padded),
-    )
+    kind = arithmetic_result(dtype, spec.dtype, divides=True)
+    if not all(isinstance(shape[axis], int) for axis in sweeps):
+        return _symbolic_mean(spec, view, sweeps, padded, options[0], kind)
+    counts, divisor = _cell_counts(spec.shape, shape, sweeps, padded)
     specs = [spec, ArraySpec(counts.shape, counts.dtype, counts.dtype)][: 1 + bool(counts.ndim)]
     graph = ArgumentGraph(specs, working := arithmetic_dtype(kind))
     windows, target = Operand(graph.source(0), view, labels), graph.target(kind, labels[:rank], whole(shape))
     extras, by = ((divisor,), read(0)) if counts.ndim else ((), constant(counts.item()))
     node = Node(target, working, (windows,), FIRST, "sum", extras, apply("divide", TOTAL, by))
     return graph.finish(graph.add(node)), [counts] * len(extras)
+
+
+def _symbolic_mean(
+    spec: ArraySpec, view: Stack, sweeps: dict[int, Sweep[int]], padded: bool, ceil_mode: bool, kind: DType
+) -> tuple[Graph, list[Array]]:
+    """In a traced function, windows of different sizes are counted by summing ones through them."""
+    one, rank = np.ones((), working := arithmetic_dtype(kind)), len(spec.shape)
+    graph, labels = ArgumentGraph([spec, ArraySpec((), working, working)], working), tuple(range(len(view.shape)))
+    target = graph.target(kind, labels[:rank], whole(view.shape[:rank]))
+    node = Node(target, working, (Operand(graph.source(0), view, labels),), FIRST, "sum")
+    if not ceil_mode and (padded or all(sweep.before == sweep.after == 0 for sweep in sweeps.values())):
+        return graph.finish(graph.add(as_mean(node, prod(view.shape[rank:])))), [one]
+    ones = View.contiguous(()).expand([spec.shape[k] + (s.before + s.after) * padded for k, s in sweeps.items()])
+    for k, (axis, s) in reversed(list(enumerate(sweeps.items()))):
+        ones = ones.affine([(view.shape[axis], s.stride), (s.kernel, 1)], axis=k, offset=0 if padded else -s.before)
+    own = tuple(label for pair in zip(sweeps, labels[rank:], strict=True) for label in pair)
+    counts = graph.target(working, tuple(sweeps), whole(tuple(view.shape[axis] for axis in sweeps)))
+    graph.add(Node(counts, working, (Operand(1, stack_of(ones), own),), FIRST, "sum"))
+    return graph.finish(graph.add(node._replace(extras=(counts,), epilogue=apply("divide", TOTAL, read(0))))), [one]
 
 
 def _cell_counts(image: Vector, result: Vector, sweeps: dict[int, Sweep[int]], padded: bool) -> tuple[Array, Operand]:
@@ -165,17 +187,20 @@ def _windows(image: Vector, ceil_mode: bool, channels_last: bool, *options: Any)
         )
     first, sizes = 1 if channels_last else 2, spatial_sizes(image, channels_last)
     sweeps, taken = dict(enumerate(concrete_sweeps(sizes, *options), first)), []
+    facts = Facts()
     for (axis, sweep), given in zip(sweeps.items(), one_each(options[2], len(sizes), "the padding"), strict=True):
         size, (taps, step, _, before, after), reach = image[axis], sweep, sweep.reach
         if isinstance(given, int) and given > taps // 2:
             raise ShapeError(f"the padding of axis {axis} is {given}, which is more than half of its kernel of {taps}")
-        if max(before, after) >= reach:
+        if any(facts.proves(width - reach) for width in (before, after)):
             raise ShapeError(f"the padding of axis {axis} is {(before, after)}, which could hold a window of {reach}")
-        windows = (size + before + after - reach + (step - 1) * ceil_mode) // step + 1
-        # `ceil_mode` keeps a last, partial window only if it starts before the padding at the end.
-        windows -= ceil_mode and (windows - 1) * step >= size + before
-        if windows < 1:
+        windows = floordiv(size + before + after - reach + (step - 1) * ceil_mode, step, facts) + 1
+        if ceil_mode:
+            # It keeps a last, partial window only if that starts before the padding at the end.
+            windows = minimum(windows, ceildiv(size + before, step, facts), facts)
+            sweep = sweep._replace(after=cast(int, (windows - 1) * step + reach - size - before))
+        if facts.proves(-windows):
             cells = size + before + after
             raise ShapeError(f"a window spans {reach} cells, and axis {axis} has {cells} with its padding")
-        taken.append(sweep._replace(after=(windows - 1) * step + reach - size - before))
+        taken.append(sweep)
     return build("pool", whole(image), take_patches, first, taken), sweeps

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from viewstack.backends.executor import Executor
 from viewstack.errors import ShapeError
+from viewstack.expr.core import Expr
 from viewstack.expr.text import show_shape
 from viewstack.graph.dtypes import DType, arithmetic_dtype
 from viewstack.graph.nodes import Graph, Node
@@ -51,6 +52,10 @@ def _scatter_graph(spec: ArraySpec, view: BoundView, dtype: DType) -> Graph:
     return graph.finish(graph.add(Node(target, working, (graph.argument(0, labels),), accumulates=True)))
 
 
-def _whole_axes(stack: Stack, declared: Shape, sizes: tuple[int, ...]) -> dict[str, int]:
+def _whole_axes(stack: Stack, declared: Shape, sizes: tuple[int, ...]) -> dict[str, Any]:
     names = {symbol.value: symbol.name for symbol in stack.symbols}
-    return {names[dim]: int(size) for dim, size in zip(declared, sizes, strict=False) if dim in names}
+    return {
+        names[dim]: size if isinstance(size, Expr) else int(size)
+        for dim, size in zip(declared, sizes, strict=False)
+        if dim in names
+    }

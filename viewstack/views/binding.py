@@ -8,8 +8,10 @@ from typing import NamedTuple, TypeAlias, cast
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, Symbol, symbol
 from viewstack.expr.declare import as_int
+from viewstack.expr.division import divide
+from viewstack.expr.facts import Facts
 from viewstack.expr.public import is_sympy
-from viewstack.expr.text import show_bounds, show_comparison, show_shape
+from viewstack.expr.text import show, show_bounds, show_comparison, show_shape
 from viewstack.expr.walk import Substitution, atoms_in, simplified_call, symbols_in
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
@@ -81,7 +83,7 @@ def bind(stack: Stack, values: Mapping[str, int]) -> Stack:
         return _substitute(stack, used)
     except (ShapeError, ZeroDivisionError) as error:
         cause = error if isinstance(error, ShapeError) else "a dim divides by zero"
-        given = ", ".join(f"{name}={value}" for name, value in used.items())
+        given = ", ".join(f"{name}={show(value)}" for name, value in used.items())
         raise BindError(f"cannot bind {given}: {cause}") from None
 
 
@@ -93,7 +95,9 @@ def bind_all(stack: Stack, values: Mapping[str, int]) -> Stack:
 
 
 def _substitute(stack: Stack, values: Mapping[str, int]) -> Stack:
+    """While a function is traced, a value may be an expression in the dims of its inputs."""
     draft = Draft()
+    draft.adopt(symbols_in(values.values()))
     substitute = Substitution({}, partial(simplified_call, facts=draft.facts))
     for declared in symbols_in(declared.expr for declared in stack.symbols):
         substitute.known[declared] = _bind_symbol(draft, declared, values.get(declared.name), substitute)
@@ -124,7 +128,8 @@ def _bind_symbol(draft: Draft, declared: Symbol, value: int | None, substitute: 
             raise ShapeError(f"no value is left for {show_bounds(declared)}")
         draft.adopt([kept])
         return kept.expr
-    if value % declared.multiple_of or not draft.holds(value - low) or not (high is None or draft.holds(high - value)):
+    fits = draft.holds(divide(value, declared.multiple_of, draft.facts)[1], "==")
+    if not fits or not draft.holds(value - low) or not (high is None or draft.holds(high - value)):
         raise ShapeError(f"{declared.name} is declared as {show_bounds(declared)}")
     return value
 
@@ -146,11 +151,13 @@ def bindings_from_shape(stack: Stack, shape: tuple[int, ...], given: dict[str, i
 def check_source(stack: Stack, shape: tuple[int, ...]) -> None:
     """Refuse an array that is not a concrete stack's source. A flat source takes any array at least as large."""
     match stack.source:
-        case (int(cells),) if cells <= prod(shape):
+        case (cells,) if Facts().proves(prod(shape) - cells):
             return
     if stack.source != shape:
         raise _mismatch(stack, shape)
 
 
 def _mismatch(stack: Stack, shape: tuple[int, ...]) -> ShapeError:
-    return ShapeError(f"the view reads a source of shape {show_shape(stack.source)}, and the array has shape {shape}")
+    return ShapeError(
+        f"the view reads a source of shape {show_shape(stack.source)}, and the array has shape {show_shape(shape)}"
+    )

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 from viewstack.errors import LimitError, ShapeError
 from viewstack.expr import guards
-from viewstack.expr.core import Dim, Symbol
+from viewstack.expr.core import Dim, Expr, Symbol
 from viewstack.expr.declare import as_int
 from viewstack.expr.facts import Facts
-from viewstack.expr.public import is_sympy
+from viewstack.expr.public import HeldDim, is_sympy
 from viewstack.expr.text import show, show_bounds, show_shape
 from viewstack.expr.walk import symbols_in
 from viewstack.views.stack import Level, Shape, Stack, canonical_levels, check_stack_limits, row_major
@@ -16,7 +16,7 @@ from viewstack.views.stack import Level, Shape, Stack, canonical_levels, check_s
 class Draft:
     """An op edits `axes` and `offset`, the top level, and states its preconditions through `holds`."""
 
-    __slots__ = ("_guards", "_settled", "_symbols", "axes", "below", "facts", "offset", "source")
+    __slots__ = ("_guards", "_settled", "axes", "below", "facts", "offset", "source", "symbols")
 
     def __init__(self, stack: Stack | None = None) -> None:
         stack = stack or Stack((Level(()),), ())
@@ -24,7 +24,7 @@ class Draft:
         self.axes = list(top.axes)
         self.offset = top.offset
         self.source = stack.source
-        self._symbols = stack.symbols
+        self.symbols = stack.symbols
         self._guards = stack.guards
         self._settled = len(self.below)
         self.facts: Facts = guards.facts_from(stack.guards)
@@ -45,6 +45,9 @@ class Draft:
         """A user's argument as an expression. Its symbols join the view."""
         if type(value) is int:
             return value
+        if isinstance(held := value.dim if isinstance(value, HeldDim) else value, Expr):
+            self.adopt(symbols_in([held]))
+            return held
         if not is_sympy(value):
             return as_int(value, what)
         from viewstack.expr.sympy_bridge import Reader
@@ -58,13 +61,13 @@ class Draft:
         return result
 
     def adopt(self, symbols: Iterable[Symbol]) -> None:
-        named = {symbol.name: symbol for symbol in self._symbols}
+        named = {symbol.name: symbol for symbol in self.symbols}
         for symbol in symbols_in(symbol.expr for symbol in symbols):
             if (other := named.setdefault(symbol.name, symbol)) is not symbol:
                 raise ShapeError(
                     f"two different symbols are named {symbol.name}: {show_bounds(other)} and {show_bounds(symbol)}"
                 )
-        self._symbols = tuple(named[name] for name in sorted(named))
+        self.symbols = tuple(named[name] for name in sorted(named))
 
     def holds(self, value: Dim, relation: str = ">=") -> bool:
         """False if `value relation 0` is provably false. What cannot be proved becomes a guard."""
@@ -101,7 +104,7 @@ class Draft:
         # One level more than the op touched: a rank-0 level cannot show that the cell under it is padding.
         settled = max(self._settled - 1, 0)
         levels = canonical_levels([*self.below, self.top], settled)
-        stack = Stack(levels, self.source, self._symbols, self._guards)
+        stack = Stack(levels, self.source, self.symbols, self._guards)
         check_stack_limits(stack, min(settled, len(levels) - 1))
         return stack
 

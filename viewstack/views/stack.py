@@ -59,6 +59,10 @@ class Stack(NamedTuple):
     def shape(self) -> Shape:
         return self.levels[-1].shape
 
+    @property
+    def padded(self) -> bool:
+        return any(axis.padded for level in self.levels for axis in level.axes)
+
     def dims(self) -> Iterator[Dim]:
         yield from self.source
         for level in self.levels:

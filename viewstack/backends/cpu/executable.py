@@ -7,23 +7,29 @@ from typing import Any
 import numpy as np
 
 from viewstack.backends.arrays import Input
+from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.contractions.contraction import Contraction, reads_each_cell_once
 from viewstack.backends.cpu.plan.contractions.winograd_choice import plan_winograd
 from viewstack.backends.cpu.plan.folding import Fold
 from viewstack.backends.cpu.plan.movement import Movement, Offsets
 from viewstack.backends.cpu.plan.pieces import DEPTH_OF_A_PIECE, Plan, a_depth_at_a_time, bounded
+from viewstack.backends.cpu.plan.pipelines.selection import staged_values, with_plain_scatters
+from viewstack.backends.cpu.plan.pipelines.tiles import Tiles
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
+from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.executor import Executable, Executor, Signature, layouts_of
 from viewstack.errors import ShapeError
-from viewstack.graph.arena import plan_arena
+from viewstack.graph.arena import place_values
 from viewstack.graph.checks import check_arrays
 from viewstack.graph.dtypes import Array
-from viewstack.graph.elementwise import TOTAL
+from viewstack.graph.elementwise.expressions import TOTAL
 from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import Graph, Node
-from viewstack.graph.passes import concrete, with_deep_sums_added_up
+from viewstack.graph.passes import concrete, with_deep_reductions_apart, with_deep_sums_added_up
 from viewstack.lowering.nest import Nest
+from viewstack.lowering.pipeline.groups import Grouping
+from viewstack.lowering.pipeline.staging import Pipeline
 
 
 class InProcess(Executor):
@@ -38,23 +44,34 @@ class _Zeros:
 
 class _Executable:
     def __init__(self, graph: Graph, signature: Signature, threads: int) -> None:
-        self._graph = graph = with_deep_sums_added_up(concrete(graph), DEPTH_OF_A_PIECE)
+        graph = with_plain_scatters(with_deep_sums_added_up(concrete(graph), DEPTH_OF_A_PIECE))
         inputs, outputs, constants = layouts_of(signature)
         check_arrays(graph, inputs, outputs)
-        self._arena = plan_arena(graph)
-        self._layouts = {value: Layout.row_major(graph.dtypes[value], shape) for value, shape in graph.shapes.items()}
-        self._layouts |= dict(zip((*range(graph.inputs), *graph.outputs), inputs + outputs, strict=True))
+        graph, deep = with_deep_reductions_apart(graph, staged := staged_values(graph))
+        given = dict(zip((*range(graph.inputs), *graph.outputs), inputs + outputs, strict=True))
+        gaps = {value for value in graph.writers if graph.needs_zeros(value)}
+        whole = {k: Layout.row_major(graph.dtypes[k], graph.shapes[k]) for k in graph.writers.keys() - staged | gaps}
+        pipeline = Pipeline(graph, staged | deep, whole | given, targets.host().vector_bytes)
+        groups = Grouping(pipeline, deep, sizes_of(targets.host()).staged).groups
+        plans: list[tuple[Plan, list[int]]] = []
+        for step in pipeline.steps:
+            if (result := step if isinstance(step, int) else step.result) in gaps:
+                plans.append((_Zeros(), [result]))
+                gaps.remove(result)
+            if isinstance(step, int):
+                if step in groups and pipeline.stages[step]:
+                    plans.append((tiles := Tiles(pipeline, groups[step], threads), tiles.arguments))
+            elif 0 not in step.target.shape and pipeline.values[result].dtype.itemsize:
+                values = [operand.value for operand in (*step.reads, step.target)]
+                layouts = [None if value is None else pipeline.layout(value) for value in values]
+                plan = _plan(step, layouts, [value in constants for value in values], threads)
+                plans.append((plan, [value for value in values if value is not None]))
+        sizes = {value: own.nbytes for value, own in enumerate(pipeline.values) if value not in given}
+        self._arena = place_values([values for _, values in plans], sizes)
+        self._layouts = {value: pipeline.layout(value) for value in self._arena.offsets}
         # A run lists the inputs, the outputs and then the arena's values.
-        places = {value: k for k, value in enumerate([*range(graph.inputs), *graph.outputs, *self._arena.offsets])}
-        self._plans: list[tuple[Plan, list[int]]] = []
-        for node in graph.nodes:
-            values = [operand.value for operand in (*node.reads, node.target)]
-            if node is graph.writers[node.result][0] and graph.needs_zeros(node.result):
-                self._plans.append((_Zeros(), [places[node.result]]))
-            if 0 not in node.target.shape and graph.dtypes[node.result].itemsize:
-                layouts = [None if value is None else self._layouts[value] for value in values]
-                plan = _plan(node, layouts, [value in constants for value in values], threads)
-                self._plans.append((plan, [places[value] for value in values if value is not None]))
+        places = {value: k for k, value in enumerate([*given, *self._arena.offsets])}
+        self._plans = [(plan, [places[value] for value in values]) for plan, values in plans]
 
     def __call__(self, inputs: Sequence[Input], outputs: Sequence[Array]) -> Sequence[Array]:
         for out in outputs:

@@ -47,6 +47,11 @@ class Sizes(NamedTuple):
         return self.level_2 // 2
 
     @property
+    def staged(self) -> int:
+        """The bytes that a tile of fused stages keeps."""
+        return self.level_2 // 4
+
+    @property
     def resident(self) -> int:
         """The bytes that stay in level 1 while others stream past them."""
         return self.level_1 * 3 // 4

@@ -7,11 +7,13 @@ from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.target import Target
 from viewstack.graph.dtypes import DType, kind_of
 from viewstack.graph.layout import Vector, dot
+from viewstack.graph.nodes import Node
 
 # Every kernel takes this many addresses.
 POINTERS = 4
 
-Combine: TypeAlias = Literal["copy", "sum", "max", "min"]
+Accumulate: TypeAlias = Literal["sum", "max", "min"]
+Combine: TypeAlias = Literal["copy", Accumulate]
 
 
 class Transport(NamedTuple):
@@ -81,11 +83,42 @@ class Variant(NamedTuple):
     rows at once.
     """
 
-    op: Literal["sum", "max", "min"]
+    op: Accumulate
     dtype: DType
     left: Literal["cell", "vector"] | None
     step: int = 1
     tall: bool = True
+
+
+class Strided(NamedTuple):
+    """An array of a loop kernel, or with no `stored` dtype its offsets. Its lanes are `step` cells apart.
+
+    With no step, that is a run-time argument. Arrays of one `family` have the same strides. One that is `still` does
+    not move along the reduction.
+    """
+
+    stored: DType | None
+    step: int | None
+    family: int
+    still: bool
+    in_scratch: bool
+
+
+class LoopVariant(NamedTuple):
+    """What a loop kernel is generated for. `node` has no views, and `arrays` are its reads and then its target.
+
+    There are some loops of the result, and then some of the reduction. The last of the former runs along the `lanes`,
+    or the last of the latter if the kernel reduces `across` them. One that `continues` combines with its target.
+    """
+
+    node: Node
+    total: DType
+    arrays: tuple[Strided, ...]
+    kept: int
+    reduced: int
+    across: bool
+    lanes: int
+    continues: bool
 
 
 def register_tiles(target: Target, tall: bool) -> tuple[Vector, Vector]:

@@ -6,7 +6,7 @@ from typing import Any
 from viewstack.errors import FormatError, ShapeError
 from viewstack.graph.checks import check_operand
 from viewstack.graph.dtypes import DType, arithmetic_dtype, comparison_dtype
-from viewstack.graph.elementwise import FIRST, PLUS_BIAS, PRODUCT, TOTAL, apply, read
+from viewstack.graph.elementwise.expressions import FIRST, PLUS_BIAS, PRODUCT, TOTAL, apply, read
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
 from viewstack.graph.wire import read_axes, read_bindings, read_boundary, read_dtype
 from viewstack.serde import binary

@@ -20,7 +20,8 @@ from viewstack.backends.triton.plan import LaunchOptions, TensorLayout, plan_lau
 from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.checks import check_arrays
-from viewstack.graph.dtypes import DType, is_bfloat16
+from viewstack.graph.dtypes import DType, is_bfloat16, native
+from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete, with_enough_results
@@ -37,8 +38,8 @@ class _Executable:
         graph = with_enough_results(concrete(graph))
         inputs, outputs, _ = layouts_of(signature)
         check_arrays(graph, inputs, outputs)
-        nodes = tuple(node.computed_in(_native(node.dtype)) for node in graph.nodes)
-        self._graph, self._tf32 = replace(graph, dtypes=tuple(map(_native, graph.dtypes)), nodes=nodes), tf32
+        nodes = tuple(node.computed_in(native(node.dtype)) for node in graph.nodes)
+        self._graph, self._tf32 = replace(graph, dtypes=tuple(map(native, graph.dtypes)), nodes=nodes), tf32
         self._arena = plan_arena(self._graph)
 
     def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
@@ -75,7 +76,12 @@ class _Executable:
     def _launch(self, node: Node, inputs: Sequence[Any], values: dict[int, Any]) -> None:
         numbers = [operand.value for operand in (*node.reads, node.target) if operand.value is not None]
         dtypes, tensors = [self._graph.dtypes[k] for k in numbers], [values[k] for k in numbers]
-        if len(node.operands) == 2 and numbers[1] < len(inputs) and isinstance(weights := inputs[numbers[1]], Constant):
+        if (
+            node.body == PRODUCT
+            and node.is_plain
+            and numbers[1] < len(inputs)
+            and isinstance(weights := inputs[numbers[1]], Constant)
+        ):
             tensors[1] = _in_the_targets_order(node, weights, tensors[1])
         # A bfloat16 tensor that stands for a float32 value goes through float32, which is the type of its fill.
         raw = (
@@ -83,7 +89,7 @@ class _Executable:
             and dtypes == [node.dtype] * 2
             and {t.dtype for t in tensors} == {_held_as(node.dtype, ())[0]}
         )
-        if is_bfloat16(node.dtype) and not raw:
+        if is_bfloat16(node.dtype) and node.is_plain and not raw:
             node = node.computed_in(np.dtype(np.float32))
         if (opaque := next((dtype for dtype in dtypes if not _torch_dtype(dtype)), None)) is not None and not raw:
             raise ShapeError(f"the GPU does not compute with {opaque}")
@@ -157,7 +163,7 @@ def _on_device(value: Any, device: Any) -> Any:
     if device not in kept:
         # Only one cell of a broadcast axis is copied.
         cells = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        host = np.require(cells, _native(array.dtype), ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
+        host = np.require(cells, native(array.dtype), ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
         if min(host.strides, default=0) < 0:
             host = host.copy()
         if _torch_dtype(host.dtype) is None:
@@ -169,10 +175,6 @@ def _on_device(value: Any, device: Any) -> Any:
         )
         kept[device] = tensor.to(device).expand((*array.shape, *host.shape[array.ndim :]))
     return kept[device]
-
-
-def _native(dtype: DType) -> DType:
-    return dtype if dtype.isnative or dtype.kind not in "iufc" else dtype.newbyteorder("=")
 
 
 def _torch_dtype(dtype: DType) -> Any:

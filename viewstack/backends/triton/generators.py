@@ -1,14 +1,16 @@
 """The kernels: two with a lane for each result, and one that multiplies tiles on the tensor cores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from viewstack.backends.triton.groups import Group, Pointer
 from viewstack.backends.triton.source import KernelSource, literal
-from viewstack.graph.dtypes import neutral
-from viewstack.graph.elementwise import OPERATIONS, Expression, Term, constant_of, fold
+from viewstack.graph.dtypes import BOOL, DType, kind_of, named, neutral
+from viewstack.graph.elementwise.expressions import FIRST, apply, lowered, read
+from viewstack.graph.elementwise.operations import ALL_OPERATIONS
+from viewstack.graph.elementwise.terms import Expression, Term, constant_of
 from viewstack.graph.nodes import Node
 from viewstack.views.index.indexing import Access
 
@@ -22,6 +24,8 @@ class Parameter(NamedTuple):
     pointers: Sequence[Pointer]
     fills: Sequence[Any]
     bfloat16: bool = False
+    # It has no memory, and gives the offsets themselves.
+    counts: bool = False
 
     def word(self, word: int) -> "Parameter":
         """For an element that is several words in a row, each with a fill of its own."""
@@ -49,21 +53,66 @@ def _load(code: KernelSource, array: Parameter, tile: Sequence[Group], kind: str
 
 
 def _compute(
-    code: KernelSource, expression: Expression, arrays: Sequence[Parameter], tile: Sequence[Group], kind: str
+    code: KernelSource,
+    expression: Expression,
+    leaves: Callable[[Term], str],
+    reads: Sequence[DType],
+    dtype: DType,
+    result: DType,
 ) -> str:
-    """An epilogue reads the variable `result`."""
+    """In a node of this `dtype`. A boolean is a byte in `leaves` and as the `result`, and a bit in between."""
+    values: list[str] = []
+    terms = lowered(expression, tuple(reads), dtype, result, "triton")
+    for term, own in terms:
+        if not term.arguments:
+            text = literal(constant_of(term, own), own.name) if term.op == "constant" else leaves(term)
+            values.append(code.assign(f"{text} != 0" if own == BOOL else text))
+            continue
+        operation, given = ALL_OPERATIONS[term.op], terms[term.arguments[-1]][1]
+        template = (given == np.float32 and operation.triton_float32) or operation.triton[kind_of(given)] or "{0}"
+        text = template.format(*(values[at] for at in term.arguments))
+        # Triton's interpreter converts to bfloat16 rightly only from float32.
+        text = f"({text}).to(tl.float32)" if term.op == "convert" and own.name == "bfloat16" else text
+        bits = ", bitcast=True" * (term.op == "reinterpret")
+        values.append(code.assign(text if own == BOOL else f"({text}).to(tl.{own.name}{bits})"))
+    return code.assign(f"{values[-1]}.to(tl.uint8)") if result == BOOL else values[-1]
+
+
+def _read(code: KernelSource, array: Parameter, tile: Sequence[Group], dtype: DType) -> str:
+    if not array.counts:
+        return _load(code, array, tile, dtype.name)
+    offset, mask = code.address(array.name, array.pointers[0], tile)
+    return f"tl.where({mask}, {offset}, -1).to(tl.{dtype.name})"
+
+
+def _body(code: KernelSource, node: Node, arrays: Sequence[Parameter], tile: Sequence[Group]) -> str:
+    types = node.operand_types
+    if node.body == FIRST and types[0] == node.dtype:
+        return _read(code, arrays[0], tile, node.dtype)
+    return _compute(
+        code,
+        node.body,
+        lambda t: _read(code, arrays[int(t.leaf)], tile, types[int(t.leaf)]),
+        types,
+        node.dtype,
+        node.dtype,
+    )
+
+
+def _epilogue(code: KernelSource, node: Node, arrays: Sequence[Parameter], tile: Sequence[Group]) -> str:
+    """It reads the variable `result`."""
+    types, extras = node.extra_types, arrays[len(node.operands) :]
 
     def leaf(term: Term) -> str:
-        if term.op == "read":
-            return _load(code, arrays[int(term.leaf)], tile, kind)
-        return "result" if term.op == "total" else literal(constant_of(term, np.dtype(kind)), kind)
+        return "result" if term.op == "total" else _read(code, extras[int(term.leaf)], tile, types[int(term.leaf)])
 
-    return fold(expression, leaf, lambda op, *arguments: _operate(code, op, kind, *arguments))
+    return _compute(code, node.epilogue, leaf, types, node.dtype, node.final_type)
 
 
-def _operate(code: KernelSource, op: str, kind: str, *arguments: str) -> str:
-    operation = OPERATIONS[op]
-    return code.assign(((kind == "float32" and operation.triton_float32) or operation.triton).format(*arguments))
+def _combined(code: KernelSource, op: str, dtype: DType, *pair: str) -> str:
+    """One step of a reduction."""
+    dtype, name = named("uint8") if dtype == BOOL else dtype, {"sum": "add", "prod": "multiply"}.get(op, f"{op}imum")
+    return _compute(code, apply(name, read(0), read(1)), lambda term: pair[int(term.leaf)], [dtype] * 2, dtype, dtype)
 
 
 def _store(code: KernelSource, out: Parameter, tile: Sequence[Group], value: str, accumulates: bool = False) -> None:
@@ -79,32 +128,34 @@ def elementwise(
 ) -> None:
     """A node with no reduction. With `words`, each element moves as that many integers."""
     code.count(rows, _lanes(f"{_PROGRAM} * ROWS", "ROWS", False))
-    if arrays and node.operands[0].value is None:
-        offset, mask = code.address(arrays[0].name, arrays[0].pointers[0], [rows])
-        _store(code, out, [rows], f"tl.where({mask}, {offset}, -1)")
-    elif not words:
-        _store(code, out, [rows], _compute(code, node.body, arrays, [rows], kind), node.accumulates)
+    if not words:
+        _store(code, out, [rows], _body(code, node, arrays, [rows]), node.accumulates)
     for word in range(words):
         _store(code, out.word(word), [rows], _load(code, arrays[0].word(word), [rows], kind))
 
 
 def reduction(
-    code: KernelSource, node: Node, rows: Group, depth: Group, arrays: Sequence[Parameter], out: Parameter, kind: str
+    code: KernelSource, node: Node, rows: Group, depth: Group, arrays: Sequence[Parameter], out: Parameter
 ) -> None:
-    op = str(node.reduction)
-    start = literal(neutral(op, np.dtype(kind)), kind)
+    op, kind = str(node.reduction), node.dtype.name
+    start = literal(neutral(op, node.dtype), kind)
     code.count(rows, _lanes(f"{_PROGRAM} * ROWS", "ROWS", False))
     code.line(f"total = tl.broadcast_to({start}, (ROWS, DEPTH))")
     with code.loop(depth, "DEPTH"):
         code.count(depth, _lanes("start", "DEPTH", True))
-        value = code.assign(f"tl.where(k_ok, {_compute(code, node.body, arrays, [rows, depth], kind)}, {start})")
-        code.line(f"total = {_operate(code, 'add' if op == 'sum' else f'{op}imum', kind, 'total', value)}")
-    code.line(f"result = tl.{op}(total, 1, keep_dims=True)")
-    if op != "sum" and "float" in kind:
+        value = code.assign(f"tl.where(k_ok, {_body(code, node, arrays, [rows, depth])}, {start})")
+        code.line(f"total = {_combined(code, op, node.dtype, 'total', value)}")
+    if op == "prod":
+        # Triton has running products only, so the last of those is picked out.
+        code.line(
+            f"total = tl.where(tl.arange(0, DEPTH)[None, :] == DEPTH - 1, tl.cumprod(total, 1), {literal(0, kind)})"
+        )
+    code.line(f"result = tl.{'sum' if op == 'prod' else op}(total, 1, keep_dims=True).to(total.dtype)")
+    if op in ("max", "min") and "float" in kind:
         # Triton's own maximum passes over a NaN.
         has_nan = "tl.max((total != total).to(tl.int32), 1, keep_dims=True) > 0"
         code.line(f"result = tl.where({has_nan}, {literal(np.nan, kind)}, result)")
-    _store(code, out, [rows], _compute(code, node.epilogue, arrays[len(node.operands) :], [rows], kind))
+    _store(code, out, [rows], _epilogue(code, node, arrays, [rows]))
 
 
 def product(
@@ -134,5 +185,4 @@ def product(
             factors.append(code.assign(f"tl.where(k_ok, {value}, 0.0)") if any(array.fills) else value)
         dot = f'tl.dot({", ".join(factors)}, input_precision="{precision}"'
         code.line(f"result += {dot}).to(tl.float64)" if deep else f"result = {dot}, acc=result)")
-    epilogue = _compute(code, node.epilogue, arrays[len(node.operands) :], [rows, columns], summed)
-    _store(code, out, [rows, columns], epilogue)
+    _store(code, out, [rows, columns], _epilogue(code, node.computed_in(named(summed)), arrays, [rows, columns]))

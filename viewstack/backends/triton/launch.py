@@ -27,7 +27,7 @@ def launch(plan: Launch, tensors: Sequence[Any], accumulates: bool) -> None:
         kernel = _tuned(plan.source, _tiles_to_try(plan), accumulates)
         # Triton compiles here, and only queues the kernel. Its interpreter runs the kernel, and compiles nothing.
         with nullcontext() if interpreted() else compiling():
-            kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers, enable_fp_fusion=True)
+            kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers, enable_fp_fusion=plan.contracts)
 
 
 def _tiles_to_try(plan: Launch) -> tuple[Tile, ...]:

@@ -12,7 +12,7 @@ from viewstack.backends.triton.generators import Parameter
 from viewstack.backends.triton.groups import Grouping
 from viewstack.backends.triton.source import KernelSource
 from viewstack.graph.dtypes import DEEP_SUM
-from viewstack.graph.elementwise import PRODUCT
+from viewstack.graph.elementwise.expressions import FIRST, PRODUCT
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node
 from viewstack.lowering.nest import Nest, sort_loops
@@ -51,6 +51,8 @@ class Launch(NamedTuple):
     tiles: tuple[Tile, ...]
     numbers: Vector
     sizes: tuple[tuple[str, int], ...]
+    # Whether a product and a sum may round once. A value that two kernels both compute must be the same in each.
+    contracts: bool
 
     def programs(self, blocks: dict[str, Any]) -> int:
         return prod(ceil_div(size, blocks.get(name, 1)) for name, size in self.sizes)
@@ -66,7 +68,9 @@ class LaunchOptions(NamedTuple):
 
 def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOptions) -> Launch:
     """`tensors` are those that the node reads, and then the one that it writes."""
-    layouts = [None] * (len(node.reads) + 1 - len(tensors)) + [tensor.layout for tensor in tensors]
+    given, operands = iter(tensors), (*node.reads, node.target)
+    layouts = [None if operand.value is None else next(given).layout for operand in operands]
+    types = (*node.operand_types, *node.extra_types, node.dtype)
     nest, kept, words = Nest(node, layouts), node.target.labels, tensors[-1].words * options.raw
     # Neighbouring lanes should write neighbouring cells. Where lanes add to one cell, they should read them.
     maps = [nest.target, *(layers[-1] for layers in nest.reads[:1])][:: -1 if node.accumulates else 1]
@@ -76,11 +80,10 @@ def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOpti
         Parameter(
             "out" if k == len(node.reads) else f"a{k}",
             [grouping.pointer(layer, operand.labels * (j == 0), layouts[k]) for j, layer in enumerate(layers[::-1])],
-            [_fill(layer.fill, tensors[-1] if words else None, node.dtype) for layer in operand.layers[::-1]],
+            [_fill(layer.fill, tensors[-1] if words else None, types[k]) for layer in operand.layers[::-1]],
+            counts=operand.value is None,
         )
-        for k, (operand, layers) in enumerate(
-            zip((*node.reads, node.target), (*nest.reads, [nest.target]), strict=True)
-        )
+        for k, (operand, layers) in enumerate(zip(operands, (*nest.reads, [nest.target]), strict=True))
     )
     out = out._replace(bfloat16=tensors[-1].kind == "bfloat16")
     code, groups = KernelSource(grouping.batch), grouping.groups
@@ -93,17 +96,21 @@ def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOpti
         generators.product(code, node, list(groups.values()), arrays, out, kind, precision, deep)
         tiles = _product_tiles(kind != "float32" or options.tf32, None if groups["n"].batched else groups["n"].inner)
     elif node.reduction:
-        generators.reduction(code, node, groups["m"], groups["k"], arrays, out, "float64" if deep else kind)
+        generators.reduction(
+            code, node.computed_in(np.dtype("f8")) if deep else node, groups["m"], groups["k"], arrays, out
+        )
         tiles = _reduction_tiles(groups["k"].inner)
     else:
         generators.elementwise(code, node, groups["m"], arrays, out, kind, words)
         tiles = [Tile((("ROWS", rows),), warps) for rows, warps in ((1024, 4), (256, 2), (4096, 8))]
     steps = {f"{name}_step": own.step for name, (own, *_), *_ in (*arrays, out) if own.step is not None}
-    names = [*(array.name for array in arrays[: len(tensors) - 1]), "out", "batch", *steps]
+    names = [*(array.name for array in arrays if not array.counts), "out", "batch", *steps]
     cut_by = {"g": "", "m": "ROWS", "n": "COLUMNS"}
     sizes = tuple((cut_by[name], group.size(grouping.batch)) for name, group in groups.items() if name != "k")
     source = code.text(names, [name for name, _ in tiles[0].blocks])
-    plan = Launch(source, tuple(tiles), (grouping.batch, *steps.values()), sizes)
+    plan = Launch(
+        source, tuple(tiles), (grouping.batch, *steps.values()), sizes, node.body in (FIRST, PRODUCT) and node.is_plain
+    )
     grids = {tile: plan.programs(dict(tile.blocks)) for tile in tiles}
     limits.check(min(grids.values()), _GRID, "on the GPU, the number of thread blocks")
     return plan._replace(tiles=tuple(tile for tile in tiles if grids[tile] <= _GRID))
@@ -112,7 +119,11 @@ def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOpti
 def _members(node: Node, nest: Nest) -> dict[str, Sequence[int]]:
     """The labels of each group: those that both operands share, the rows, the columns and the depth."""
     kept, depth, sizes = node.target.labels, node.reduced, node.sizes
-    if (node.reduction, node.body, node.dtype.name) == ("sum", PRODUCT, "float32") and nest.loops(depth):
+    if (
+        (node.reduction, node.body, node.dtype.name) == ("sum", PRODUCT, "float32")
+        and node.is_plain
+        and nest.loops(depth)
+    ):
         shared, rows, columns = sort_loops(kept, *(operand.labels.__contains__ for operand in node.operands[:2]))
         # The batch counts as many, whatever its size.
         if all(side and (side[0] == kept[0] or prod(sizes[k] for k in side) >= 4) for side in (rows, columns)):

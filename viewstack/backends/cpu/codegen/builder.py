@@ -119,8 +119,7 @@ class Builder:
         self.code.store(vector, self._pointer(address), align=1)
 
     def broadcast(self, address: Word, dtype: DType, lanes: int) -> Value:
-        cell = self.load(address, dtype, 1)
-        return self.shuffle(cell, cell, [0] * lanes)
+        return self.splat(self.load(address, dtype, 1), lanes)
 
     def shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
         return self.code.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
@@ -131,6 +130,20 @@ class Builder:
             return getattr(self.code, name)(*vectors)
         kind = vectors[0].type
         return self._intrinsic(f"{name}.v{kind.count}{kind.element.intrinsic_name}", kind, vectors)
+
+    def each_lane(self, function: str, *vectors: Value) -> Value:
+        """A function of the C library, called for one lane after another."""
+        kind = vectors[0].type
+        name = function + "f" * isinstance(kind.element, ir.FloatType)
+        result = self.variable(vectors[0])
+        with self.loop(kind.count) as lane:
+            value = self._intrinsic(name, kind.element, [self.code.extract_element(v, lane.value) for v in vectors])
+            result.set(self.code.insert_element(result.get(), value, lane.value))
+        return result.get()
+
+    def splat(self, cell: Value, lanes: int) -> Value:
+        """A vector of one lane as one of many."""
+        return cell if cell.type.count == lanes else self.shuffle(cell, cell, [0] * lanes)
 
     def prefetch(self, address: Word) -> None:
         """Ask for a cache line in level 2. Any address is safe."""

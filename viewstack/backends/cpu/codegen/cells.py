@@ -69,8 +69,10 @@ def _rounded_to_odd(k: Builder, double: Value) -> Value:
 
 
 def combined(k: Builder, reduction: str, dtype: DType, total: Value, value: Value) -> Value:
-    """One step of a sum, a maximum or a minimum. A NaN wins."""
+    """One step of a sum, a product, a maximum or a minimum. A NaN wins."""
     code = k.code
+    if reduction == "prod":
+        return (code.fmul if dtype.kind == "f" else code.mul)(total, value)
     if reduction == "sum":
         return (code.fadd if dtype.kind == "f" else code.add)(total, value)
     relation = ">" if reduction == "max" else "<"

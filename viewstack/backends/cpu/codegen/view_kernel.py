@@ -76,11 +76,12 @@ def view_kernel(
 ) -> str:
     """Its places are the array, the tile's first cell and the fill.
 
-    Its words are the array's last offset, and then for each loop its first index, count and stride in the tile.
+    Its words are the array's last offset, what is added to each offset, and then for each loop its first index, count
+    and stride in the tile.
     """
     k, (*outer, inner), period = Builder(), traversal.order, traversal.period
-    (last,), (array, tile, _, _) = k.row(k.words, 1), k.pointers
-    loops = [k.row(k.words + 8, 3, loop) for loop in range(len(variables))]
+    (last, shift), (array, tile, _, _) = k.row(k.words, 2), k.pointers
+    loops = [k.row(k.words + 16, 3, loop) for loop in range(len(variables))]
     calls, (first, count, stride) = calls_in([access.offset, *access.conditions]), loops[inner]
     copy, fill = _run_copies(k, target, transport)
 
@@ -92,6 +93,7 @@ def view_kernel(
         for condition in access.conditions:
             real = k.code.and_(real, evaluate.holds(*evaluate(condition)))
         (offset, slope), length = evaluate(access.offset), evaluate.steps if period else k.word(1)
+        offset += shift
         # The view has been checked against the array. Even so, nothing is touched outside it.
         for end in (offset, offset + slope * (length - 1)):
             real = k.code.and_(real, k.code.icmp_unsigned("<=", end.value, last.value))
@@ -134,7 +136,10 @@ def _run_copies(k: Builder, target: Target, transport: Transport) -> tuple[Calla
         if isinstance(length, int):
             return write(read(k.word(0), 1), to)
         done = k.variable(0)
-        with k.when(k.code.and_(wide, step.equals(result.itemsize))), k.loop(length - (lanes - 1), lanes, done) as cell:
+        by_vectors = k.code.and_(k.code.and_(wide, step.equals(result.itemsize)), k.word(lanes - 1) < length)
+        # The last vector of a plain copy overlaps the one before it.
+        with k.when(by_vectors), k.loop(length if combine == "copy" else length - (lanes - 1), lanes, done) as first:
+            cell = k.minimum(first, length - lanes)
             write(read(cell, lanes), to + cell * result.itemsize)
         for unrolled in (4, 1):
             with k.loop(length - (unrolled - 1), unrolled, done) as cell:

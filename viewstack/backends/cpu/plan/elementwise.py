@@ -13,7 +13,8 @@ from viewstack.backends.cpu.runtime.memory import Place, Scratch
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import POINTERS
 from viewstack.graph.dtypes import DType
-from viewstack.graph.elementwise import FIRST, Expression, constant_of
+from viewstack.graph.elementwise.expressions import FIRST
+from viewstack.graph.elementwise.terms import Expression, Term, constant_of
 from viewstack.graph.layout import Vector, reach
 from viewstack.graph.nodes import Node
 from viewstack.lowering.access_map import AccessMap
@@ -40,7 +41,12 @@ class Elementwise:
         self._constants = b"".join(constant_of(term, dtype).tobytes().ljust(8, b"\0") for term in constants)
         # Each leaf is renumbered by its place among its kind, so one kernel serves any operands and constants.
         numbers = {term: k for leaves in (reads, constants) for k, term in enumerate(leaves)}
-        self._expression = tuple(term._replace(leaf=numbers.get(term, 0)) for term in expression)
+        self._expression = tuple(
+            Term("read", (), len(reads) + numbers[term])
+            if term.op == "constant"
+            else term._replace(leaf=numbers.get(term, 0))
+            for term in expression
+        )
         # With every offset as a condition too, two loops share a panel's cells only if they do in every operand.
         accesses = [packer.access_map.access for packer in self._packers]
         conditions = tuple(value for offset, own in accesses for value in (offset, *own))
@@ -68,7 +74,9 @@ def body_of(node: Node, packers: Sequence[Packer], nest: Nest) -> TileSource:
 def _bind(_: Target, expression: Expression, dtype: DType, span: int, constants: bytes) -> BoundKernel:
     from viewstack.backends.cpu.codegen.elementwise_kernel import elementwise_kernel
 
-    reads = sum(term.op == "read" for term in expression)
+    reads = sum(term.op == "read" for term in expression) - len(constants) // 8
     spans = [1, *(k < reads for k in range(_IN_PLACE)), max(reads - _IN_PLACE, 0)]
     words = [span, *np.frombuffer(constants, np.int64)]
-    return BoundKernel(kernel_address(elementwise_kernel, expression, dtype), [(0, n * span) for n in spans], words)
+    return BoundKernel(
+        kernel_address(elementwise_kernel, expression, dtype, reads), [(0, n * span) for n in spans], words
+    )

@@ -14,10 +14,11 @@ from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Memory, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.sizes import sizes_of
+from viewstack.backends.cpu.variants import Combine
 from viewstack.graph.dtypes import SHORT_SUM, long_sum_dtype, neutral
-from viewstack.graph.elementwise import TOTAL
+from viewstack.graph.elementwise.expressions import TOTAL
 from viewstack.graph.layout import Layout, Vector
-from viewstack.graph.nodes import Node, Reduction
+from viewstack.graph.nodes import Node
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.tiling import Box, Tiling, ceil_div
 
@@ -30,7 +31,7 @@ class Fold:
     """A task combines tiles into a row of totals. If several tasks share a row, a last one combines theirs."""
 
     def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], threads: int) -> None:
-        self._op, summed = cast(Reduction, node.reduction), nest.loops(node.reduced)
+        self._op, summed = cast(Combine, node.reduction), nest.loops(node.reduced)
         self._body = body_of(node, packers_of(node, nest, layouts), nest)
         long = self._op == "sum" and prod(nest.extents[loop] for loop in summed) > SHORT_SUM
         self._working, node = node.dtype, node.computed_in(long_sum_dtype(node.dtype) if long else node.dtype)

@@ -12,11 +12,13 @@ from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Place
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Transport, can_convert
+from viewstack.expr.core import Symbol
 from viewstack.expr.grid import exact_dtype
 from viewstack.graph.layout import Vector, dot, reach
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.runs import Traversal, choose_traversal, spans_of
 from viewstack.lowering.tiling import Box
+from viewstack.views.index.indexing import Access
 
 # A view is compiled only for a nest of this many cells. Listing fewer is quicker.
 _FEWEST_CELLS = 2**15
@@ -48,7 +50,7 @@ def follow(
         reach(list(map(len, spans)), strides, other.itemsize),
     )
     kernel = BoundKernel(
-        code, [*reaches, (0, other.itemsize * transport.fills)], [last, *(n for row in rows for n in row)]
+        code, [*reaches, (0, other.itemsize * transport.fills)], [last, 0, *(n for row in rows for n in row)]
     )
     kernel.owner = owner
     return KernelCall(kernel, (Place(array), cells.moved(corner), fill))
@@ -60,11 +62,17 @@ def _prepared(
 ) -> tuple[list[range], int, int, Any]:
     spans, sizes = spans_of(access_map, extents, strides), (transport.source.itemsize, transport.result.itemsize)
     traversal = choose_traversal(access_map, spans, strides, sizes if transport.inward else sizes[::-1])
-    return spans, dot([span.start for span in spans], strides), *_compiled(target, access_map, traversal, transport)
+    return (
+        spans,
+        dot([span.start for span in spans], strides),
+        *compiled_view(target, access_map.access, tuple(access_map.variables), traversal, transport),
+    )
 
 
 @lru_cache(maxsize=64)
-def _compiled(target: Target, access_map: AccessMap, traversal: Traversal, transport: Transport) -> tuple[int, Any]:
+def compiled_view(
+    target: Target, access: Access, variables: tuple[Symbol, ...], traversal: Traversal, transport: Transport
+) -> tuple[int, Any]:
     from viewstack.backends.cpu.codegen.view_kernel import view_kernel
 
-    return load_once(view_kernel(target, access_map.access, access_map.variables, traversal, transport), target)
+    return load_once(view_kernel(target, access, variables, traversal, transport), target)

@@ -21,7 +21,7 @@ from viewstack.lowering.tiling import round_up
 
 ROW_BYTES = 8 * (3 + 2 * POINTERS)
 
-_SCRATCH, _ABSOLUTE, _FIRST_ARGUMENT = range(3)
+SCRATCH, ABSOLUTE, FIRST_ARGUMENT = range(3)
 # Fewer lines than this are not worth an entry of a list.
 _FEWEST_LINES = 16
 
@@ -48,7 +48,7 @@ class Table:
                         [*self._to_prefetch(kernel, chain(islice(task, position + 1, None), after)), 0, 0, 0, 0]
                     )
                 rows.extend((kernel.code, kernel.words.address, 0, *chain.from_iterable(map(self._home, places))))
-                rows.extend([_ABSOLUTE, 0] * (POINTERS - len(places)))
+                rows.extend([ABSOLUTE, 0] * (POINTERS - len(places)))
         self._lists, self.rows = (Memory(np.frombuffer(words, np.int64)) for words in (lists, rows))
         self.rows.bytes[2 :: ROW_BYTES // 8] = np.add(listed, self._lists.address)
         self.starts = Memory(np.cumsum([0, *map(len, tasks)], dtype=np.int64))
@@ -62,12 +62,12 @@ class Table:
                 ends[buffer] = max(ends[buffer], offset + stop)
         for buffer, end in ends.items():
             if isinstance(buffer, Argument):
-                self._homes[buffer] = _FIRST_ARGUMENT + len(self.arguments), 0
+                self._homes[buffer] = FIRST_ARGUMENT + len(self.arguments), 0
                 self.arguments.append((buffer.position, buffer.first.offset))
             elif isinstance(buffer, Literal):
-                self._homes[buffer] = _ABSOLUTE, buffer.memory.address
+                self._homes[buffer] = ABSOLUTE, buffer.memory.address
             else:
-                self._homes[buffer] = _SCRATCH, self.scratch_bytes
+                self._homes[buffer] = SCRATCH, self.scratch_bytes
                 self.scratch_bytes += round_up(end, CACHE_LINE)
 
     def _home(self, place: Place) -> tuple[int, int]:

@@ -25,11 +25,11 @@ from viewstack.backends.cpu.runtime.calls import KernelCall
 from viewstack.backends.cpu.runtime.memory import Literal, Place, Scratch
 from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.sizes import sizes_of
-from viewstack.backends.cpu.variants import Variant
+from viewstack.backends.cpu.variants import Accumulate, Variant
 from viewstack.graph.dtypes import DEEP_SUM, DType, long_sum_dtype, neutral
-from viewstack.graph.elementwise import PRODUCT, TOTAL, split_bias
+from viewstack.graph.elementwise.expressions import PRODUCT, TOTAL, split_bias
 from viewstack.graph.layout import Layout, Vector
-from viewstack.graph.nodes import Node, Reduction
+from viewstack.graph.nodes import Node
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.panel import Panel, find_panel, stack_up
 from viewstack.lowering.tiling import Box, Tiling
@@ -43,7 +43,7 @@ class Contraction:
     def __init__(
         self, node: Node, nest: Nest, layouts: Sequence[Layout], constant: Sequence[bool], threads: int
     ) -> None:
-        self._op, self._vector_bytes = cast(Reduction, node.reduction), targets.host().vector_bytes
+        self._op, self._vector_bytes = cast(Accumulate, node.reduction), targets.host().vector_bytes
         self._dtype, summed, most = _depth_of(node, whole := nest.whole)
         node, extents = node.computed_in(self._dtype), nest.extents
         self._neutral = Place(

@@ -25,7 +25,7 @@ from viewstack.backends.cpu.plan.contractions.winograd import (
 from viewstack.backends.cpu.plan.contractions.winograd_weights import Compiler, Weights
 from viewstack.backends.cpu.plan.pieces import Plan, bounded
 from viewstack.backends.cpu.sizes import sizes_of
-from viewstack.graph.elementwise import PLUS_BIAS, PRODUCT, TOTAL
+from viewstack.graph.elementwise.expressions import PLUS_BIAS, PRODUCT, TOTAL
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node
 from viewstack.lowering.nest import Nest

@@ -11,7 +11,7 @@ from viewstack.backends.cpu.plan.prepacking import kept
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.backends.executor import Executable, Signature, signature_of
 from viewstack.graph.dtypes import Array, DType
-from viewstack.graph.elementwise import PRODUCT
+from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
 from viewstack.lowering.toom_cook import transforms

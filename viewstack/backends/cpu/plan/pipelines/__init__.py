@@ -1,0 +1,1 @@
+"""The plan for stages that run together, a tile at a time."""

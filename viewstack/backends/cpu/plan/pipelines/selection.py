@@ -1,0 +1,88 @@
+"""Which values of a graph are computed by stages. The others have a plan for each node."""
+
+from math import prod
+from typing import cast
+
+from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.variants import can_convert
+from viewstack.errors import ShapeError
+from viewstack.graph.builder import GraphBuilder
+from viewstack.graph.dtypes import CELL_TYPES, named
+from viewstack.graph.elementwise.expressions import FIRST, PRODUCT
+from viewstack.graph.layout import Vector
+from viewstack.graph.nodes import Graph, Node, written_shape
+from viewstack.graph.passes import rewritten
+from viewstack.lowering.pipeline.factoring import writes_a_box
+from viewstack.views.construct import whole
+
+# A product with fewer rows or columns than this has little for register tiles to reuse.
+_FEWEST_REUSED = 4
+
+
+def with_plain_scatters(graph: Graph) -> Graph:
+    """Only a stage computes a node that is not plain. So if no stage can write its target, a plain node does that."""
+    others = {node.result for node in graph.nodes if not node.is_plain}
+    others = {value for value in others if not all(map(_has_stage_target, graph.writers[value]))}
+
+    def rewrite(builder: GraphBuilder, node: Node) -> Node:
+        if node.result not in others or node.is_plain:
+            return node
+        dtype, target = node.final_type, node.target
+        own = builder.target(dtype, target.labels, whole(target.shape))
+        builder.add(node._replace(target=own, accumulates=False))
+        return Node(target, dtype, (own,), accumulates=node.accumulates)
+
+    return rewritten(graph, rewrite) if others else graph
+
+
+def staged_values(graph: Graph) -> set[int]:
+    """A plain copy, reduction or product with no such neighbour has tuned kernels of its own, and keeps them."""
+    if all(map(_is_tuned, graph.nodes)) and len(graph.writers) == 1:
+        return set()
+    able = set()
+    for value, nodes in graph.writers.items():
+        if all(_has_stage_target(node) and _has_stage_types(node, graph) for node in nodes):
+            able.update(
+                [value] * (not all(node.is_plain for node in nodes) or not any(map(_multiplies_matrices, nodes)))
+            )
+        elif not all(node.is_plain for node in nodes):
+            raise ShapeError("this processor has no instruction that converts float16")
+    links = [(node.result, own.value) for node in graph.nodes for own in node.reads if own.value not in graph.outputs]
+    linked = {cast(int, value) for link in links if able.issuperset(link) for value in link}
+    return {value for value in able if value in linked or not all(map(_is_tuned, graph.writers[value]))}
+
+
+def _is_tuned(node: Node) -> bool:
+    return node.is_plain and (node.body == FIRST or (node.reduction == "sum" and node.body == PRODUCT))
+
+
+def _has_stage_target(node: Node) -> bool:
+    if node.accumulates or node.target.boundary:
+        return False
+    return 0 in node.target.shape or writes_a_box(node.target, written_shape(node))
+
+
+def _has_stage_types(node: Node, graph: Graph) -> bool:
+    host, types = targets.host(), (*node.operand_types, *node.extra_types)
+    if any(own.value is None for own in node.reads) and node.is_plain:
+        return False
+    pairs = [
+        (graph.dtypes[own.value], dtype) for own, dtype in zip(node.reads, types, strict=True) if own.value is not None
+    ]
+    pairs.append((node.final_type, graph.dtypes[node.result]))
+    pairs += [(named("float32"), named(term.dtype)) for term in node.body + node.epilogue if term.dtype == "float16"]
+    return all(
+        {source.name, wanted.name} <= set(CELL_TYPES) and (source == wanted or can_convert(host, source, wanted))
+        for source, wanted in pairs
+    )
+
+
+def _multiplies_matrices(node: Node) -> bool:
+    if (node.reduction, node.body) != ("sum", PRODUCT):
+        return False
+    a, b = (
+        {label for label, axis in zip(own.labels, own.view.levels[-1].axes, strict=True) if axis.stride or axis.padded}
+        for own in node.operands[:2]
+    )
+    kept: Vector = node.target.labels
+    return all(prod(node.sizes[k] for k in kept if k in side) >= _FEWEST_REUSED for side in (a - b, b - a))

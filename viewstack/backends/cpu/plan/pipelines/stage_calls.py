@@ -1,0 +1,175 @@
+"""The calls of one stage for many tiles: its kernel, its words, and the bytes that it may touch."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.codegen.jit import load_once
+from viewstack.backends.cpu.plan.following import compiled_view
+from viewstack.backends.cpu.runtime.memory import Memory
+from viewstack.backends.cpu.runtime.table import ABSOLUTE, SCRATCH
+from viewstack.backends.cpu.target import Target
+from viewstack.backends.cpu.variants import LoopVariant, Strided, Transport
+from viewstack.errors import LimitError, ShapeError
+from viewstack.expr.grid import exact_dtype
+from viewstack.graph.dtypes import SHORT_SUM, Array, DType, long_sum_dtype
+from viewstack.graph.elementwise.expressions import types_of
+from viewstack.graph.layout import Layout
+from viewstack.graph.nodes import WHOLE, Node, Operand
+from viewstack.lowering.access_map import AccessMap
+from viewstack.lowering.nest import trace
+from viewstack.lowering.pipeline.lanes import SHUFFLED_STEPS, Run, choose_lanes, find_runs
+from viewstack.lowering.pipeline.regions import Boxes
+from viewstack.lowering.pipeline.stages import Stage
+from viewstack.lowering.runs import Traversal, choose_traversal
+from viewstack.lowering.tiling import round_up
+
+# A body of more instructions than this keeps the processor busy with one vector.
+_LONG_BODY = 24
+# A copy of no more cells than this goes cell by cell, which is quickest to compile.
+_FEW_CELLS = 256
+
+
+class Home(NamedTuple):
+    """Where a value is: `size` bytes from `start` of a base. In each tile, `shifts` is added to its layout's offsets."""
+
+    layout: Layout
+    base: int
+    start: int
+    size: int
+    shifts: Array
+
+
+class Calls(NamedTuple):
+    """A row for each tile: the code, the address of its words, and a base and an offset for each place."""
+
+    rows: Array
+    owners: list[Any]
+
+
+def stage_calls(stage: Stage, steps: Boxes, homes: Sequence[Home | None], continues: bool) -> Calls:
+    """`homes` are those of the reads and then of the target. A stage that `continues` combines with its target."""
+    if stage.follows:
+        return _following(stage, steps, *cast(list[Home], homes))
+    strides = stage.strides([home and home.layout for home in homes])
+    offsets = steps.low @ strides[:, :-1].T + strides[:, -1]
+    for k, home in enumerate(homes):
+        if home is not None:
+            offsets[:, k] = _checked(offsets[:, k] + home.shifts, strides[k, :-1], steps.extents, home)
+    sizes = [0 if home is None else home.layout.dtype.itemsize for home in homes]
+    longest = steps.extents.max(axis=0).tolist()
+    runs = find_runs(stage, longest, (steps.extents == longest).all(axis=0).tolist(), strides)
+    along = choose_lanes(stage, runs, strides, sizes, targets.host().vector_bytes)
+    runs.sort(key=lambda run: (run == along, -np.abs(strides[:, run.loops[0]]).sum()))
+    kept = [run for run in runs if run.loops[0] < stage.kept] or [Run((), 1)]
+    reduced = [run for run in runs if run.loops[0] >= stage.kept]
+    extents = np.array([steps.extents[:, run.loops].prod(axis=1) for run in kept + reduced]).T
+    pitches = np.array([strides[:, run.loops[0]] if run.loops else 0 * strides[:, 0] for run in kept + reduced]).T
+    families = {row: k for k, row in enumerate(dict.fromkeys(map(tuple, pitches.tolist())))}
+    lane = len(kept + reduced) - 1 if along in reduced else len(kept) - 1
+    arrays = tuple(
+        Strided(
+            home and home.layout.dtype,
+            row[lane] // size if size and row[lane] / size in (0, 1, *SHUFFLED_STEPS) else None,
+            families[tuple(row)],
+            not any(row[len(kept) :]),
+            home is not None and home.base == SCRATCH,
+        )
+        for home, size, row in zip(homes, sizes, pitches.tolist(), strict=True)
+    )
+    variant = LoopVariant(
+        _bare(stage.node), stage.node.dtype, arrays, len(kept), len(reduced), along in reduced, 1, continues
+    )
+    lanes, depth = _lanes(stage, variant, along.extent), prod(run.extent for run in reduced)
+    short = extents[:, lane] < lanes
+    bases = [ABSOLUTE if home is None else home.base for home in homes]
+    table = Memory(np.array([*bases, *(stride for row in families for stride in row)], np.int64))
+    calls = _rows(np.hstack([extents, offsets]), (SCRATCH, 0), (ABSOLUTE, table.address))
+    for chosen in (mask for mask in (short, ~short) if mask.any()):
+        own = min(lanes, 1 << int(extents[chosen, lane].min()).bit_length() - 1)
+        total = _total_dtype(stage.node, depth // own if variant.across else depth)
+        calls.rows[chosen, 0], owner = _compiled(targets.host(), variant._replace(lanes=own, total=total))
+        calls.owners.extend((owner, table))
+    return calls
+
+
+def _checked(first: Array, strides: Array, extents: Array, home: Home) -> Array:
+    """The offsets of the first cells from their base. Machine code trusts them, so no call is made without this."""
+    low, high = (first + (extents - 1) @ part(strides, 0) for part in (np.minimum, np.maximum))
+    if low.min() < 0 or high.max() + home.layout.dtype.itemsize > home.size:
+        raise ShapeError(f"a kernel would touch bytes {low.min()} to {high.max()} of {home.size}")
+    return first + home.start
+
+
+def _rows(words: Array, *places: tuple[int, Array | int]) -> Calls:
+    memory = Memory(np.ascontiguousarray(words, np.int64))
+    rows = np.zeros((len(words), 2 + 2 * len(places)), np.int64)
+    rows[:, 1] = memory.address + 8 * words.shape[1] * np.arange(len(words))
+    for k, (base, offset) in enumerate(places):
+        rows[:, 2 + 2 * k], rows[:, 3 + 2 * k] = base, offset
+    return Calls(rows, [memory])
+
+
+def _bare(node: Node) -> Node:
+    """Without its views, so that one kernel serves every size."""
+    operands, extras = (
+        tuple(Operand(0, WHOLE, read_as=own.read_as) for own in group) for group in (node.operands, node.extras)
+    )
+    return node._replace(target=Operand(0, WHOLE), operands=operands, extras=extras)
+
+
+def _lanes(stage: Stage, variant: LoopVariant, extent: int) -> int:
+    """Several vectors at once hide the wait for a total, unless the overlap at the end of a row wastes too much."""
+    body, _, widest = stage.costs
+    vector, moving = targets.host().vector_bytes // widest, variant.arrays[: len(stage.node.operands)]
+    gathers = any(own.stored is not None and own.step is None for own in (moving if variant.across else variant.arrays))
+    if gathers or (not variant.across and variant.arrays[-1].step not in (1, -1)):
+        return min(vector, 16)
+    lanes = vector * (1 if body > _LONG_BODY else 4 if variant.reduced else 2)
+    while lanes > vector and round_up(extent, lanes) > 1.1 * round_up(extent, vector):
+        lanes //= 2
+    return lanes
+
+
+def _total_dtype(node: Node, steps: int) -> DType:
+    """A short sum of float32 needs no more, even if it is a part of a long one."""
+    if node.reduction != "sum" or node.dtype.kind != "f":
+        return node.dtype
+    body = types_of(node.body, node.operand_types, node.dtype)[-1]
+    return long_sum_dtype(node.dtype) if steps > SHORT_SUM else body if body == np.float32 else node.dtype
+
+
+@lru_cache(maxsize=512)
+def _compiled(target: Target, variant: LoopVariant) -> tuple[int, Any]:
+    from viewstack.backends.cpu.codegen.loop_kernel import loop_kernel
+
+    return load_once(loop_kernel(target, variant), target)
+
+
+def _following(stage: Stage, steps: Boxes, source: Home, target: Home) -> Calls:
+    """The kernel checks each run against the source's bytes, since only the cells that are not padding lie there."""
+    (operand,), (strides,), dtype = stage.node.operands, stage.strides([target.layout]), stage.node.dtype
+    access_map = AccessMap(trace(operand, stage.loops.of(operand), source.layout)[-1], stage.loops.variables)
+    if exact_dtype([access_map.access.offset, *access_map.access.conditions, *stage.reads[0].coordinates]) is object:
+        raise LimitError("an index expression of this node may not fit in 64 bits")
+    first = _checked(steps.low @ strides[:-1] + strides[-1] + target.shifts, strides[:-1], steps.extents, target)
+    stored, spans = source.layout.dtype, list(map(range, steps.extents.max(axis=0).tolist()))
+    traversal = Traversal(tuple(range(len(spans))), 0)
+    if prod(map(len, spans)) > 1 and prod(stage.extents) > _FEW_CELLS:
+        traversal = choose_traversal(access_map, spans, tuple(strides[:-1].tolist()), (stored.itemsize, dtype.itemsize))
+    transport = Transport(stored, dtype, "copy", True, source.size > 0, True)
+    code, owner = compiled_view(targets.host(), access_map.access, stage.loops.variables, traversal, transport)
+    fill = next((layer.fill for layer in operand.layers if layer.padded), b"") or bytes(dtype.itemsize)
+    padding, count = Memory(np.frombuffer(fill, np.uint8)), len(first)
+    loops = np.stack([steps.low, steps.extents, np.broadcast_to(strides[:-1], steps.low.shape)], axis=2)
+    words = np.column_stack(
+        [np.full(count, max(source.size - stored.itemsize, 0)), source.shifts, loops.reshape(count, -1)]
+    )
+    calls = _rows(words, (source.base, source.start), (target.base, first), (ABSOLUTE, padding.address))
+    calls.rows[:, 0] = code
+    calls.owners.extend((owner, padding))
+    return calls

@@ -1,0 +1,1 @@
+"""Tracing a plain NumPy function into a graph."""

@@ -1,0 +1,259 @@
+"""NumPy's functions that only move data. Each becomes a view."""
+
+import operator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from viewstack.errors import ShapeError
+from viewstack.expr.core import product
+from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
+from viewstack.frontends.numpy.operands import as_traced, broadcast_shape, converted, recording_of
+from viewstack.frontends.numpy.sizes import Size
+from viewstack.graph.boundary import Boundary
+from viewstack.graph.nodes import Operand
+from viewstack.views.arguments import axis_number, distinct_axes, items
+from viewstack.views.construct import whole
+from viewstack.views.view import View, stack_of
+
+# A roll by up to this many cells reads a boundary of this width, which the other rolls of the same axis share.
+_NEAR = 8
+
+
+def check_row_major(array: Traced, order: Any) -> None:
+    if order not in ("C", "c", None):
+        raise array.recording.refuse(f"order={order!r}", "transpose the array, and leave the order as 'C'")
+
+
+def basic_key(array: Traced, key: Any) -> tuple[Any, ...]:
+    entries = key if type(key) is tuple else (key,)
+    for entry in entries:
+        listed = isinstance(entry, bool | np.bool | list | tuple) or (
+            isinstance(entry, np.ndarray) and (entry.ndim or entry.dtype == bool)
+        )
+        if type(entry) is Traced or listed:
+            raise array.recording.refuse("an array, a list or a mask as an index", "use slices, np.where or np.stack")
+    return entries
+
+
+@implements("getitem")
+def index(array: Traced, key: Any) -> Traced:
+    entries = basic_key(array, key)
+    view = array.layout[entries]
+    # A NumPy array as an index makes a copy, even if it has no axis.
+    result = array.copied(view) if any(type(entry) is np.ndarray for entry in entries) else array.moved(view)
+    result.origin = array, key
+    return result.as_scalar(not any(entry is ... for entry in entries))
+
+
+@implements(np.reshape)
+def reshape(a: Traced, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Traced:
+    check_row_major(a, order)
+    view = a.layout.reshape(tuple(-1 if type(size) is int and size < 0 else size for size in items(shape, "the shape")))
+    return (a.copied(view) if copy else a.moved(view)).as_scalar(a.is_scalar)
+
+
+@implements("reshape")
+def reshape_method(a: Traced, shape: Any, *more: Any, order: Any = "C", copy: bool | None = None) -> Traced:
+    return reshape(a, (shape, *more) if more else shape, order, copy=copy)
+
+
+@implements(np.ravel)
+def ravel(a: Traced, order: Any = "C") -> Traced:
+    return reshape(a, (product(a.dims),), order)
+
+
+@implements("flatten")
+def flatten(a: Traced, order: Any = "C") -> Traced:
+    return ravel(a, order).copied()
+
+
+@implements(np.copy)
+def copy(a: Traced, order: Any = "K", subok: bool = False) -> Traced:
+    """The order of a result in memory is no part of its meaning."""
+    return a.copied()
+
+
+@implements("astype", np.astype)
+def astype(a: Traced, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True) -> Traced:
+    np.ones(0, a.dtype).astype(dtype, casting=casting)
+    return a.moved(a.layout) if not copy and a.dtype == dtype and a.ndim else converted(a, dtype).as_scalar(a.is_scalar)
+
+
+@implements(np.transpose)
+def transpose(a: Traced, axes: Any = None) -> Traced:
+    return a.moved(a.layout.T if axes is None else a.layout.permute(axes)).as_scalar(a.is_scalar)
+
+
+@implements("transpose")
+def transpose_method(a: Traced, axes: Any = None, *more: int) -> Traced:
+    return transpose(a, (axes, *more) if more else axes)
+
+
+@implements(np.swapaxes)
+def swapaxes(a: Traced, axis1: int, axis2: int) -> Traced:
+    return a.moved(a.layout.swapaxes(axis1, axis2))
+
+
+@implements(np.matrix_transpose)
+def matrix_transpose(x: Traced) -> Traced:
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Traced, source: Any, destination: Any) -> Traced:
+    moved = dict(zip(distinct_axes(destination, a.ndim), distinct_axes(source, a.ndim), strict=True))
+    rest = (axis for axis in range(a.ndim) if axis not in moved.values())
+    return transpose(a, [moved[place] if place in moved else next(rest) for place in range(a.ndim)])
+
+
+@implements(np.flip)
+def flip(m: Traced, axis: Any = None) -> Traced:
+    return m.moved(m.layout.flip(axis)).as_scalar()
+
+
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+@implements(np.rot90)
+def rot90(m: Traced, k: int = 1, axes: Any = (0, 1)) -> Traced:
+    first, second = distinct_axes(axes, m.ndim)
+    for _ in range(k % 4):
+        m = swapaxes(flip(m, second), first, second)
+    return m.moved(m.layout)
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Traced, axis: Any) -> Traced:
+    new = distinct_axes(axis, rank := a.ndim + len(items(axis, "the axes")))
+    return a.moved(a.layout[tuple(None if k in new else slice(None) for k in range(rank))])
+
+
+@implements(np.squeeze)
+def squeeze(a: Traced, axis: Any = None) -> Traced:
+    """With no axis named, the rank would depend on the sizes, so a symbolic one must not be 1."""
+    for size in a.dims if axis is None else ():
+        if not isinstance(size, int):
+            a.recording.require(size - 1, "!=")
+    return a.moved(a.layout.squeeze(axis)).as_scalar(a.is_scalar)
+
+
+def with_rank(array: Traced, rank: int) -> Traced:
+    """As `np.atleast_1d` and its kin."""
+    new: Any = {3: [(0, 1, 2), (0, 2), (2,)], 2: [(0, 1), (0,)], 1: [(0,)]}[rank]
+    return expand_dims(array, new[array.ndim]) if array.ndim < rank else array
+
+
+for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
+    implements(_function)(lambda array, /, *, rank=_rank: with_rank(array, rank))
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Traced, shape: Any, subok: bool = False) -> Traced:
+    return array.moved(array.layout.expand(items(shape, "the shape")), "a broadcast array")
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Traced, ...]:
+    arrays = [as_traced(recording_of(*args), value) for value in args]
+    return tuple(broadcast_to(array, broadcast_shape(own.dims for own in arrays)) for array in arrays)
+
+
+@implements(np.diagonal)
+def diagonal(a: Traced, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Traced:
+    return a.moved(a.layout.diagonal(offset, axis1, axis2), "a diagonal")
+
+
+@implements(sliding_window_view)
+def windows(x: Traced, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False) -> Traced:
+    sizes, view = items(window_shape, "the window"), x.layout
+    axes = range(x.ndim) if axis is None else [axis_number(own, x.ndim) for own in items(axis, "the axes")]
+    if len(sizes) != len(axes):
+        raise ShapeError(f"the window has {len(sizes)} sizes for {len(axes)} axes")
+    for size, own in zip(sizes, axes, strict=True):
+        view = view.window(size, axis=own)
+    return x.moved(view, "a window view")
+
+
+@implements(np.repeat)
+def repeat(a: Traced, repeats: Any, axis: int | None = None) -> Traced:
+    if type(repeats) is not Size and (type(repeats) is Traced or np.size(repeats) != 1):
+        raise a.recording.refuse("a count for each cell", OUTSIDE)
+    a, count = ravel(a) if axis is None or not a.ndim else a, items(repeats, "the count")[0]
+    return a.copied(a.layout.repeat(count, axis or 0))
+
+
+@implements(np.tile)
+def tile(A: Traced, reps: Any) -> Traced:
+    return A.copied(A.layout.tile(reps))
+
+
+def extended(array: Traced, mode: str, widths: Any) -> Traced:
+    """With a boundary around it."""
+    boundary, cells = Boundary(mode, tuple((operator.index(a), operator.index(b)) for a, b in widths)), array.cells
+    for size, pair in zip(array.dims, boundary.widths, strict=True):
+        array.recording.require(size - any(pair))
+    inner = (
+        cells.value
+        if cells.view == whole(cells.view.source)
+        else array.recording.copy(cells.operand(), cells.dtype).value
+    )
+    operand = Operand(inner, whole(boundary.around(array.dims)), boundary=boundary)
+    return Traced(array.recording, array.recording.copy(operand, array.dtype))
+
+
+@implements(np.roll)
+def roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
+    if axis is None:
+        return reshape(roll(ravel(a), shift, 0), a.dims).copied().as_scalar(False)
+    shifts, axes, moves = items(shift, "the shift"), items(axis, "the axes"), dict[int, Any]()
+    for own, step in zip(
+        axes * len(shifts) if len(axes) == 1 else axes, shifts * len(axes) if len(shifts) == 1 else shifts, strict=True
+    ):
+        moves[axis_number(own, a.ndim)] = moves.get(axis_number(own, a.ndim), 0) + (
+            step if type(step) is Size else operator.index(step)
+        )
+    proves = a.recording.conditions.facts.proves
+    near = {k for k, step in moves.items() if type(step) is int and abs(step) <= _NEAR and proves(a.dims[k] - 1)}
+    sizes = a.dims
+    view = (a := extended(a, "circular", [(_NEAR * (k in near),) * 2 for k in range(a.ndim)]) if near else a).layout
+    for k, step in moves.items():
+        view = view.narrow(k, _NEAR - step, sizes[k]) if k in near else view.roll(step, k)
+    return a.copied(view)
+
+
+@implements(np.array_split)
+def array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
+    axis, ends = axis_number(axis, ary.ndim), indices_or_sections
+    if isinstance(ends, int | np.integer):
+        length, longer = divmod(ary.shape[axis], count := int(ends))
+        if count < 1:
+            raise ShapeError("the number of sections must be at least 1")
+        ends = [k * length + min(k, longer) for k in range(1, count)]
+    return [index(ary, (*[slice(None)] * axis, slice(*span))) for span in pairwise([0, *ends, None])]
+
+
+@implements(np.split)
+def split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
+    if isinstance(count := indices_or_sections, int | np.integer) and count > 0:
+        ary.recording.require(ary.recording.conditions.dim(ary.shape[axis] % int(count), "a size"), "==")
+    return array_split(ary, indices_or_sections, axis)
+
+
+implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
+implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, min(ary.ndim - 1, 1)))
+implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
+implements(np.unstack)(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
+implements(np.shape)(lambda a: a.shape)
+implements(np.ndim)(lambda a: a.ndim)
+implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+
+
+def padded(array: Traced, widths: Any, fill: Any) -> Traced:
+    """With the same value, a scalar of its dtype, on every side."""
+    operand = Operand(array.cells.value, stack_of(View(array.cells.view).pad(widths)), fill=fill.tobytes())
+    return Traced(array.recording, array.recording.copy(operand, array.dtype))

@@ -1,0 +1,125 @@
+"""The arguments of a NumPy function as traced arrays, and the node of an elementwise operation on them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from viewstack.backends.arrays import as_array, as_dtype
+from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim
+from viewstack.expr.public import is_sympy
+from viewstack.expr.text import show_shape
+from viewstack.frontends.numpy.array import OUTSIDE, Traced
+from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.sizes import Size, size_of
+from viewstack.graph.dtypes import CELL_TYPES, DType, can_read_as, native
+from viewstack.graph.elementwise.terms import Cell, Terms
+from viewstack.graph.nodes import Node, Operand
+from viewstack.ops.gather import gather
+from viewstack.ops.lazy import LazyArray
+from viewstack.views.construct import whole
+from viewstack.views.stack import Shape
+from viewstack.views.view import View
+
+NUMBERS = (bool, int, float, complex)
+
+
+def recording_of(*values: Any) -> Recording:
+    """That of the first value that is traced."""
+    return next(value.recording for value in values if type(value) in (Traced, Size))  # type: ignore[no-any-return]
+
+
+def as_operand(recording: Recording, value: Any) -> Any:
+    """A traced array, a NumPy array or a Python number."""
+    if is_sympy(value):
+        value = size_of(recording, recording.conditions.dim(value, "a size"))
+    if type(value) is LazyArray:
+        value = gather(value, View(whole(value._stack.shape)))
+    if type(value) is Size:
+        return value.traced()
+    if type(value) is Traced and value.recording is not recording:
+        raise recording.refuse("an array from another traced function", "pass it as an argument")
+    if type(value) is Traced or type(value) in NUMBERS:
+        return value
+    if isinstance(value, np.matrix | np.ma.MaskedArray):
+        raise recording.refuse(f"a {type(value).__name__}", "use a plain array")
+    return as_array(value)
+
+
+def as_traced(recording: Recording, value: Any) -> Traced:
+    own = as_operand(recording, value)
+    return own if type(own) is Traced else Traced(recording, recording.constant(as_array(own)), read_only="a constant")
+
+
+def is_weak(operand: Any) -> bool:
+    return type(operand) in NUMBERS or (type(operand) is Traced and operand.weak)
+
+
+def sample(operand: Any) -> Any:
+    """What NumPy promotes as it would the operand."""
+    if type(operand) is not Traced:
+        return operand if is_weak(operand) else np.ones((), operand.dtype)
+    return np.ones((), operand.dtype).item() if operand.weak else np.ones((), operand.dtype)
+
+
+def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
+    """A symbolic size is never taken for 1. Where it meets another size, `broadcast` guards that they are equal."""
+    shapes, found = list(shapes), list[Dim]()
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        if len(numbers := {size for size in sizes if isinstance(size, int)}) > 1:
+            raise ShapeError(f"the shapes {' and '.join(map(show_shape, shapes))} do not broadcast together")
+        found.append(next(iter([*numbers, *sizes, 1])))
+    return tuple(found)
+
+
+def broadcast(array: Traced, shape: Sequence[Any]) -> Traced:
+    return array if array.dims == tuple(shape) else array.copied(array.layout.expand(tuple(shape)))
+
+
+def cell_type(recording: Recording, dtype: DType) -> DType:
+    if dtype.name not in CELL_TYPES:
+        raise recording.refuse(
+            f"the dtype {dtype}", f"only booleans, integers and floats are computed with, so {OUTSIDE}"
+        )
+    return native(dtype)
+
+
+def compute(
+    recording: Recording, function: Callable[..., Cell], operands: Sequence[Any], dtypes: Sequence[DType]
+) -> Traced:
+    """`function` takes a cell of each operand, converted to its dtype."""
+    dtypes = [cell_type(recording, dtype) for dtype in dtypes]
+    if not any(type(own) is Traced for own in operands):
+        operands = [as_traced(recording, _number(operands[0], dtypes[0])), *operands[1:]]
+    arrays = {k: as_traced(recording, own) for k, own in enumerate(operands) if type(own) is Traced or np.ndim(own)}
+    shape, terms, reads = broadcast_shape(own.dims for own in arrays.values()), Terms(), dict[Operand, int]()
+
+    def cell(number: int, dtype: DType) -> Cell:
+        if number not in arrays:
+            return terms.constant(_number(operands[number], dtype).item(), dtype)
+        stored = cell_type(recording, arrays[number].dtype)
+        own = dtype if can_read_as(stored, dtype) else stored
+        operand = broadcast(arrays[number], shape).cells.operand(own.name)
+        return terms.read(reads.setdefault(operand, len(reads)), own).to(dtype)
+
+    value = function(*map(cell, range(len(operands)), dtypes))
+    node = Node(Operand(None, whole(shape), tuple(range(len(shape)))), value.dtype, tuple(reads), terms.finish(value))
+    return Traced(recording, recording.write(value.dtype, node))
+
+
+def _number(value: Any, dtype: DType) -> Any:
+    """A Python integer that the dtype cannot hold is refused, as in NumPy."""
+    with np.errstate(all="ignore"):
+        return np.array(value, dtype) if type(value) in NUMBERS else value.astype(dtype)
+
+
+def converted(array: Traced, dtype: Any) -> Traced:
+    """A new array."""
+    recording, wanted = array.recording, as_dtype(dtype)
+    if wanted == array.dtype:
+        return array.copied()
+    if not can_read_as(native(array.dtype), native(wanted)):
+        array = compute(recording, lambda cell: cell, [array], [wanted])
+    return array if array.dtype == wanted else Traced(recording, recording.copy(array.cells.operand(), wanted))

@@ -1,0 +1,135 @@
+"""The graph of a function while it is traced: a node for each operation, and the guards on its sizes."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from viewstack import limits
+from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim
+from viewstack.expr.text import show_comparison
+from viewstack.expr.walk import symbols_in
+from viewstack.frontends.numpy.refusals import TraceError
+from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.nodes import Graph, Node, Operand, written_shape
+from viewstack.graph.passes import bound_nodes, compacted, fused
+from viewstack.views.construct import whole
+from viewstack.views.draft import Draft
+from viewstack.views.stack import Shape, Stack
+
+
+class Cells(NamedTuple):
+    """A value, through a view with no padding."""
+
+    value: int
+    view: Stack
+    dtype: DType
+
+    def operand(self, read_as: str = "") -> Operand:
+        return Operand(self.value, self.view, tuple(range(len(self.view.shape))), read_as=read_as)
+
+
+class Recording:
+    """`conditions` has every dim of the inputs, and every guard that the function needs."""
+
+    def __init__(self) -> None:
+        self.conditions, self.is_open = Draft(), True
+        # The operation that is being traced, and the first refusal, which the function may have caught.
+        self.operation = ""
+        self.refusal: TraceError | None = None
+        self._dtypes: list[DType] = []
+        self._inputs: list[int] = []
+        self._constants: dict[int, Array] = {}
+        self._nodes: list[Node] = []
+        self._known: dict[object, int] = {}
+
+    def refuse(self, what: str, advice: str) -> TraceError:
+        error = TraceError(f"cannot trace {' with '.join(filter(None, (self.operation, what)))}: {advice}")
+        self.refusal = self.refusal or error
+        return error
+
+    def require(self, value: Dim, relation: str = ">=") -> None:
+        if not self.conditions.holds(value, relation):
+            raise ShapeError(f"it needs {show_comparison(relation, value)}, which cannot hold")
+
+    def note(self, view: Stack) -> Stack:
+        """Its guards hold for the whole function, even if nothing is read through it in the end."""
+        if unknown := {own.name for own in view.symbols} - {own.name for own in self.conditions.symbols}:
+            raise ShapeError(f"{min(unknown)} is not a dim of any input")
+        self.conditions.adopt(view.symbols)
+        for guard in view.guards:
+            self.require(guard.value, guard.relation)
+        return view
+
+    def input(self, shape: Shape, dtype: DType) -> Cells:
+        self.conditions.adopt(symbols_in(shape))
+        for size in shape:
+            self.require(size)
+        self._inputs.append(self._new(dtype))
+        return Cells(self._inputs[-1], whole(shape), dtype)
+
+    def constant(self, array: Array) -> Cells:
+        """A copy, of one cell along each axis that is only broadcast."""
+        copy = np.array(array[(*(slice(None if stride else 1) for stride in array.strides), ...)], order="C")
+        key = copy.dtype, copy.shape, hashlib.sha256(copy.reshape(-1).view(np.uint8).data).digest()
+        if key not in self._known:
+            self._known[key] = value = self._new(copy.dtype)
+            self._constants[value] = copy
+        (level,) = (view := whole(copy.shape)).levels
+        axes = tuple(axis._replace(size=size) for axis, size in zip(level.axes, array.shape, strict=True))
+        return Cells(self._known[key], view._replace(levels=(level._replace(axes=axes),)), copy.dtype)
+
+    def write(self, dtype: DType, *nodes: Node, fresh: bool = False) -> Cells:
+        """The value that these nodes write. Unless it must be `fresh`, it may be one that was written in the same way."""
+        if fresh or (dtype, nodes) not in self._known:
+            self._known[dtype, nodes] = value = self._new(dtype)
+            for node in nodes:
+                for operand in (*node.reads, node.target):
+                    operand.changed(lambda layer: layer._replace(view=self.note(layer.view)))
+                self._nodes.append(node._replace(target=node.target._replace(source=value)))
+            limits.check(len(self._nodes), limits.TRACED_OPERATIONS, "the number of operations")
+        return Cells(self._known[dtype, nodes], whole(written_shape(nodes[0])), dtype)
+
+    def copy(self, operand: Operand, dtype: DType, fresh: bool = False) -> Cells:
+        """An operand as a value of its own. It is a view again once the graph is fused."""
+        labels = tuple(range(len(operand.view.shape)))
+        target = Operand(None, whole(operand.view.shape), labels)
+        return self.write(dtype, Node(target, dtype, (operand._replace(labels=labels),)), fresh=fresh)
+
+    def include(self, graph: Graph, inputs: Sequence[Cells]) -> list[Cells]:
+        """The results of another graph on these inputs."""
+        values = {
+            k: own if own.view == whole(own.view.shape) else self.copy(own.operand(), own.dtype)
+            for k, own in enumerate(inputs)
+        }
+
+        def renumber(layer: Operand) -> Operand:
+            return layer._replace(source=values[layer.source].value) if isinstance(layer.source, int) else layer
+
+        pending: dict[int, list[Node]] = {}
+        for node in bound_nodes(graph):
+            own = pending.setdefault(node.result, [])
+            own.append(node.with_reads(renumber)._replace(target=node.target._replace(source=None)))
+            if len(own) == len(graph.writers[node.result]):
+                values[node.result] = self.write(graph.dtypes[node.result], *own)
+        return [values[value] for value in graph.outputs]
+
+    def finish(self, results: Sequence[Cells]) -> tuple[Graph, list[Array]]:
+        """The fused graph, and the constants that are its last inputs."""
+        outputs: list[int] = []
+        for cells in results:
+            given = cells.value in (*self._inputs, *self._constants, *outputs)
+            is_whole = cells.view.levels == whole(cells.view.source).levels
+            outputs.append((cells if is_whole and not given else self.copy(cells.operand(), cells.dtype, True)).value)
+        graph = fused(compacted(self._dtypes, [*self._inputs, *self._constants], self._nodes, outputs))
+        read = {operand.value for node in graph.nodes for operand in node.reads}
+        constants = {k: array for k, array in enumerate(self._constants.values(), len(self._inputs)) if k in read}
+        limits.check(len(graph.nodes), limits.NODES, "the number of kernels")
+        given_values = [*range(len(self._inputs)), *constants]
+        return compacted(graph.dtypes, given_values, graph.nodes, graph.outputs), list(constants.values())
+
+    def _new(self, dtype: DType) -> int:
+        self._dtypes.append(dtype)
+        return len(self._dtypes) - 1

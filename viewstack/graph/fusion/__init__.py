@@ -1,0 +1,1 @@
+"""Passes that join nodes. They hold at every binding, so they run once, on a symbolic graph."""

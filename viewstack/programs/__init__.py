@@ -1,0 +1,1 @@
+"""Compiled functions, as users hold them."""

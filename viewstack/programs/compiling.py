@@ -1,0 +1,177 @@
+"""From a plain NumPy function to a program."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, update_wrapper
+from numbers import Number
+from operator import attrgetter
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from viewstack.backends.dispatch import check_placement
+from viewstack.backends.executor import Executor
+from viewstack.backends.foreign import Placeholder, as_input, is_dask
+from viewstack.errors import BindError, ShapeError
+from viewstack.expr.walk import symbols_in
+from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.refusals import TraceError, users_line
+from viewstack.frontends.numpy.sizes import Size
+from viewstack.frontends.numpy.tracing import trace
+from viewstack.ops.lazy import LazyArray
+from viewstack.programs.program import Input, Program, shape_of, solve_dims
+from viewstack.programs.structures import flatten, unflatten
+
+_SIGNATURES = 256
+_PLAIN = frozenset((int, float, bool, str, tuple, list, dict, type(None)))
+
+
+def export(function: Callable[..., Any], *inputs: Any) -> Program:
+    """The program of a plain NumPy `function`, for `inputs` that are each an `Input`, or an array that stands for one.
+
+    Arrays that the function closes over are copied in as constants. It returns an array, or a tuple of them.
+
+    >>> steps = vs.export(lambda x: x[1:] - x[:-1], vs.Input(vs.dim("n"), "int64"))
+    >>> steps(np.array([1, 4, 9]))
+    array([3, 5])
+    """
+    _check_callable(function)
+    for number, given in enumerate(inputs):
+        if not (isinstance(given, Input | np.generic) or _is_array(given)):
+            raise ShapeError(f"input {number} must be an Input or an array, not {given!r:.80}: close over a constant")
+    arrays = (given if isinstance(given, Input | LazyArray) else _as_argument(given, None) for given in inputs)
+    specs = [(shape_of(Input(array.shape)), array.dtype) for array in arrays]
+    shapes = [shape for shape, _ in specs]
+    names = {symbol.name for symbol in symbols_in(size for shape in shapes for size in shape)}
+    if unknown := names - solve_dims(shapes, [[0] * len(shape) for shape in shapes]).keys():
+        raise BindError(
+            f"no size gives the value of {min(unknown)}: one must be that dim, or a multiple of it plus a number"
+        )
+
+    def results(*arrays: Any) -> Sequence[Any]:
+        returned = function(*arrays)
+        listed = returned if type(returned) is not Traced and isinstance(returned, tuple | list) else [returned]
+        if not listed or not all(_is_result(own) or isinstance(own, int | float | np.generic) for own in listed):
+            raise TraceError(
+                f"a program gives an array or a tuple of arrays, and the function returns {returned!r:.80}"
+            )
+        return listed
+
+    return Program(trace(results, specs, function).program)
+
+
+def jit(
+    function: Callable[..., Any], *, executor: Executor | None = None, threads: int | None = None
+) -> Callable[..., Any]:
+    """A plain NumPy `function`, traced once for each signature and then run fused. It is also a decorator.
+
+    Arrays are inputs, also inside tuples, lists and dicts. Other arguments are constants of the signature.
+    `executor` and `threads` are as for `gather`, and a call may give them too.
+
+    >>> @vs.jit
+    ... def steps(x):
+    ...     return np.abs(x[1:] - x[:-1])
+    >>> steps(np.array([1, 9, 4]))
+    array([8, 5])
+    """
+    _check_callable(function)
+    check_placement(executor, threads)
+    return _Compiled(function, executor, threads)
+
+
+class _Compiled:
+    def __init__(self, function: Callable[..., Any], executor: Executor | None, threads: int | None) -> None:
+        update_wrapper(self, function, updated=())
+        self._function, self._executor, self._threads = function, executor, threads
+        self._programs = lru_cache(maxsize=_SIGNATURES)(self._compile)
+        self._own: Any = ()
+        with suppress(TypeError, ValueError):
+            self._own = inspect.signature(function).parameters
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A keyword that the function itself has is its own."""
+        executor = self._executor if "executor" in self._own else kwargs.pop("executor", self._executor)
+        threads = self._threads if "threads" in self._own else kwargs.pop("threads", self._threads)
+        given: list[Any] = []
+        structure = flatten((args, kwargs) if kwargs else args, _is_array, given)
+        arrays = [_as_argument(array, executor) for array in given]
+        if any(type(array) is Placeholder or type(array) is Size for array in arrays):
+            return self._function(*args, **kwargs)
+        specs = tuple([(array.shape, array.dtype) for array in arrays])
+        try:
+            hash(structure)
+        except TypeError as error:
+            raise TraceError(
+                f"an argument that is not an array must be hashable, as a constant: {error}\n  at {users_line()}"
+            ) from None
+        program, returned, scalars = self._programs(structure, bool(kwargs), specs)
+        results = program._run(arrays, (None,) * len(scalars), executor, threads) if scalars else ()
+        return unflatten(
+            returned,
+            (
+                own[()] if scalar and type(own) is np.ndarray else own
+                for own, scalar in zip(results, scalars, strict=True)
+            ),
+        )
+
+    def _compile(self, structure: Any, keywords: bool, specs: Any) -> tuple[Program, Any, list[bool]]:
+        returned: list[Any] = []
+
+        def results(*arrays: Any) -> Sequence[Any]:
+            given, found = unflatten(structure, iter(arrays)), list[Any]()
+            args, kwargs = given if keywords else (given, {})
+            returned.append(flatten(self._function(*args, **kwargs), _is_result, found))
+            _check_no_hidden_arrays(returned[0])
+            return found
+
+        data, scalars = trace(results, specs, self._function)
+        return Program(data), returned[0], scalars
+
+    def __get__(self, instance: object, _: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name if it took the place of its function, as a decorator does."""
+        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
+        with suppress(AttributeError):
+            if attrgetter(name)(module) is self:
+                return name
+        return _Compiled, (self._function, self._executor, self._threads)
+
+
+def _check_callable(function: object) -> None:
+    if not callable(function):
+        raise ShapeError(f"expected a function, not {function!r:.80}")
+
+
+def _is_array(value: object) -> bool:
+    kind = type(value)
+    if kind in _PLAIN or issubclass(kind, np.generic):
+        return False
+    return kind is Size or issubclass(kind, np.ndarray | LazyArray) or hasattr(kind, "__dlpack__") or is_dask(value)
+
+
+def _is_result(value: object) -> bool:
+    return type(value) is Traced or _is_array(value)
+
+
+def _as_argument(value: Any, executor: Executor | None) -> Any:
+    if type(value) is np.ndarray or type(value) is Size:
+        return as_input(value) if type(value) is np.ndarray else value
+    if issubclass(type(value), np.ndarray) and not isinstance(value, np.memmap):
+        raise TraceError(f"a {type(value).__name__} has operations of its own: pass a plain array\n  at {users_line()}")
+    return as_input(value, executor)
+
+
+def _check_no_hidden_arrays(structure: Any) -> None:
+    """Any other object that is returned might hold a traced array."""
+    if structure is not None and type(content := structure[1]) is tuple:
+        for item in content:
+            _check_no_hidden_arrays(item)
+    elif structure is not None and not isinstance(content.value, Number | str | bytes | np.generic | np.dtype | None):
+        raise TraceError(
+            f"a {type(content.value).__name__} cannot be returned: return arrays and numbers, in tuples, lists and dicts"
+        )

@@ -1,0 +1,47 @@
+"""A program as text: its arrays, its guards, and a paragraph for each fused kernel."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from viewstack.expr.text import show_comparison, show_shape
+from viewstack.graph.elementwise.terms import Expression
+from viewstack.graph.nodes import Node, Operand
+from viewstack.graph.program_file import ProgramData
+
+
+def listing(program: ProgramData) -> str:
+    graph, shapes, conditions, constants = program
+    names = {value: f"t{value - graph.inputs}" for value in graph.writers}
+    names |= {value: f"y{k}" for k, value in enumerate(graph.outputs)}
+    names |= {k: f"x{k}" if k < len(shapes) else f"c{k - len(shapes)}" for k in range(graph.inputs)}
+    lines = [f"input {names[k]}: {graph.dtypes[k]} {show_shape(view.shape)}" for k, view in enumerate(shapes)]
+    lines += [f"constant {names[k]}: {own.dtype} {own.shape}" for k, own in enumerate(constants, len(shapes))]
+    lines += [f"needs {show_comparison(*guard)}" for guard in conditions.guards]
+    for number, node in enumerate(graph.nodes):
+        part = "a part of " * (len(graph.writers[node.result]) > 1)
+        written = f"{part}{names[node.result]}: {graph.dtypes[node.result]} {show_shape(graph.shapes[node.result])}"
+        lines += [f"kernel {number} writes {written}", *(f"  {line}" for line in _kernel(node, names))]
+    return "\n".join(lines)
+
+
+def _kernel(node: Node, names: dict[int, str]) -> list[str]:
+    sizes = {label: size for own in node.reads for label, size in zip(own.labels, own.view.shape, strict=False)}
+    over = show_shape(size for label, size in sizes.items() if label not in node.target.labels)
+    steps = [_operations(node.body), f"{node.reduction} over {over}" * bool(node.reduction), _operations(node.epilogue)]
+    computes = ", then ".join(filter(None, [*steps, "add to the target" * node.accumulates]))
+    return [f"reads {_counted([_read(own, names) for own in node.reads]) or 'nothing'}", *[computes] * bool(computes)]
+
+
+def _read(operand: Operand, names: dict[int, str]) -> str:
+    edges = (own.boundary.mode if own.boundary else "constant" * own.padded for own in operand.layers)
+    padding = " and ".join(dict.fromkeys(mode if mode.isidentifier() else repr(mode) for mode in edges if mode))
+    name = "positions" if operand.value is None else names[operand.value]
+    return f"{name} with {padding} padding" if padding else name
+
+
+def _operations(expression: Expression) -> str:
+    return _counted([term.op for term in expression if term.arguments])
+
+
+def _counted(names: Sequence[str]) -> str:
+    return ", ".join(f"{name} ({count} times)" if count > 1 else name for name, count in Counter(names).items())
