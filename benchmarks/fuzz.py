@@ -1,4 +1,4 @@
-"""Mutated files and frames under a cap on memory and time, or the loaders under atheris."""
+"""Mutated views, frames and programs under a cap on memory and time, or the loaders under atheris."""
 
 import argparse
 import random
@@ -14,8 +14,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 MEMORY_BYTES, SECONDS = 2 * 2**30, 5
 
 
-def mutate(first, count):
-    from tests import mutation
+def mutate(first, count, kinds):
+    from tests.support import mutation
 
     def too_slow(*_):
         sys.exit(f"seed {seed} took more than {SECONDS} s")
@@ -23,8 +23,9 @@ def mutate(first, count):
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGALRM, too_slow)
     counts, slowest = Counter(), 0
+    checks = [getattr(mutation, f"check_{kind}") for kind in kinds]
     for seed in range(first, first + count):
-        check, start = (mutation.check_file, mutation.check_frame)[seed % 2], time.perf_counter()
+        check, start = checks[seed % len(checks)], time.perf_counter()
         signal.alarm(SECONDS)
         try:
             counts[check.__name__, "accepted" if check(random.Random(seed)) else "refused"] += 1
@@ -43,7 +44,7 @@ def explore(corpus, seconds):
         import viewstack as vs
     import zlib
 
-    from tests import mutation
+    from tests.support import mutation
 
     def check(data):
         format = "json" if data.startswith(b"{") else "msgpack" if data.startswith(b"\x94") else "zyx"
@@ -60,9 +61,10 @@ def explore(corpus, seconds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", default=["file", "frame", "program"], help="what to damage")
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=random.getrandbits(48), help="the first seed (default: random)")
     parser.add_argument("--atheris", type=Path, metavar="FOLDER", help="run atheris, which keeps its corpus here")
     parser.add_argument("--seconds", type=int, default=300, help="how long atheris runs")
     args = parser.parse_args()
-    explore(args.atheris, args.seconds) if args.atheris else mutate(args.seed, args.count)
+    explore(args.atheris, args.seconds) if args.atheris else mutate(args.seed, args.count, args.kinds)

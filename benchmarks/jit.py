@@ -18,6 +18,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numba
 import numpy as np
 from jit_cases import CASES
+from numpy.lib.stride_tricks import sliding_window_view
 from timing import race
 
 import viewstack as vs
@@ -85,6 +86,38 @@ def measure_here(name, scale):
     print((tracemalloc.get_traced_memory()[1] - result.nbytes) / 1e6 if scale else time.perf_counter() - start)
 
 
+def convolutions(threads, rounds):
+    """An im2col chain in NumPy, with a bias and the result made channels-first again."""
+    print(f"\nim2col chain over vs.conv's time, {threads} thread(s)")
+    for channels, filters, side, taps, stride in [
+        (3, 64, 224, 7, 2),
+        (64, 64, 56, 3, 1),
+        (128, 256, 28, 3, 2),
+        (256, 256, 14, 3, 1),
+        (256, 64, 56, 1, 1),
+    ]:
+        rng, pad = np.random.default_rng(0), taps // 2
+        arrays = [
+            rng.random(shape, "f4") for shape in [(1, channels, side, side), (filters, channels, taps, taps), filters]
+        ]
+
+        def chain(x, w, bias, taps=taps, stride=stride, pad=pad):
+            windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)]), (taps, taps), (2, 3))
+            patches = windows[:, :, ::stride, ::stride].transpose(0, 2, 3, 1, 4, 5)
+            y = patches.reshape(-1, w[0].size) @ w.reshape(len(w), -1).T + bias
+            return y.reshape(*patches.shape[:3], -1).transpose(0, 3, 1, 2)
+
+        calls = {
+            "chain": vs.jit(chain, threads=threads),
+            "conv": partial(vs.conv, stride=stride, padding=pad, threads=threads),
+        }
+        np.testing.assert_allclose(*(call(*arrays) for call in calls.values()), rtol=1e-4)
+        times = race({name: partial(call, *arrays) for name, call in calls.items()}, 3 * rounds)
+        print(
+            f"{channels} to {filters} channels, {side}x{side}, {taps}x{taps}/{stride}: {times['chain'] / times['conv']:.2f}"
+        )
+
+
 def drawn(seeds):
     """A result that is only a view in NumPy is copied, as ours are. Functions that take under 0.2 ms are left out."""
     found = []
@@ -112,7 +145,7 @@ def drawn(seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["speed", "costs", "drawn"], help="speed, costs or drawn")
+    parser.add_argument("parts", nargs="*", default=["speed", "conv", "costs", "drawn"], help="by default, all four")
     parser.add_argument("--only", default="", help="the cases whose names hold this")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
@@ -125,6 +158,8 @@ def main():
     names = [name for name in CASES if args.only in name]
     for threads in args.threads if "speed" in args.parts else ():
         speed(names, threads, args.rounds)
+    for threads in args.threads if "conv" in args.parts else ():
+        convolutions(threads, args.rounds)
     if "costs" in args.parts:
         costs(names)
     if "drawn" in args.parts:

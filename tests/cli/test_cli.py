@@ -295,3 +295,30 @@ def test_show_on_a_concrete_view_loads_nothing_heavy():
         [sys.executable, "-c", script, "show", "im2col((1,3,8,8), 3, padding=1)"], text=True
     )
     assert not {"sympy", "numpy", "llvmlite"} & set(output.splitlines()[-1].split())
+
+
+def test_a_program_is_shown_and_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    program = vs.export(lambda x, y: (x + y, x.argmax(0)), vs.Input((vs.dim("n"), 3), float), vs.Input(3, float))
+    program.save("both")
+    np.save("x.npy", x := np.eye(4, 3)[::-1])
+    np.save("y.npy", np.ones(3))
+
+    def viewstack(command):
+        result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+        return result.exit_code, result.output
+
+    assert viewstack("show both") == (0, f"{program}\n")
+    assert viewstack("run program both x.npy y.npy -o a.npy -o b.npy") == (0, "wrote float64 (4, 3), int64 (3,)\n")
+    assert (np.load("a.npy").tolist(), np.load("b.npy").tolist()) == ((x + 1).tolist(), [3, 2, 1])
+    for command, message in [
+        ("run program both x.npy y.npy -o c.npy", "has 2 outputs"),
+        ("run program both x.npy y.npy -o c.npy -o ./c.npy", "another file for each"),
+        ("run program both y.npy x.npy -o c.npy -o d.npy", "input 0 must be float64 (n, 3)"),
+        ("run program x.npy -o c.npy", "not a viewstack program"),
+        ("show both --json", "are for views"),
+        ("draw both", "it is a program"),
+    ]:
+        code, output = viewstack(command)
+        assert (code, message in output) == (2, True), output
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "b.npy", "both", "x.npy", "y.npy"]

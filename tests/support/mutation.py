@@ -12,21 +12,26 @@ import msgpack
 import numpy as np
 
 import viewstack as vs
-from tests.support import chains, graphs
+from tests.support import chains, graphs, stored_programs
 from tests.support.chains import assert_same
+from tests.support.guard_pages import guarded
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.process import channel, segments
 from viewstack.backends.process.jobs import graph_of_job
 from viewstack.backends.process.session import Session
+from viewstack.graph.passes import concrete
+from viewstack.graph.program_file import unpack_program
 from viewstack.graph.wire import pack_graph
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 VIEWS = [vs.load(path) for path in sorted(FIXTURES.glob("*.view"))]
+PROGRAMS = sorted((FIXTURES / "programs").glob("*.program"))
 ZYX = (FIXTURES / "crop-and-pad.zyx").read_bytes()
 
 _ODD = [0, 1, 2, 3, 7, -1, 2**31, 2**62, 2**63, -(2**63), [0], [1], [3], [], None, "min", "%", 1.5, True, {"a": 1}]
 _ODD += ["n // 0", "T*T - 3", "max(H, 2) % W", "((", "<f4", "|O8", "|S0", ">i2", "gather", "max", "scatter", "winograd"]
 _ODD += ["total", "read", "constant", "divide", "nan", "sum", "|b1", "<c8", "|V4", ["total"], ["read", 1], b""]
+_ODD += ["cast", "quotient", "power", "prod", "bool", "int8", "uint64", "float16", "bfloat16", "float64", "circular"]
 
 
 def signed(body, version=1):
@@ -91,6 +96,28 @@ def check_file(rnd):
             unsigned = scrambled(rnd, vs.dumps(view))[:-4]
             return check_bytes(rnd, unsigned + zlib.crc32(unsigned).to_bytes(4, "big"), "msgpack")
     return check_bytes(rnd, mutated(rnd, vs.dumps(view)) if rnd.random() < 0.99 else b"", "msgpack")
+
+
+def check_program(rnd):
+    """True if the damaged program loads and runs. Its checksums are made right again, so that the damage gets past them."""
+    path = rnd.choice(PROGRAMS)
+    data, arrays = path.read_bytes(), stored_programs.CASES[path.stem].arrays(np.random.default_rng(0))
+    header, constants = stored_programs.split(data)
+    for _ in range(rnd.choice([1, 1, 2])):
+        header = mutated(rnd, header)
+    data = scrambled(rnd, data) if rnd.random() < 0.05 else stored_programs.joined(header, constants)
+    try:
+        program = vs.Program(unpack_program(data))
+        assert str(program)
+        assert repr(program)
+        arrays = [guarded(rnd, array) for array in arrays]
+        graph = concrete(program._bound(*((array.shape, array.dtype) for array in arrays)))
+        sizes = [*(node.sizes.values() for node in graph.nodes), *graph.shapes.values()]
+        if max(prod(filter(None, own)) for own in sizes) * max(dtype.itemsize for dtype in graph.dtypes) < 10**7:
+            program(*arrays, out=[guarded(rnd, np.zeros(*kind)) for kind in graph.output_types if kind[1].itemsize])
+    except vs.ViewError:
+        return False
+    return True
 
 
 def _request(rnd):

@@ -104,7 +104,7 @@ class _Drawer:
             kinds += [self.unary, self.binary, self.binary, self.binary, self.rounded, self.choice, self.cast]
             kinds += [self.reduce, self.reduce, self.statistic, self.product, self.join, self.assign, self.stencil]
         new, scope = f"v{len(self.variables)}", NAMES | {own.name: own.value for own in self.variables}
-        with suppress(TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError):
+        with suppress(TypeError, ValueError, IndexError, ArithmeticError, AttributeError):
             text, error = self.rnd.choice(kinds)(x)
             lines = text.replace("{new}", new).splitlines() if "{new}" in text else [f"{new} = {text}"]
             exec("\n".join(lines), scope)

@@ -11,7 +11,7 @@ import typer
 import viewstack
 from viewstack.cli import report, run
 from viewstack.cli.chain import read_chain
-from viewstack.cli.inputs import concrete, read_given, read_integers, read_values, read_view, read_views
+from viewstack.cli.inputs import concrete, is_program, read_given, read_integers, read_values, read_view, read_views
 from viewstack.cli.options import VIEW_HELP, Bind, Device, DeviceOption, ViewArgument, examples, new_app
 from viewstack.cli.output import console, print_all, refusals, writing
 from viewstack.display import svg
@@ -70,7 +70,11 @@ def show(
     simplify: Annotated[bool, typer.Option("--simplify", help="Merge blocks first.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print the view as JSON.")] = False,
 ) -> None:
-    """Print a view's blocks, pattern and index function."""
+    """Print a view's blocks, pattern and index function, or a program's kernels."""
+    if is_program(view):
+        if bind or simplify or json:
+            raise FormatError("a program is shown as it is: --bind, --simplify and --json are for views")
+        return print_all([str(viewstack.Program.load(view))])
     shown = read_view(view, bind).simplify() if simplify else read_view(view, bind)
     if json:
         with writing(Path("-"), binary=False) as file:

@@ -30,7 +30,7 @@ class Given(NamedTuple):
 
 
 def read_given(argument: str) -> Given:
-    typed = _CALL.match(argument) and Path(argument).suffix.lower() not in (".view", ".json", ".zyx")
+    typed = _CALL.match(argument) and Path(argument).suffix.lower() not in (".view", ".json", ".zyx", ".program")
     if typed and not os.path.exists(argument):
         return _from_chain(argument)
     if argument == "-":
@@ -43,6 +43,13 @@ def read_given(argument: str) -> Given:
         return _from_chain(text)
     with located("standard input" if argument == "-" else argument):
         return Given(loads(data, format))
+
+
+def is_program(argument: str) -> bool:
+    if not os.path.isfile(argument):
+        return False
+    with open(argument, "rb") as file:
+        return file.read(len(binary.PROGRAM_MAGIC)) == binary.PROGRAM_MAGIC or argument.lower().endswith(".program")
 
 
 def read_view(argument: str, bindings: Sequence[str] | None) -> View:

@@ -9,6 +9,7 @@ import viewstack
 from viewstack.cli.inputs import read_given, read_integers, read_values
 from viewstack.cli.options import Bind, Device, DeviceOption, ViewArgument, examples, new_app
 from viewstack.cli.output import refusals
+from viewstack.display.recognition import counted
 from viewstack.errors import FormatError
 from viewstack.views.binding import check_known
 from viewstack.views.view import stack_of
@@ -54,7 +55,7 @@ def offsets(
     from viewstack.cli.running import running
 
     given, values = read_given(view).view, read_values(bind)
-    with running(output, device, socket) as job:
+    with running([output], device, socket) as job:
         job.save(viewstack.offsets(given, executor=job, threads=threads, dtype=dtype, bindings=values))
 
 
@@ -75,7 +76,7 @@ def gather(
     from viewstack.cli.running import load_array, running
 
     given, values, array = read_given(view).view, read_values(bind), load_array(x)
-    with running(output, device, socket) as job:
+    with running([output], device, socket) as job:
         job.save(
             viewstack.gather(array, given, _number(fill), executor=job, threads=threads, dtype=dtype, bindings=values)
         )
@@ -106,7 +107,7 @@ def einsum(
     for path, view in zip((a, b), views, strict=True):
         own = {} if view is None else {s.name: values[s.name] for s in stack_of(view).symbols if s.name in values}
         sides.append(viewstack.lazy(load_array(path), view, 0 if view is None else _number(fill), bindings=own))
-    with running(output, device, socket) as job:
+    with running([output], device, socket) as job:
         job.save(viewstack.einsum(spec, sides[0], sides[1], executor=job, threads=threads, dtype=dtype))
 
 
@@ -142,5 +143,29 @@ def conv(
         "channels_last": channels_last,
         "algorithm": algorithm.lower(),
     }
-    with running(output, device, socket) as job:
+    with running([output], device, socket) as job:
         job.save(viewstack.conv(*arrays, **options, executor=job, threads=threads, dtype=dtype))
+
+
+@app.command(epilog=examples("run program sobel.program image.npy -o edges.npy"))
+@refusals()
+def program(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file from Program.save.", show_default=False)],
+    outputs: Annotated[list[Path], typer.Option("--output", "-o", metavar="FILE", help="A .npy file for each output.")],
+    inputs: Annotated[list[Path] | None, _npy("X...")] = None,
+    threads: Threads = None,
+    device: DeviceOption = Device.CPU,
+    socket: Socket = None,
+) -> None:
+    """A compiled function of its inputs. Their shapes bind its dims."""
+    from viewstack.cli.running import load_array, running
+
+    loaded, arrays = viewstack.Program.load(file), list(map(load_array, inputs or ()))
+    if len(outputs) != len(loaded.outputs) or len({path.resolve() for path in outputs}) < len(outputs):
+        raise FormatError(
+            f"the program has {counted(len(loaded.outputs), 'output')}: give -o with another file for each"
+        )
+    with running(outputs, device, socket) as job:
+        results = loaded(*arrays, executor=job, threads=threads)
+        for result in results if len(outputs) > 1 else [results]:
+            job.save(result)

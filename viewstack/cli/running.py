@@ -1,4 +1,4 @@
-"""Running one job for the command: from .npy files, in pieces that a progress bar counts, to a .npy file."""
+"""Running one job for the command: from .npy files, in pieces that a progress bar counts, to .npy files."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ from viewstack.graph.dtypes import Array
 from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
-from viewstack.graph.pieces import restricted
+from viewstack.graph.pieces import Cut, restricted
 from viewstack.views.analysis.sharding import even_ranges
 
 # A piece reads about this many cells, which takes some tenths of a second.
@@ -46,16 +46,16 @@ def load_array(path: Path) -> Array:
 class Running(Executor):
     """Hands a graph to another executor, piece by piece."""
 
-    def __init__(self, inner: Executor, file: BinaryIO) -> None:
-        self._inner, self._file = inner, file
-        self.summary = ""
+    def __init__(self, inner: Executor, files: Sequence[BinaryIO]) -> None:
+        self._inner, self._files = inner, files
+        self.summaries: list[str] = []
 
     def save(self, result: Array) -> None:
+        """To the next file."""
+        file = self._files[len(self.summaries)]
         # Given a real file, NumPy asks for its position, which a pipe does not have.
-        np.save(
-            self._file if self._file.seekable() else cast(BinaryIO, SimpleNamespace(write=self._file.write)), result
-        )
-        self.summary = f"{result.dtype} {result.shape}"
+        np.save(file if file.seekable() else cast(BinaryIO, SimpleNamespace(write=file.write)), result)
+        self.summaries.append(f"{result.dtype} {result.shape}")
 
     def _with_own_dtypes(self, graph: Graph, like: Sequence[Any]) -> Graph:
         return self._inner._with_own_dtypes(graph, like)
@@ -71,7 +71,7 @@ class Running(Executor):
         axis = max(range(len(shape)), key=shape.__getitem__, default=0)
         work = prod(node.sizes.values()) // (_PIECE_PRODUCTS if multiplies else _PIECE_CELLS)
         count = min(work, _MOST_PIECES, max(shape, default=0) // _LEAST_EXTENT)
-        if count <= 1 or len(graph.nodes) > 1 or not node.target.reshapes:
+        if count <= 1 or len(graph.nodes) > 1 or not node.target.reshapes or not node.is_plain:
             with screen.status("running") if work and screen.is_terminal else ExitStack():
                 return self._inner._run(graph, inputs, outputs, threads)
         # So that each array crosses to the executor once.
@@ -82,7 +82,9 @@ class Running(Executor):
         try:
             for span in even_ranges(shape[axis], count):
                 part = outputs[0].reshape(shape, copy=False)[(slice(None),) * axis + (slice(*span),)]
-                self._inner._run(restricted(graph, {node.target.labels[axis]: span}, {}), kept, [part], threads)
+                self._inner._run(
+                    restricted(graph, Cut({0: {node.target.labels[axis]: span}}, {})), kept, [part], threads
+                )
                 bar.advance(task)
                 if time.monotonic() - start > _QUIET_SECONDS:
                     bar.start()
@@ -93,15 +95,15 @@ class Running(Executor):
 
 
 @contextmanager
-def running(output: Path, device: Device, socket: Path | None) -> Iterator[Running]:
+def running(outputs: Sequence[Path], device: Device, socket: Path | None) -> Iterator[Running]:
     if socket is not None and device is Device.CUDA:
         raise ShapeError("a server chooses its own device: give --device to viewstack serve")
     with ExitStack() as stack:
-        file = stack.enter_context(writing(output, binary=True))
+        files = [stack.enter_context(writing(output, binary=True)) for output in outputs]
         if device is Device.CUDA:
-            job = Running(GpuExecutor(), file)
+            job = Running(GpuExecutor(), files)
         else:
-            job = Running(stack.enter_context(ProcessExecutor.connect(socket) if socket else ProcessExecutor()), file)
+            job = Running(stack.enter_context(ProcessExecutor.connect(socket) if socket else ProcessExecutor()), files)
         yield job
-    if not is_stdout(output):
-        typer.echo(f"wrote {job.summary}")
+    if not any(map(is_stdout, outputs)):
+        typer.echo(f"wrote {', '.join(job.summaries)}")

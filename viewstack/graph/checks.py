@@ -72,7 +72,6 @@ def _check_types(node: Node, graph: Graph) -> None:
     dtype, result = node.dtype, graph.dtypes[node.result]
     if node.accumulates if node.reduction else (node.extras or node.epilogue != TOTAL):
         raise ShapeError("only a node with a reduction has an epilogue, and only one without accumulates")
-    types_of(node.body, node.operand_types, dtype, False)
     if node.target.read_as or any(layer.read_as for operand in node.reads for layer in operand.layers[1:]):
         raise ShapeError("only the outermost layer of what is read names a dtype")
     if not (plain := node.is_plain):
@@ -81,6 +80,7 @@ def _check_types(node: Node, graph: Graph) -> None:
         adds = node.reduction in ("sum", "prod") or node.accumulates
         if dtype != (arithmetic_dtype if adds else comparison_dtype)(dtype):
             raise ShapeError(f"a node cannot compute in {dtype}")
+    types_of(node.body, node.operand_types, dtype, False)
     for operand in node.reads:
         own = operand.dtype(dtype)
         if operand.value is None:

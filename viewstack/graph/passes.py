@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import repeat
 from math import prod
 from typing import cast
@@ -24,6 +24,7 @@ from viewstack.views.analysis.inversion import most_readers
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble, whole
 from viewstack.views.draft import Draft
+from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 
 # A result with few cells is reached in two stages, through this many partial ones.
@@ -34,13 +35,15 @@ _DEEP, _TALL = 2**16, 512
 @lru_cache(maxsize=256)
 def concrete(graph: Graph) -> Graph:
     """The graph with its symbols bound, checked, and rewritten. The inputs and the outputs keep their numbers."""
-    graph = replace(graph, nodes=bound_nodes(graph), bindings=())
+    graph = replace(graph, nodes=bound_nodes(graph, bind_all), bindings=())
     check_graph(graph)
     return _accumulated_apart(rewritten(rewritten(graph, _without_empty_sum), _with_joined_views))
 
 
-def bound_nodes(graph: Graph) -> tuple[Node, ...]:
-    return tuple(_bound(node, dict(graph.bindings)) for node in graph.nodes)
+def bound_nodes(graph: Graph, bind: Callable[..., Stack]) -> tuple[Node, ...]:
+    """With the graph's bindings applied to each view, and a view for each target."""
+    bind_view = cache(partial(bind, values=dict(graph.bindings)))
+    return tuple(_bound(node, bind_view) for node in graph.nodes)
 
 
 def fused(graph: Graph) -> Graph:
@@ -107,6 +110,27 @@ def with_deep_reductions_apart(graph: Graph, among: Container[int]) -> tuple[Gra
     return rewritten(graph, rewrite), totals
 
 
+def with_one_layer(graph: Graph) -> Graph:
+    """Halos are found through one view, so what an operand looks through becomes a value of its own."""
+
+    def rewrite(builder: GraphBuilder, node: Node) -> Node:
+        def apart(operand: Operand, dtype: DType) -> Operand:
+            if not isinstance(inner := operand.source, Operand):
+                return operand
+            target = builder.target(dtype, tuple(range(len(inner.shape))), whole(inner.shape))
+            return operand._replace(
+                source=builder.add(Node(target, dtype, (apart(inner, dtype)._replace(labels=target.labels),)))
+            )
+
+        operands, extras = (
+            tuple(map(apart, node.operands, node.operand_types)),
+            tuple(map(apart, node.extras, node.extra_types)),
+        )
+        return node._replace(operands=operands, extras=extras)
+
+    return rewritten(graph, rewrite)
+
+
 def compacted(dtypes: Sequence[DType], given: Sequence[int], nodes: Sequence[Node], outputs: Sequence[int]) -> Graph:
     """The graph of these nodes, with the `given` values as its inputs and no gaps in the numbers."""
     numbers = {value: k for k, value in enumerate(dict.fromkeys([*given, *(node.result for node in nodes)]))}
@@ -120,9 +144,9 @@ def compacted(dtypes: Sequence[DType], given: Sequence[int], nodes: Sequence[Nod
     )
 
 
-def _bound(node: Node, values: dict[str, int]) -> Node:
+def _bound(node: Node, bind_view: Callable[[Stack], Stack]) -> Node:
     def bind(layer: Operand) -> Operand:
-        stack = bind_all(layer.view, values)
+        stack = bind_view(layer.view)
         if not stack.symbols:
             assemble(Draft(), stack.levels, stack.source)
         if isinstance(layer.source, Operand):

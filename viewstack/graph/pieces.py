@@ -1,11 +1,12 @@
-"""A piece of a concrete node: the same loop nest on a range of some of its labels."""
+"""A piece of a concrete graph: the same loop nests on a range of their labels, over boxes of the values."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias, cast
 
-from viewstack.graph.dtypes import DType
-from viewstack.graph.nodes import Graph, Node, Operand
+from viewstack.graph.boundary import Boundary
+from viewstack.graph.layout import Vector
+from viewstack.graph.nodes import Graph, Operand
+from viewstack.graph.passes import compacted
 from viewstack.views.analysis.footprint import Ranges
 from viewstack.views.analysis.sharding import over_box, shrunk
 from viewstack.views.construct import whole
@@ -13,33 +14,45 @@ from viewstack.views.construct import whole
 Spans: TypeAlias = Mapping[int, tuple[int, int]]
 
 
+class Cut(NamedTuple):
+    """The spans of the nodes at some positions, and the box that is held of some values, or None for no cell.
+
+    An input with no box is whole, and a result with none has an axis for each label.
+    """
+
+    spans: Mapping[int, Spans]
+    boxes: Mapping[int, Ranges | None]
+
+
 def box_of(operand: Operand, spans: Spans) -> Ranges:
     return tuple(spans.get(label, (0, size)) for label, size in zip(operand.labels, operand.shape, strict=True))
 
 
-def alone(node: Node, dtypes: Sequence[DType]) -> Graph:
-    """A graph of just this node, with an input for each of its reads. `dtypes` are those of the graph it is from."""
-    values = [operand.value for operand in node.reads if operand.value is not None]
-    numbers = iter(range(len(values)))
-    own = node.with_reads(lambda each: each._replace(source=next(numbers)) if isinstance(each.source, int) else each)
-    own = own._replace(target=node.target._replace(source=len(values)))
-    return Graph(tuple(dtypes[value] for value in (*values, node.result)), len(values), (own,), (len(values),))
+def restricted(graph: Graph, cut: Cut) -> Graph:
+    """The graph of a piece. An operand on a box has one layer."""
+
+    def piece(operand: Operand, spans: Spans) -> Operand:
+        if not isinstance(operand.source, int) or operand.source not in cut.boxes:
+            return operand._replace(view=shrunk(operand.view, box_of(operand, spans)))
+        box, boundary = cut.boxes[operand.source], None
+        if box is not None and operand.boundary is not None:
+            box, boundary = _with_edges(box, operand.boundary, cast(Vector, operand.view.source))
+        return operand._replace(view=over_box(operand.view, box_of(operand, spans), box), boundary=boundary)
+
+    nodes = []
+    for position, spans in sorted(cut.spans.items()):
+        node = graph.nodes[position]
+        lengths = tuple(stop - start for start, stop in box_of(node.target, spans))
+        target = piece(node.target, spans) if node.result in cut.boxes else node.target._replace(view=whole(lengths))
+        operands, extras = (tuple(piece(own, spans) for own in group) for group in (node.operands, node.extras))
+        nodes.append(node._replace(target=target, operands=operands, extras=extras))
+    return compacted(graph.dtypes, range(graph.inputs), nodes, graph.outputs)
 
 
-def restricted(graph: Graph, spans: Spans, boxes: Mapping[int, Ranges | None]) -> Graph:
-    """A piece of a graph from `alone`. A value in `boxes` is an array of only that box, with any boundary written in.
-
-    A result that is not in `boxes` has an axis for each label.
-    """
-
-    def cut(operand: Operand) -> Operand:
-        if isinstance(operand.source, int) and operand.source in boxes:
-            view = over_box(operand.view, box_of(operand, spans), boxes[operand.source])
-            return operand._replace(view=view, boundary=None)
-        return operand._replace(view=shrunk(operand.view, box_of(operand, spans)))
-
-    (node,) = graph.nodes
-    lengths = tuple(stop - start for start, stop in box_of(node.target, spans))
-    target = cut(node.target) if node.result in boxes else node.target._replace(view=whole(lengths))
-    piece = node._replace(target=target, operands=tuple(map(cut, node.operands)), extras=tuple(map(cut, node.extras)))
-    return replace(graph, nodes=(piece,))
+def _with_edges(box: Ranges, boundary: Boundary, around: Vector) -> tuple[Ranges, Boundary | None]:
+    """A box keeps the boundary on the sides where it reaches the edge. Its range is then one of `around`."""
+    ranges, widths = [], []
+    for (start, stop), (before, after), size in zip(box, boundary.widths, boundary.inside(around), strict=True):
+        widths.append((before * (start == 0), after * (stop == size)))
+        ranges.append((start + before - widths[-1][0], stop + before + widths[-1][1]))
+    return tuple(ranges), boundary._replace(widths=tuple(widths)) if any(map(any, widths)) else None

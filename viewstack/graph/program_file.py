@@ -19,7 +19,7 @@ from viewstack.serde import binary
 from viewstack.serde.fields import array, binary_field, decode_msgpack, integer, located, record
 from viewstack.views.stack import Stack
 
-MAGIC, VERSION = b"viewstack program\n", 1
+MAGIC, VERSION = binary.PROGRAM_MAGIC, 1
 # The magic, the version, and the length and the checksum of the header.
 _PREFIX = struct.Struct(f">{len(MAGIC)}sHII")
 _ALIGNMENT = 64

@@ -13,7 +13,7 @@ from viewstack.backends.dispatch import run_graph
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input
 from viewstack.errors import ShapeError
-from viewstack.expr.core import Dim, product
+from viewstack.expr.core import Dim, Expr, product
 from viewstack.expr.walk import typical
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.dtypes import (
@@ -81,6 +81,12 @@ def _plain_spec(shape: Vector, dtype: DType) -> ArraySpec:
     return ArraySpec(shape, dtype, dtype)
 
 
+def _is_concrete(specs: Sequence[ArraySpec]) -> bool:
+    """False in a function that is traced with symbolic sizes."""
+    shapes = [*(spec.shape for spec in specs), *(spec.view.concrete.source for spec in specs if spec.view)]
+    return not any(isinstance(size, Expr) for shape in shapes for size in shape)
+
+
 def _is_small_part(view: BoundView) -> bool:
     return 2 * typical(product(view.shape)) < typical(product(view.concrete.source))
 
@@ -145,6 +151,10 @@ class ArgumentGraph(GraphBuilder):
     def __init__(self, specs: Sequence[ArraySpec], working: DType) -> None:
         super().__init__(spec.stored for spec in specs)
         self._specs, self._working = specs, working
+
+    def view(self, bound: BoundView) -> Stack:
+        """The dims of a traced function could have the same names as the view's own, so then it is bound at once."""
+        return super().view(bound) if _is_concrete(self._specs) else bound.concrete
 
     def source(self, number: int) -> int | Operand:
         """What a view of an argument reads: its array, or a lazy array's own view of that."""

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from functools import lru_cache
 from math import prod
 from numbers import Number
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,7 @@ from viewstack.backends.dispatch import check_placement
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Tensor, as_input, is_dask
 from viewstack.errors import ShapeError
+from viewstack.expr.walk import symbols_in
 from viewstack.graph.dtypes import Array, DType, arithmetic_dtype, comparison_dtype
 from viewstack.graph.elementwise.expressions import FIRST
 from viewstack.graph.layout import Vector
@@ -221,6 +222,9 @@ def lazy(
     values = bindings_from_shape(given, array.shape, values)
     pairs = tuple(sorted(values.items()))
     stack = bind_view(given, pairs, array.shape).concrete if len(values) == len(given.symbols) else bind(given, values)
+    if dims := symbols_in(array.shape):
+        # The array is traced, so the view now has its dims, which stand for themselves.
+        given, pairs = stack, tuple((own.name, cast(int, own.value)) for own in dims)
     kind = gathered_dtype(array.dtype, None if dtype is None else as_dtype(dtype))
     if kind.kind in "biu" and not np.can_cast(array.dtype, kind):
         raise ShapeError(f"a lazy {array.dtype} array cannot be read as {kind}, which would change its values")

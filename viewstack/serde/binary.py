@@ -13,6 +13,7 @@ from viewstack.views.stack import Stack
 
 # A msgpack array of four, the first of which is the string "viewstack".
 MAGIC = b"\x94\xa9viewstack"
+PROGRAM_MAGIC = b"viewstack program\n"
 
 
 def pack(stack: Stack) -> bytes:
@@ -24,7 +25,7 @@ def pack(stack: Stack) -> bytes:
 def unpack(data: bytes) -> Stack:
     if not data.startswith(MAGIC):
         hint = ': for JSON, pass format="json"' if data.startswith(b"{") else "" if data else ": there are no bytes"
-        raise FormatError(f"not a viewstack view{hint}")
+        raise FormatError(f"not a viewstack view{': it is a program' if data.startswith(PROGRAM_MAGIC) else hint}")
     limits.check(len(data), limits.FILE_BYTES, "the size of the view in bytes")
     if data[-4:] != _checksum(data[:-4]):
         # Its version goes first, since a newer one may be checked in another way.

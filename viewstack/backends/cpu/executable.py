@@ -1,6 +1,6 @@
 """A graph as one plan after another, in this process. Executables are kept, so a repeated call only moves data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from viewstack.backends.cpu.plan.pipelines.tiles import Tiles
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.backends.cpu.sizes import sizes_of
+from viewstack.backends.cpu.strips import LARGE_BYTES, plan_strips
 from viewstack.backends.executor import Executable, Executor, Signature, layouts_of
 from viewstack.errors import ShapeError
 from viewstack.graph.arena import place_values
@@ -28,7 +29,7 @@ from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete, with_deep_reductions_apart, with_deep_sums_added_up
 from viewstack.lowering.nest import Nest
-from viewstack.lowering.pipeline.groups import Grouping
+from viewstack.lowering.pipeline.groups import Group, Grouping
 from viewstack.lowering.pipeline.staging import Pipeline
 
 
@@ -42,17 +43,38 @@ class _Zeros:
         values[0][...] = np.zeros((), values[0].dtype)
 
 
+def _compile_graph(graph: Graph, signature: Signature, threads: int, may_cut: bool = True) -> Executable:
+    inputs, outputs, constants = layouts_of(signature)
+    check_arrays(graph := concrete(graph), inputs, outputs)
+    own = with_plain_scatters(with_deep_sums_added_up(graph, DEPTH_OF_A_PIECE))
+    own, deep = with_deep_reductions_apart(own, staged := staged_values(own))
+    given = dict(zip((*range(own.inputs), *own.outputs), inputs + outputs, strict=True))
+    gaps = {value for value in own.writers if own.needs_zeros(value)}
+    whole = {k: Layout.row_major(own.dtypes[k], own.shapes[k]) for k in own.writers.keys() - staged - deep | gaps}
+    pipeline = Pipeline(own, staged | deep, whole | given, targets.host().vector_bytes)
+    groups = Grouping(pipeline, deep, sizes_of(targets.host()).staged).groups
+    if may_cut and sum(pipeline.values[value].nbytes for value in {*whole, *groups} - given.keys()) > LARGE_BYTES:
+        compile_strip = partial(compile_graph, threads=threads, may_cut=False)
+        if strips := plan_strips(graph, inputs, constants, compile_strip):
+            return strips
+    return _Executable(pipeline, groups, list(given), gaps, constants, threads)
+
+
+compile_graph = lru_cache(maxsize=256)(_compile_graph)
+
+
 class _Executable:
-    def __init__(self, graph: Graph, signature: Signature, threads: int) -> None:
-        graph = with_plain_scatters(with_deep_sums_added_up(concrete(graph), DEPTH_OF_A_PIECE))
-        inputs, outputs, constants = layouts_of(signature)
-        check_arrays(graph, inputs, outputs)
-        graph, deep = with_deep_reductions_apart(graph, staged := staged_values(graph))
-        given = dict(zip((*range(graph.inputs), *graph.outputs), inputs + outputs, strict=True))
-        gaps = {value for value in graph.writers if graph.needs_zeros(value)}
-        whole = {k: Layout.row_major(graph.dtypes[k], graph.shapes[k]) for k in graph.writers.keys() - staged | gaps}
-        pipeline = Pipeline(graph, staged | deep, whole | given, targets.host().vector_bytes)
-        groups = Grouping(pipeline, deep, sizes_of(targets.host()).staged).groups
+    """`given` are the inputs and the outputs. The values with `gaps` start as zeros."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        groups: Mapping[int, Group],
+        given: list[int],
+        gaps: set[int],
+        constants: set[int],
+        threads: int,
+    ) -> None:
         plans: list[tuple[Plan, list[int]]] = []
         for step in pipeline.steps:
             if (result := step if isinstance(step, int) else step.result) in gaps:
@@ -87,9 +109,6 @@ class _Executable:
         for plan, places in self._plans:
             plan.run([values[place] for place in places])
         return outputs
-
-
-compile_graph = lru_cache(maxsize=256)(_Executable)
 
 
 def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int) -> Plan:

@@ -21,7 +21,7 @@ class Part(NamedTuple):
 class Chunked:
     def __init__(self, chunks: Sequence[Sequence[int]], boundary: Boundary | None = None) -> None:
         self._edges = [[0, *accumulate(lengths)] for lengths in chunks]
-        self._boundary = boundary
+        self.boundary = boundary
 
     def parts(self, box: Ranges) -> Iterator[Part]:
         for runs in product(*(list(self._runs(axis, *span)) for axis, span in enumerate(box))):
@@ -45,13 +45,13 @@ class Chunked:
     def _stretch(self, axis: int, position: int) -> tuple[int, int, int]:
         """The cell at a position, the step to the next one, and for how many positions that step holds."""
         size = self._edges[axis][-1]
-        before, after = self._boundary.widths[axis] if self._boundary else (0, 0)
-        if self._boundary is None or 0 <= position - before < size:
+        before, after = self.boundary.widths[axis] if self.boundary else (0, 0)
+        if self.boundary is None or 0 <= position - before < size:
             return position - before, 1, size + before - position
         length = (before if position < before else before + size + after) - position
-        cell, following = (cast(int, self._boundary.cell(position + k, axis, size, Facts())) for k in (0, length > 1))
+        cell, following = (cast(int, self.boundary.cell(position + k, axis, size, Facts())) for k in (0, length > 1))
         # Where the boundary wraps or turns on an edge cell, that is a stretch by itself.
-        steady = abs(following - cell) == 1 or self._boundary.mode == "replicate" or size == 1
+        steady = abs(following - cell) == 1 or self.boundary.mode == "replicate" or size == 1
         return (cell, following - cell, length) if steady else (cell, 1, 1)
 
 

@@ -11,7 +11,7 @@ from viewstack.backends.arrays import Constant, Input, as_array, new_array
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dask.halos import slices
 from viewstack.graph.dtypes import Array, DType, kind_of
-from viewstack.graph.pieces import Spans, restricted
+from viewstack.graph.pieces import Cut, restricted
 from viewstack.graph.wire import unpack_graph
 from viewstack.views.analysis.footprint import Ranges
 
@@ -48,27 +48,32 @@ class Assembly:
 
 @dataclass(frozen=True)
 class Piece:
-    """A piece of a packed graph of one node, as for `restricted`. An input with no assembly comes whole."""
+    """A piece of a packed graph, of which it gives the box that is `kept`, or all. An input with no assembly is whole."""
 
     graph: bytes
-    spans: Spans
-    boxes: dict[int, Ranges | None]
+    cut: Cut
+    kept: Ranges | None
     assemblies: Sequence[Assembly | None]
     dtype: DType
     threads: int
 
     def __call__(self, *arrays: Any) -> Array:
-        graph, pending = restricted(_unpacked(self.graph), self.spans, self.boxes), iter(arrays)
+        graph, pending = restricted(_unpacked(self.graph), self.cut), iter(arrays)
         inputs: list[Input] = [
             _whole(next(pending)) if assembly is None else assembly.join(*(next(pending) for _ in assembly.placements))
             for assembly in self.assemblies
         ]
         if kind_of(self.dtype) == "V":
             # Such a dtype is only ever copied, and a packed one has lost the names of its fields.
-            graph = replace(graph, dtypes=(self.dtype,) * 2, nodes=(graph.nodes[0]._replace(dtype=self.dtype),))
-        out = new_array(graph.shapes[graph.inputs], self.dtype)
+            nodes = tuple(node._replace(dtype=self.dtype) for node in graph.nodes)
+            graph = replace(graph, dtypes=(self.dtype,) * len(graph.dtypes), nodes=nodes)
+        out = new_array(graph.output_types[0][0], self.dtype)
         InProcess()._run(graph, inputs, [out], self.threads)
-        return out
+        if self.kept is None:
+            return out
+        computed = zip(self.kept, self.cut.boxes[_unpacked(self.graph).outputs[0]] or (), strict=True)
+        inside: Any = (*(slice(start - first, stop - first) for (start, stop), (first, _) in computed), ...)
+        return np.asarray(out[inside])
 
 
 _unpacked = lru_cache(maxsize=256)(unpack_graph)

@@ -150,9 +150,11 @@ def reduction(
         code.line(
             f"total = tl.where(tl.arange(0, DEPTH)[None, :] == DEPTH - 1, tl.cumprod(total, 1), {literal(0, kind)})"
         )
-    code.line(f"result = tl.{'sum' if op == 'prod' else op}(total, 1, keep_dims=True).to(total.dtype)")
-    if op in ("max", "min") and "float" in kind:
-        # Triton's own maximum passes over a NaN.
+    # Triton's own maximum passes over a NaN.
+    has_nans = op in ("max", "min") and "float" in kind
+    numbers = f"tl.where(total != total, {start}, total)" if has_nans else "total"
+    code.line(f"result = tl.{'sum' if op == 'prod' else op}({numbers}, 1, keep_dims=True).to(total.dtype)")
+    if has_nans:
         has_nan = "tl.max((total != total).to(tl.int32), 1, keep_dims=True) > 0"
         code.line(f"result = tl.where({has_nan}, {literal(np.nan, kind)}, result)")
     _store(code, out, [rows], _epilogue(code, node, arrays, [rows]))

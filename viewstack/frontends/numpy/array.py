@@ -48,7 +48,7 @@ def dispatch(recording: Recording, key: object, name: str, /, *args: Any, **kwar
         return implementation(*args, **kwargs)
     recording.operation = name
     try:
-        kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
+        kwargs = {key: value for key, value in kwargs.items() if key not in ("out", "device") or value is not None}
         try:
             _signature(implementation).bind(*args, **kwargs)
         except TypeError as error:

@@ -15,6 +15,7 @@ from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
 from viewstack.graph.passes import bound_nodes, compacted, fused
+from viewstack.views.binding import bind
 from viewstack.views.construct import whole
 from viewstack.views.draft import Draft
 from viewstack.views.stack import Shape, Stack
@@ -109,7 +110,7 @@ class Recording:
             return layer._replace(source=values[layer.source].value) if isinstance(layer.source, int) else layer
 
         pending: dict[int, list[Node]] = {}
-        for node in bound_nodes(graph):
+        for node in bound_nodes(graph, bind):
             own = pending.setdefault(node.result, [])
             own.append(node.with_reads(renumber)._replace(target=node.target._replace(source=None)))
             if len(own) == len(graph.writers[node.result]):

@@ -54,7 +54,9 @@ def _together(first: Node, reader: Node, number: int, graph: Graph) -> Node | No
         terms.include(reader.body, lambda term: cells[int(term.leaf)], reader.dtype).to(reader.dtype)
     )
     both = first._replace(
-        target=target, extras=(*first.extras, *extras), epilogue=TOTAL if len(epilogue) == 1 else epilogue
+        target=target,
+        extras=(*first.extras, *extras),
+        epilogue=TOTAL if epilogue[-1] == Term("total", dtype=first.dtype.name) else epilogue,
     )
     if len(both.extras) > limits.NODE_OPERANDS or len(epilogue) > limits.EXPRESSION_TERMS:
         return None

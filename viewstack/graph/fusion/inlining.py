@@ -53,9 +53,12 @@ class _Kernel:
     def _expression(
         self, expression: Expression, uses: list[_Use], dtypes: tuple[DType, ...]
     ) -> tuple[tuple[Operand, ...], Expression]:
-        terms, dtype, needed = Terms(), self.node.dtype, dict.fromkeys(uses)
-        for use, (_, own) in self.inlined.items():
-            needed |= dict.fromkeys(own * (use in needed))
+        terms, dtype, needed, pending = Terms(), self.node.dtype, dict[_Use, None](), uses[::-1]
+        # Depth first, so that the operands keep their order.
+        while pending:
+            if (use := pending.pop()) not in needed:
+                needed[use] = None
+                pending += self.inlined[use][1][::-1] if use in self.inlined else []
         stored = {use: k for k, use in enumerate(use for use in needed if use not in self.inlined)}
         cells = {use: terms.read(k, use.dtype) for use, k in stored.items()}
 
@@ -97,7 +100,7 @@ def inlined(graph: Graph) -> list[Node]:
     for node in reversed(graph.nodes):
         uses = [(kernel, use) for kernel, own in readers[node.result].items() for use in own]
         found = {}
-        if node.result in chains:
+        if node.result in chains and not _wraps_a_computed_value(node, [use for _, use in uses], chains):
             found = {key: own for key in uses if node.only_moves and (own := _as_view(node, key[1], graph))}
             if len(found) < len(uses) and _is_worth_inlining(node, readers[node.result], chains[node.result], graph):
                 found |= {key: _operands_for(node, key[1]) for key in uses if key not in found}
@@ -122,6 +125,13 @@ def _chain_costs(graph: Graph) -> dict[int | None, int]:
             behind = {operand.value for operand in node.operands if not repeats(operand)}
             costs[node.result] = min(_cost(node) + sum(costs.get(value, 0) for value in behind), _MOST_COST)
     return costs
+
+
+def _wraps_a_computed_value(node: Node, uses: list[_Use], chains: dict[int | None, int]) -> bool:
+    """A tile at one edge would need the cells at the other. So the value is computed with its boundary, and kept so."""
+    operand = node.operands[0]
+    wraps = node.only_moves and operand.boundary is not None and operand.boundary.mode == "circular"
+    return wraps and bool(chains.get(operand.value)) and (len(uses) > 1 or any(repeats(use.operand) for use in uses))
 
 
 def _fits(node: Node, use: _Use) -> bool:

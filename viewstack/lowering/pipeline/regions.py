@@ -68,7 +68,9 @@ def find_regions(pipeline: Pipeline, root: int, tiled: Sequence[int], tiles: Box
         needed, stages = tiles if value == root else found.cells.get(value), pipeline.stages[value]
         for stage in reversed(stages) if needed is not None else ():
             assert needed is not None
-            found.steps[stage] = steps = needed if value == root and len(stages) == 1 else _steps_for(stage, needed)
+            found.steps[stage] = steps = (
+                needed if value == root and len(stages) == 1 else steps_for(stage.matrices[-1], stage.extents, needed)
+            )
             if value != root:
                 found.cells[value] = _image(*_spread(stage.matrices[-1:]), steps).hull(found.cells[value])
             for source, cells in _reads_of(stage, steps, members):
@@ -76,11 +78,11 @@ def find_regions(pipeline: Pipeline, root: int, tiled: Sequence[int], tiles: Box
     return found
 
 
-def _steps_for(stage: Stage, cells: Boxes) -> Boxes:
-    """Of the loops that move along one axis, the one with the longest step is cut, and the others are whole."""
-    last = np.array(stage.extents) - 1
+def steps_for(write: Array, extents: Sequence[int], cells: Boxes) -> Boxes:
+    """The steps that write some cells. Of the loops along one axis, only the one with the longest step is cut."""
+    last = np.array(extents) - 1
     low, high, real = np.zeros((len(cells.real), len(last)), np.int64), np.tile(last, (len(cells.real), 1)), cells.real
-    for axis, row in enumerate(stage.matrices[-1]):
+    for axis, row in enumerate(write):
         steps, loop = row[:-1] * last, int(np.argmax(np.abs(row[:-1])))
         steps[loop] = 0
         least = cells.low[:, axis] - row[-1] - steps[steps > 0].sum()
@@ -90,7 +92,7 @@ def _steps_for(stage: Stage, cells: Boxes) -> Boxes:
         else:
             first, final = (least, most) if step > 0 else (most, least)
             low[:, loop], high[:, loop] = -(-first // step), final // step
-    return Boxes(low, high, real).within(stage.extents)
+    return Boxes(low, high, real).within(extents)
 
 
 def _spread(matrices: Sequence[Array]) -> tuple[Array, Array, Array]:

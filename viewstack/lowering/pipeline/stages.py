@@ -78,6 +78,13 @@ def locate(operand: Operand, indices: Sequence[Dim], shape: Vector) -> Reference
     return Reference(operand.value, tuple(indices), False, padded)
 
 
+def matrix_of(reference: Reference, variables: Sequence[Symbol]) -> Array:
+    """An affine reference has a row for each coordinate: its step along each loop, and then its first value."""
+    keys = [*((variable,) for variable in variables), ()]
+    rows = [[terms.get(key, 0) for key in keys] for terms in map(terms_of, reference.coordinates)]
+    return np.array(rows, np.int64).reshape(len(rows), len(keys))
+
+
 class Stage:
     """The node gives the dtypes that the reads are converted to, and what is computed."""
 
@@ -86,16 +93,13 @@ class Stage:
         self.extents = tuple(cast(int, variable.maximum) + 1 for variable in loops.variables)
         self.follows = not all(read.is_affine for read in reads)
 
-    def matrix(self, reference: Reference) -> Array:
-        """An affine reference has a row for each coordinate: its step along each loop, and then its first value."""
-        keys = [*((variable,) for variable in self.loops.variables), ()]
-        rows = [[terms.get(key, 0) for key in keys] for terms in map(terms_of, reference.coordinates)]
-        return np.array(rows, np.int64).reshape(len(rows), len(keys))
-
     @cached_property
     def matrices(self) -> list[Array]:
         """Those of the reads, unless the stage follows a view, and then that of the write."""
-        return [self.matrix(reference) for reference in (*(() if self.follows else self.reads), self.write)]
+        return [
+            matrix_of(reference, self.loops.variables)
+            for reference in (*(() if self.follows else self.reads), self.write)
+        ]
 
     def strides(self, layouts: Sequence[Layout | None]) -> Array:
         """Each of the `matrices` as one row, in bytes from the lowest of an array that has the layout."""

@@ -1,0 +1,234 @@
+"""The forms that the drawn functions do not have, and all that is refused."""
+
+import inspect
+import math
+import re
+
+import numpy as np
+import pytest
+import scipy.ndimage
+import scipy.special
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+
+import viewstack as vs
+from tests.support.numpy_functions import assert_lawful
+
+X = (np.arange(24, dtype="f4") * 7 % 11 - 4).reshape(4, 6)
+
+
+def in_place(x):
+    y = x.copy()
+    same = y
+    y += 1
+    y[1:-1, ::2] *= y[:2, 1::2]
+    y[0, 0] -= 3
+    y[:, -1] = [1, 2, 3, 4]
+    total = y.sum()
+    total += 1
+    np.maximum(y, 2, out=y, where=x > 0)
+    np.copyto(y, x[0], where=x < -2)
+    np.clip(y, -5, 9, out=y)
+    return same / total
+
+
+def filled(x):
+    y = np.empty_like(x, dtype=int, shape=(2, 3))
+    y.fill(2.9)
+    y[None, 1] = x[0, :3] / 2
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_place,
+        filled,
+        lambda x: np.hstack([x, np.vstack([x[0], x[1:] > 0]), np.column_stack([x[:, 0], x[:, :2]])]),
+        lambda x: np.dstack([np.append(*np.hsplit(x, 2), axis=0), np.atleast_3d(np.fliplr(x).reshape(8, 3))]),
+        lambda x: np.concatenate([x, x[:2] * 2], axis=None, dtype="f8"),
+        lambda x: np.stack([row * k for k, row in enumerate(x)], 1) + len(x),
+        lambda x: np.pad(x, ((1, 0), (0, 2)), constant_values=x.max()),
+        lambda x: np.pad(x.astype("u1"), 1, constant_values=((1, 2), (3.7, 4))),
+        lambda x: np.diff(x, 2, axis=0) + np.trace(x) + np.count_nonzero(x, axis=0),
+        lambda x: np.linalg.norm(x, axis=0) + np.linalg.norm(x) + np.linalg.norm(x, 1, 1)[:, None],
+        lambda x: np.maximum.reduce(x) + np.add.reduce(x, None) + np.logical_or.reduce(x > 5, 0),
+        lambda x: np.subtract.outer(x[0], x[:, 0]) + np.outer(x[1], x[:, 1]) + np.inner(x, x)[0],
+        lambda x: np.stack([*divmod(x, -3), *np.modf(x / 4), np.nan_to_num(x / np.where(x > 0, x, np.nan))]),
+        lambda x: scipy.special.expit(x) + np.logaddexp(x, 1) + np.logaddexp2(x, x) + 2**x,
+        lambda x: np.add(x, 1, dtype="f8") + x.sum(dtype="i2") + x.astype("i1").mean(dtype="f4"),
+        lambda x: x.astype("i4") ** abs(x).astype("u1") + (x > 0) ** 2 + np.round(x.astype("i4") * 7, -1),
+        lambda x: (x.astype("i8") < abs(x).astype("u8")) & (x.astype("i1") > -1000) & (x.astype("i8") < 2**70),
+        lambda x: (x * 100).astype("u1") + (x * 1e10).astype("i4") + (abs(x) * 2e18).astype("u8") % 7,
+        lambda x: x.astype(">f8").T.astype(">i2")[::-1] * 2,
+        lambda x: x if isinstance(x, np.ndarray) and np.isscalar(x.sum()) and not np.isscalar(x) else -x,
+        lambda x: np.var(x, axis=1, correction=1, mean=x.mean(1, keepdims=True)) + np.median(x[:, :0].sum(1)),
+        lambda x: np.median(sliding_window_view(np.pad(x, 4, "wrap"), (9, 9)), axis=(2, 3)),
+        lambda x: np.einsum("ij,kj,kl->il", x, x, x, optimize=True) + ((x > 0) @ (x < 0).T)[:, :1],
+    ],
+)
+def test_it_is_traced(function):
+    with np.errstate(invalid="ignore"):
+        assert_lawful(vs.jit(function)(X), function(X), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "U3", "M8[s]", ">f4", "bfloat16"])
+def test_any_dtype_can_be_moved(dtype):
+    def moved(x):
+        return np.concatenate([np.pad(x, 1, "reflect").T[::-1], np.roll(x, 1, 0)[:1]])
+
+    x = X.astype(int).astype(vs.Input((), dtype).dtype)
+    assert_lawful(vs.jit(moved)(x), moved(x))
+
+
+def branch(x):
+    return x if x.sum() > 0 else -x  # the truth of an array
+
+
+def unknown(x):
+    return np.fft.rfft(x)  # np.fft.rfft
+
+
+def unknown_ufunc(x):
+    return np.nextafter(x, 0)  # np.nextafter
+
+
+def unknown_method(x):
+    return x.cumsum()  # the attribute cumsum
+
+
+def accumulate(x):
+    return np.add.accumulate(x)  # np.add.accumulate
+
+
+def other_library(x):
+    return scipy.ndimage.median_filter(x, 3)  # a conversion to a plain array
+
+
+def strides(x):
+    return as_strided(x, (2,), (4,))  # a conversion to a plain array
+
+
+def number(x):
+    return x * math.sqrt(x.max())  # as a Python number
+
+
+def mask(x):
+    return x[x > 0]  # indexing with an array
+
+
+def order(x):
+    return x.reshape(-1, order="F")  # reshape with order='F'
+
+
+def keyword(x):
+    return np.pad(x, 1, "mean", stat_length=2)  # np.pad with these arguments
+
+
+def large_median(x):
+    return np.median(np.tile(x, 4))  # np.median with 96 cells
+
+
+def negative_power(x):
+    return 2 ** x.astype(int)  # an integer exponent that may be negative
+
+
+def complex_number(x):
+    return x * 1j  # np.multiply with the dtype complex64
+
+
+def writes_an_input(x):
+    x[1:][0] = 0  # an assignment with an input as the target
+    return x
+
+
+def adds_to_an_input(x):
+    x += 1  # np.add with an input as the target
+    return x
+
+
+def writes_a_plain_array(x):
+    out = np.zeros(x.shape)
+    out[1:] = x[1:]  # np.zeros_like
+    return out
+
+
+def adds_to_a_plain_array(x):
+    out = np.zeros(x.shape)
+    out += x  # np.zeros_like
+    return out
+
+
+def a_view_sees_it(x):
+    y = x * 2
+    rest = y[1:]
+    y[1] = 0
+    return rest + 1  # may have seen the assignment at .*y\[1\] = 0
+
+
+def its_base_sees_it(x):
+    y = x * 2
+    y.T[0] = 0
+    return y + 1  # may have seen the assignment
+
+
+def a_lazy_is_made_plain(x):
+    return np.exp(vs.lazy(x))  # a conversion to a plain array
+
+
+def shapes_differ(x):
+    return x + x.T  # np.add: the shapes \(4, 6\) and \(6, 4\) do not broadcast
+
+
+def overflows(x):
+    return x.astype("u1") + 300  # np.add: Python integer 300
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        own
+        for own in list(globals().values())
+        if inspect.isfunction(own) and own.__module__ == __name__ and "  # " in inspect.getsource(own)
+    ],
+)
+def test_a_refusal_names_the_operation_and_the_line(function):
+    lines, first = inspect.getsourcelines(function)
+    ((number, line),) = [(k, line) for k, line in enumerate(lines, first) if "  # " in line]
+    with pytest.raises(vs.ViewError) as caught:
+        vs.jit(function)(X)
+    cause, _, where = str(caught.value).rpartition("\n  at ")
+    assert where == f"{__file__}:{number}: {line.strip()}"
+    assert re.search(line.split("  # ")[1].strip(), cause)
+
+
+def test_a_refusal_that_the_function_catches_is_still_one():
+    def cautious(x):
+        try:
+            return np.sort(x)
+        except Exception:
+            return x
+
+    with pytest.raises(vs.ViewError, match=r"(?s)np.sort.*return np.sort\(x\)"):
+        vs.jit(cautious)(X)
+
+
+def test_the_functions_own_errors_pass_through():
+    with pytest.raises(KeyError):
+        vs.jit(lambda x: {}["gain"])(X)
+
+
+def test_a_traced_array_is_no_use_afterwards():
+    kept = []
+    vs.jit(lambda x: kept.append(x) or x)(X)
+    with pytest.raises(vs.ViewError, match="kept from a function that has been traced"):
+        kept[0] + 1
+    with pytest.raises(vs.ViewError, match="another traced function"):
+        vs.jit(lambda x: x + kept[0])(X)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x / len(x), lambda x: x * math.sqrt(x.shape[0]), lambda x: x + np.arange(x.shape[0])]
+)
+def test_a_symbolic_size_is_no_plain_number(function):
+    with pytest.raises(vs.ViewError, match="the symbolic size n as a plain number"):
+        vs.export(function, vs.Input(vs.dim("n")))

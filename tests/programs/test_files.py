@@ -1,0 +1,99 @@
+import mmap
+import pickle
+import zlib
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests.support import drawn, mutation
+from tests.support.numpy_functions import assert_lawful
+from tests.support.stored_programs import BIAS, CASES, WEIGHTS, joined, split
+
+FOLDER = mutation.FIXTURES / "programs"
+
+
+def check(program, name, rng):
+    arrays = CASES[name].arrays(rng)
+    found, expected = (
+        own if isinstance(own, tuple) else (own,) for own in (program(*arrays), CASES[name].function(*arrays))
+    )
+    for pair in zip(found, expected, strict=True):
+        assert_lawful(*pair, 1e-12)
+
+
+@pytest.mark.lowest
+@pytest.mark.parametrize("name", CASES)
+def test_a_stored_program_still_runs(name, rng):
+    program = vs.Program.load(FOLDER / f"{name}.program")
+    assert program.inputs == tuple(CASES[name].inputs)
+    check(program, name, rng)
+
+
+def test_a_stored_pickle_still_runs(rng):
+    check(pickle.loads((FOLDER / "local-std.pickle").read_bytes()), "local-std", rng)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_program_survives_its_file(name, rng, tmp_path):
+    program = vs.export(CASES[name].function, *CASES[name].inputs)
+    program.save(path := tmp_path / "a.program")
+    loaded = vs.Program.load(path)
+    assert (str(loaded), loaded.outputs) == (str(program), program.outputs)
+    check(loaded, name, rng)
+    before = path.read_bytes()
+    loaded.save(path)
+    assert path.read_bytes() == before
+
+
+def test_the_file_is_as_its_page_says():
+    header, constants = split((FOLDER / "layer.program").read_bytes())
+    assert [vs.loads(view).shape for view in header["inputs"]] == [CASES["layer"].inputs[0].shape]
+    assert sorted(map(str, vs.loads(header["conditions"]).guards)) == ["H >= 2", "W >= 2"]
+    assert msgpack.unpackb(header["graph"])["dtypes"][1:3] == ["<f4", "<f4"]
+    assert header["constants"] == [{"shape": list(own.shape), "checksum": zlib.crc32(own)} for own in (WEIGHTS, BIAS)]
+    assert constants == WEIGHTS.tobytes() + bytes(16) + BIAS.tobytes()
+
+
+def test_large_constants_stay_mapped(tmp_path, rng, worker):
+    weights, x = rng.integers(0, 9, (600, 600)).astype("f4"), np.ones((5, 600), "f4")
+    vs.export(lambda x: x @ weights, x).save(path := tmp_path / "a.program")
+    program = vs.Program.load(path)
+    assert isinstance(program._data.constants[0].base, mmap.mmap)
+    program.save(path)
+    for executor in (None, worker):
+        assert_lawful(program(x, executor=executor), x @ weights)
+
+
+def test_every_cut_and_every_changed_byte_is_refused(tmp_path):
+    data = (FOLDER / "layer.program").read_bytes()
+    changed = (data[:k] + bytes([data[k] ^ 1 << k % 8]) + data[k + 1 :] for k in range(len(data)))
+    for damaged in (*(data[:k] for k in range(len(data))), *changed, data + b"\0"):
+        (path := tmp_path / "a.program").write_bytes(damaged)
+        with pytest.raises((vs.FormatError, vs.LimitError), match=r"a\.program: "):
+            vs.Program.load(path)
+
+
+def test_other_files_are_named(tmp_path):
+    (path := tmp_path / "a.program").write_bytes(joined(*split((FOLDER / "heat.program").read_bytes()), version=2))
+    with pytest.raises(vs.FormatError, match="version 2"):
+        vs.Program.load(path)
+    with pytest.raises(vs.FormatError, match="it is a view"):
+        vs.Program.load(mutation.FIXTURES / "im2col.view")
+    with pytest.raises(vs.FormatError, match="it is a program"):
+        vs.load(FOLDER / "heat.program")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "a.program").write_bytes(b"old")
+    with pytest.raises(vs.FormatError, match="cannot hold the dtype"):
+        vs.export(np.flip, np.zeros(2, [("a", "i4")])).save(path)
+    assert path.read_bytes() == b"old"
+
+
+@settings(max_examples=600)
+@given(drawn.randoms)
+def test_a_damaged_program_is_refused_or_stays_inside_its_arrays(rnd):
+    mutation.check_program(rnd)

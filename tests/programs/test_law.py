@@ -1,0 +1,104 @@
+"""The plain function on NumPy arrays is the specification."""
+
+import random
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
+
+import viewstack as vs
+from tests.support.guard_pages import guarded, guarded_bytes
+from tests.support.numpy_functions import check_function, check_symbolic_function
+from viewstack.backends.cpu.plan.pipelines import tiles
+from viewstack.backends.cpu.runtime.memory import Memory
+from viewstack.lowering.pipeline import groups
+
+randoms = st.integers(0, 2**48).map(random.Random)
+
+
+@settings(max_examples=400)
+@given(randoms)
+def test_any_function(rnd):
+    check_function(rnd)
+
+
+@settings(max_examples=40)
+@given(randoms)
+def test_any_function_of_large_arrays(rnd):
+    check_function(rnd, large=True)
+
+
+def test_any_function_with_symbolic_sizes():
+    assert sum(check_symbolic_function(random.Random(seed)) for seed in range(150)) > 130
+
+
+@pytest.fixture
+def tiny_guarded_tiles(monkeypatch, fresh_plans):
+    """Every value is cut into many tiles and tables, every reduction is deep, and memory ends at a guard page."""
+    monkeypatch.setattr(groups.Grouping, "_cycles", lambda self, stage, extents: extents.prod(axis=1) * 5e3)
+    monkeypatch.setattr(groups.Grouping, "_cost_of_storing", lambda self, value: 1e7)
+    monkeypatch.setattr("viewstack.graph.passes._DEEP", 12)
+    monkeypatch.setattr(tiles, "_CALLS_AT_ONCE", 32)
+    monkeypatch.setattr(Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
+    monkeypatch.setattr(tiles, "take_scratch", Memory.empty)
+
+
+@settings(max_examples=200)
+@given(rnd=randoms)
+def test_any_function_in_tiny_tiles_stays_inside_its_buffers(tiny_guarded_tiles, rnd):
+    check_function(rnd, relay=lambda x: guarded(rnd, x))
+
+
+@settings(max_examples=60)
+@given(rnd=randoms)
+def test_any_function_in_strips(rnd):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("viewstack.backends.cpu.executable.LARGE_BYTES", -1)
+        patch.setattr("viewstack.backends.cpu.strips.LARGE_BYTES", 256)
+        check_function(rnd)
+
+
+@settings(max_examples=40)
+@given(rnd=randoms)
+def test_any_function_in_the_executor(worker, rnd):
+    check_function(rnd, worker)
+
+
+@settings(max_examples=100)
+@given(randoms)
+def test_any_function_of_dask_arrays(rnd):
+    with dask.config.set(scheduler="sync"):
+        check_function(rnd, relay=lambda x: da.from_array(x, [rnd.randint(n // 3 + 1, n + 1) for n in x.shape]))
+
+
+@pytest.mark.lowest
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_the_local_variance_of_a_bright_flat_image_is_never_negative(rng, dtype):
+    def variance(image):
+        return sliding_window_view(np.pad(image, 3, mode="reflect"), (7, 7)).var(axis=(2, 3))
+
+    image = rng.integers(29995, 30006, (150, 200)).astype(dtype)
+    image[50:70, 50:70] = 30001
+    found = vs.jit(variance)(image)
+    assert found.min() == 0
+    np.testing.assert_allclose(found, variance(image), rtol=1e-12 if dtype == "uint16" else 1e-5)
+
+
+def test_the_threads_change_no_bit(rng):
+    function, x = (
+        vs.jit(lambda x: (np.sin(x).sum(), x.var(axis=0), np.cos(x).mean(axis=1))),
+        rng.normal(size=(3000, 500)),
+    )
+    for one, several in zip(function(x, threads=1), function(x, threads=5), strict=True):
+        np.testing.assert_array_equal(one, several)
+
+
+def test_a_long_sum_of_float32_is_accurate():
+    x = np.full((2**11, 2**11), 0.1, np.float32)
+    for axis in (None, 0, 1):
+        exact = (x * x).sum(axis, float)
+        np.testing.assert_allclose(vs.jit(lambda x, axis: (x * x + 0).sum(axis))(x, axis), exact, rtol=3e-6)
