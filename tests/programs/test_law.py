@@ -15,7 +15,7 @@ from tests.support.guard_pages import guarded, guarded_bytes
 from tests.support.numpy_functions import check_function, check_symbolic_function
 from viewstack.backends.cpu.plan.pipelines import tiles
 from viewstack.backends.cpu.runtime.memory import Memory
-from viewstack.lowering.pipeline import groups
+from viewstack.lowering.pipeline import costs
 
 randoms = st.integers(0, 2**48).map(random.Random)
 
@@ -39,10 +39,11 @@ def test_any_function_with_symbolic_sizes():
 @pytest.fixture
 def tiny_guarded_tiles(monkeypatch, fresh_plans):
     """Every value is cut into many tiles and tables, every reduction is deep, and memory ends at a guard page."""
-    monkeypatch.setattr(groups.Grouping, "_cycles", lambda self, stage, extents: extents.prod(axis=1) * 5e3)
-    monkeypatch.setattr(groups.Grouping, "_cost_of_storing", lambda self, value: 1e7)
+    monkeypatch.setattr(costs, "cycles", lambda pipeline, stage, extents, deep: extents.prod(axis=1) * 5e3)
+    monkeypatch.setattr(costs, "of_storing", lambda value: 1e7)
     monkeypatch.setattr("viewstack.graph.passes._DEEP", 12)
-    monkeypatch.setattr(tiles, "_CALLS_AT_ONCE", 32)
+    for limit in ("_CALLS_AT_ONCE", "_FEWEST_TILES", "_KEPT_CALLS"):
+        monkeypatch.setattr(tiles, limit, 24)
     monkeypatch.setattr(Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
     monkeypatch.setattr(tiles, "take_scratch", Memory.empty)
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector
+from viewstack.lowering.panel import CACHE_LINE
 from viewstack.lowering.pipeline.stages import Stage
 
 # A vector with these steps, in cells, is a few whole loads and a shuffle. With another, it is loaded cell by cell.
 SHUFFLED_STEPS = (-1, 2, 3, 4)
+_LONG_ROW = 32
 
 
 class Run(NamedTuple):
@@ -50,8 +52,14 @@ def choose_lanes(stage: Stage, runs: Sequence[Run], strides: Array, sizes: Seque
             0 if not size or step in (0, size) else 2 / lanes if step / size in SHUFFLED_STEPS else 1.5
             for step, size in zip(strides[:, run.loops[0]].tolist(), sizes, strict=True)
         ]
-        gathers[-1] = 1.5 * bool(gathers[-1])
+        gathers[-1] = 2 * bool(gathers[-1])
         finish = epilogue / lanes + sum(gathers[operands:]) if run.loops[0] < stage.kept else 12 + epilogue
         return body / lanes + sum(gathers[:operands]) + finish / depth + 4 / run.extent
 
     return min(runs, key=cycles, default=Run((), 1))
+
+
+def crosses_rows(strides: Array, extents: Sequence[int], lanes: Run, size: int) -> bool:
+    """Whether each lane of an array is on a cache line of its own, while another loop runs along those lines."""
+    along = any(abs(stride) == size and extent >= _LONG_ROW for stride, extent in zip(strides, extents, strict=False))
+    return along and lanes.extent >= _LONG_ROW and abs(strides[lanes.loops[0]]) >= CACHE_LINE

@@ -11,7 +11,7 @@ from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.lowering.nest import trace
 from viewstack.lowering.pipeline.factoring import factorings, find_loops
-from viewstack.lowering.pipeline.lanes import Run, choose_lanes, find_runs
+from viewstack.lowering.pipeline.lanes import Run, choose_lanes, crosses_rows, find_runs
 from viewstack.lowering.pipeline.stages import Loops, Reference, Stage, Value, locate
 from viewstack.views.construct import whole
 
@@ -52,6 +52,9 @@ class Pipeline:
     def layout(self, value: int) -> Layout:
         """That of the whole value."""
         return self.layouts.get(value) or self.values[value].layout()
+
+    def sources(self, value: int) -> set[int]:
+        return {read.value for stage in self.stages[value] for read in stage.reads if read.value is not None}
 
     def _add(self, node: Node, alone: bool) -> None:
         stages = self.stages.setdefault(node.result, [])
@@ -100,6 +103,9 @@ class Pipeline:
         strides = stage.strides(layouts)
         sizes = [0 if layout is None else layout.dtype.itemsize for layout in layouts]
         runs = find_runs(stage, stage.extents, [True] * len(stage.extents), strides)
+        if stage.node.only_moves and not loose and sizes[0]:
+            # What a transposition costs depends on the rows that it reads. Its reader counts those that it writes.
+            runs = [run for run in runs if not crosses_rows(strides[0], stage.extents, run, sizes[0])]
         runs.sort(key=lambda run: int(np.count_nonzero(np.abs(strides[:, run.loops[0]]) > sizes)))
         return choose_lanes(
             stage, runs, strides, [n * (k not in loose) for k, n in enumerate(sizes)], self.vector_bytes
@@ -115,8 +121,12 @@ class Pipeline:
             and (part is not None or prod(draft.extents) >= _OFTEN * prod(layout.shape))
             and (part is None or part.value is not None)
         ]
-        lanes = self._lanes(draft, [*(read.layout for read in reads), self.layout(draft.node.result)], loose)
+        layouts = [*(read.layout for read in reads), self.layout(draft.node.result)]
+        lanes = self._lanes(draft, layouts, loose)
         moved = [np.flatnonzero(matrix[:, lanes.loops[:1]]) for matrix in draft.matrices[:-1]]
+        strides = draft.strides(layouts)
+        sizes = [0 if read.reference.flat or read.layout is None else read.layout.dtype.itemsize for read in reads]
+        loose += [k for k, size in enumerate(sizes) if size and crosses_rows(strides[k], draft.extents, lanes, size)]
         return [int(axes[0]) if k in loose and len(axes) == 1 else None for k, axes in enumerate(moved)]
 
     def _staged(self, read: _Read, dtype: DType, axis: int | None) -> Reference:

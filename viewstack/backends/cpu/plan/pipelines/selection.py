@@ -17,6 +17,7 @@ from viewstack.views.construct import whole
 
 # A product with fewer rows or columns than this has little for register tiles to reuse.
 _FEWEST_REUSED = 4
+_SMALL_BYTES = 2**16
 
 
 def with_plain_scatters(graph: Graph) -> Graph:
@@ -49,7 +50,10 @@ def staged_values(graph: Graph) -> set[int]:
             raise ShapeError("this processor has no instruction that converts float16")
     links = [(node.result, own.value) for node in graph.nodes for own in node.reads if own.value not in graph.outputs]
     linked = {cast(int, value) for link in links if able.issuperset(link) for value in link}
-    return {value for value in able if value in linked or not all(map(_is_tuned, graph.writers[value]))}
+    staged = {value for value in able if value in linked or not all(map(_is_tuned, graph.writers[value]))}
+    # NumPy would make a small copy, to save loading the compiler. Once that is loaded, a stage is quicker to call.
+    small = {value for value in able if prod(graph.shapes[value]) * graph.dtypes[value].itemsize < _SMALL_BYTES}
+    return staged | {value for value in small if staged and all(node.only_moves for node in graph.writers[value])}
 
 
 def _is_tuned(node: Node) -> bool:

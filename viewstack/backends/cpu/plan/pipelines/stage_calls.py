@@ -9,6 +9,7 @@ import numpy as np
 
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import load_once
+from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.following import compiled_view
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.backends.cpu.runtime.table import ABSOLUTE, SCRATCH
@@ -22,14 +23,15 @@ from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import WHOLE, Node, Operand
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.nest import trace
-from viewstack.lowering.pipeline.lanes import SHUFFLED_STEPS, Run, choose_lanes, find_runs
+from viewstack.lowering.pipeline.lanes import SHUFFLED_STEPS, Run, choose_lanes, crosses_rows, find_runs
 from viewstack.lowering.pipeline.regions import Boxes
 from viewstack.lowering.pipeline.stages import Stage
 from viewstack.lowering.runs import Traversal, choose_traversal
 from viewstack.lowering.tiling import round_up
+from viewstack.lowering.transfer import Stride
 
-# A body of more instructions than this keeps the processor busy with one vector.
-_LONG_BODY = 24
+# In instructions. A longer body keeps the processor busy with fewer vectors at once.
+_SHORT_BODY, _LONG_BODY = 24, 100
 # A copy of no more cells than this goes cell by cell, which is quickest to compile.
 _FEW_CELLS = 256
 
@@ -64,6 +66,9 @@ def stage_calls(stage: Stage, steps: Boxes, homes: Sequence[Home | None], contin
     longest = steps.extents.max(axis=0).tolist()
     runs = find_runs(stage, longest, (steps.extents == longest).all(axis=0).tolist(), strides)
     along = choose_lanes(stage, runs, strides, sizes, targets.host().vector_bytes)
+    copies = stage.node.only_moves and len(homes) == 2 and cast(Home, homes[1]).layout.dtype == stage.node.dtype
+    if copies and any(crosses_rows(row, longest, along, size) for row, size in zip(strides, sizes, strict=True)):
+        return _transposing(stage, steps, cast(list[Home], homes), strides, offsets)
     runs.sort(key=lambda run: (run == along, -np.abs(strides[:, run.loops[0]]).sum()))
     kept = [run for run in runs if run.loops[0] < stage.kept] or [Run((), 1)]
     reduced = [run for run in runs if run.loops[0] >= stage.kept]
@@ -129,7 +134,7 @@ def _lanes(stage: Stage, variant: LoopVariant, extent: int) -> int:
     gathers = any(own.stored is not None and own.step is None for own in (moving if variant.across else variant.arrays))
     if gathers or (not variant.across and variant.arrays[-1].step not in (1, -1)):
         return min(vector, 16)
-    lanes = vector * (1 if body > _LONG_BODY else 4 if variant.reduced else 2)
+    lanes = vector * (4 if variant.reduced and body <= _SHORT_BODY else 2 if body <= _LONG_BODY else 1)
     while lanes > vector and round_up(extent, lanes) > 1.1 * round_up(extent, vector):
         lanes //= 2
     return lanes
@@ -148,6 +153,17 @@ def _compiled(target: Target, variant: LoopVariant) -> tuple[int, Any]:
     from viewstack.backends.cpu.codegen.loop_kernel import loop_kernel
 
     return load_once(loop_kernel(target, variant), target)
+
+
+def _transposing(stage: Stage, steps: Boxes, homes: Sequence[Home], strides: Array, offsets: Array) -> Calls:
+    """By the kernel of plain copies, which has words for each shape of tile."""
+    mover = Mover(homes[0].layout.dtype, stage.node.dtype)
+    calls = _rows(offsets[:, :0], *((home.base, offsets[:, k]) for k, home in enumerate(homes)))
+    for extents in np.unique(steps.extents, axis=0):
+        kernel = mover.bind(tuple(map(Stride, extents.tolist(), *strides[:, :-1].tolist())))
+        calls.rows[(steps.extents == extents).all(axis=1), :2] = kernel.code, kernel.words.address
+        calls.owners.append(kernel)
+    return calls
 
 
 def _following(stage: Stage, steps: Boxes, source: Home, target: Home) -> Calls:

@@ -13,14 +13,14 @@ from viewstack.backends.cpu.runtime.memory import Memory, address_of, take_scrat
 from viewstack.backends.cpu.runtime.table import ABSOLUTE, FIRST_ARGUMENT, ROW_BYTES, SCRATCH
 from viewstack.backends.cpu.runtime.walker import walk
 from viewstack.graph.dtypes import Array, neutral
-from viewstack.lowering.panel import CACHE_LINE
-from viewstack.lowering.pipeline.groups import Group, largest_boxes
+from viewstack.lowering.pipeline.groups import Group, plan_scratch
 from viewstack.lowering.pipeline.regions import Boxes, find_regions
 from viewstack.lowering.pipeline.staging import Pipeline
-from viewstack.lowering.tiling import ceil_div, round_up
+from viewstack.lowering.tiling import ceil_div
 
-# A table has about this many calls. Only the first few tables are kept, so a plan does not grow with its arrays.
-_CALLS_AT_ONCE, _KEPT_TABLES = 2**12, 4
+# A table has about this many calls, and enough tiles to be worth making. Only the first tables are kept, up to some
+# number of calls, so a plan does not grow with its arrays.
+_CALLS_AT_ONCE, _FEWEST_TILES, _KEPT_CALLS = 2**12, 256, 2**14
 # A deep reduction is shared out in parts, each with totals of its own. That does not depend on the threads.
 _FEWEST_TASKS = 32
 _UFUNCS: dict[Any, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -42,17 +42,19 @@ class Tiles:
         sources = (read.value for stage in stages for read in stage.reads if read.value not in group.tiled)
         self.arguments = [*dict.fromkeys(value for value in sources if value is not None), group.root]
         self._lowest = [pipeline.layout(value).reach()[0] for value in self.arguments]
-        self._boxes, self._starts, self._scratch_bytes = largest_boxes(pipeline, group), dict[int, int](), 0
-        for value, box in self._boxes.items():
-            self._starts[value] = self._scratch_bytes
-            self._scratch_bytes += round_up(prod(box) * pipeline.values[value].dtype.itemsize + 1, CACHE_LINE)
+        self._boxes, _, (self._starts, self._scratch_bytes) = plan_scratch(pipeline, group)
         self._op, alone = stages[0].node.reduction, len(pipeline.stages[group.root]) == 1
         self._depth = prod(group.counts[stages[0].kept :]) if alone else 1
         self._results = prod(group.counts) // self._depth
         self._each = ceil_div(self._depth, ceil_div(_FEWEST_TASKS, self._results))
         self._parts = ceil_div(self._depth, self._each)
-        self._at_once = max(_CALLS_AT_ONCE // len(stages), 2 * threads)
-        self._kept = [self._table(*batch) for _, batch in zip(range(_KEPT_TABLES), self._batches(), strict=False)]
+        self._at_once = max(_CALLS_AT_ONCE // len(stages), _FEWEST_TILES)
+        self._kept, self._all_kept = list[_Table](), False
+        for batch in self._batches():
+            if sum(len(table.rows.bytes) for table in self._kept) >= _KEPT_CALLS:
+                return
+            self._kept.append(self._table(*batch))
+        self._all_kept = True
 
     def run(self, values: list[Any]) -> None:
         out = values[-1]
@@ -60,7 +62,7 @@ class Tiles:
             values[-1] = new_array((self._parts, *out.shape), out.dtype)
             values[-1][...] = neutral(str(self._op), out.dtype)
         bases = [address_of(array_of(value)) + lowest for value, lowest in zip(values, self._lowest, strict=True)]
-        for table in self._kept if len(self._kept) < _KEPT_TABLES else self._tables():
+        for table in self._kept if self._all_kept else self._tables():
             threads = min(self._threads, table.tasks)
             scratch = take_scratch(self._scratch_bytes * threads)
             shared = table.starts.address, table.rows.address, self._scratch_bytes, scratch.address, 0, *bases
