@@ -1,4 +1,4 @@
-"""`vs.jit` against NumPy, Numba and SciPy. Also its first call, its scratch, its overhead, and functions drawn at random."""
+"""`vs.jit` against NumPy, Numba and SciPy. Also its first call, scratch and overhead, and random functions."""
 
 import argparse
 import os
@@ -75,7 +75,7 @@ def costs(names):
 
 
 def measure_here(name, scale):
-    """In a new process with no cached kernel: the seconds of a first call, or at a scale the MB that it holds at most."""
+    """In a new process with no cached kernel: the seconds of a first call, or at a scale its peak in MB."""
     function, _, make, _ = CASES[name]
     arrays = make(np.random.default_rng(0), max(scale, 1))
     if scale:
@@ -113,9 +113,7 @@ def convolutions(threads, rounds):
         }
         np.testing.assert_allclose(*(call(*arrays) for call in calls.values()), rtol=1e-4)
         times = race({name: partial(call, *arrays) for name, call in calls.items()}, 3 * rounds)
-        print(
-            f"{channels} to {filters} channels, {side}x{side}, {taps}x{taps}/{stride}: {times['chain'] / times['conv']:.2f}"
-        )
+        print(f"{channels} to {filters}, {side}x{side}, {taps}x{taps}/{stride}: {times['chain'] / times['conv']:.2f}")
 
 
 def drawn(seeds):
@@ -136,9 +134,7 @@ def drawn(seeds):
         if max(times.values()) > 2e-4:
             found.append((times["NumPy"] / times["ours"], seed, times["ours"], function))
     ratios = [ratio for ratio, *_ in found]
-    print(
-        f"\n{len(found)} drawn functions: {geometric_mean(ratios):.2f}x NumPy, and {sum(r < 0.8 for r in ratios)} under 0.8x"
-    )
+    print(f"\n{len(found)} drawn: {geometric_mean(ratios):.2f}x NumPy, {sum(r < 0.8 for r in ratios)} under 0.8x")
     for ratio, seed, seconds, function in sorted(found)[:5]:
         print(f"seed {seed}: {ratio:.2f}x in {seconds * 1e3:.2f} ms\n{function}")
 

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import viewstack as vs
 from tests.support.pages import DOCS, ROOT, blocks, run_python
 from viewstack.cli.app import app
+from viewstack.graph.elementwise.operations import OPERATIONS
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
@@ -60,6 +61,10 @@ def test_the_api_reference_is_whole_and_true():
         own = [p for p in inspect.signature(getattr(vs, name)).parameters.values() if p.name not in shared]
         real = str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in own]))
         assert re.sub(r"(, \*)?, \.\.\.", "", quoted[name]).replace('"', "'") == real
+
+
+def test_the_protocol_names_every_operation():
+    assert OPERATIONS.keys() <= set(re.findall(r"`(\w+)`", (DOCS / "protocol.md").read_text()))
 
 
 def test_the_command_reference_names_every_command_and_option():

@@ -61,6 +61,18 @@ def check_pools():
         np.testing.assert_allclose(pool(x, 3, **options), expected, rtol=1e-6)
 
 
+def check_compiled_functions():
+    def function(image):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1, "reflect"), (3, 3))
+        waves = np.exp(np.sin(image * 1e6) % 0.3)
+        return np.median(windows, (2, 3)), windows.std((2, 3)), waves, (image // 3).argmax(1), np.sqrt(image)
+
+    x = rng.integers(0, 256, (9, 70), np.uint8)
+    for found, expected in zip(vs.jit(function)(x), function(x), strict=True):
+        assert found.dtype == expected.dtype
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
 def check_threads():
     a, b = whole_numbers(rng, (300, 200)), whole_numbers(rng, (200, 250))
     for threads in (1, 2, 4):

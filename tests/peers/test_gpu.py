@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 
@@ -19,7 +20,7 @@ from torch.nn import functional
 
 import viewstack as vs
 from tests import oracle
-from tests.support import chains, drawn, graphs, op_checks, pages, programs, reference
+from tests.support import chains, drawn, graphs, numpy_functions, op_checks, pages, programs, reference
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
 from viewstack.backends.foreign import Tensor
@@ -352,6 +353,35 @@ def test_a_sum_of_billions_of_cells_keeps_its_loop(gpu, monkeypatch, tmp_path):
         vs.einsum("k,k->", ones, ones, executor=gpu)
     assert ["ld.global" in ptx for ptx in compiled(kernels, tmp_path)] == [True, True]
     assert all(re.search(r"range\(0, tl.cast\(\d+, INDEX\)", plan.source) for plan, _, _ in kernels)
+
+
+@settings(max_examples=120)
+@given(rnd=numpy_functions.randoms)
+def test_any_numpy_function(gpu, rnd):
+    numpy_functions.check_function(rnd, gpu)
+
+
+def test_a_compiled_function_of_tensors_gives_tensors(gpu):
+    x = np.arange(12, dtype="f4").reshape(3, 4)
+    scaled, places = vs.jit(lambda x: (x / x.max(), x.argmax(0)))(on_device(x), executor=gpu)
+    assert (scaled.dtype, places.dtype, places.tolist()) == (torch.float32, torch.int64, [2] * 4)
+
+
+def test_every_operation_compiles_for_sm_90(gpu, launches, tmp_path):
+    names = [*numpy_functions.UNARY, *numpy_functions.BINARY, *numpy_functions.ROUNDED, "power", "arctan2", "hypot"]
+
+    def function(x, y):
+        total = x.prod() + y.argmin() + (x > y).any() + x.astype("u8") + x.astype("f2")
+        for ufunc in (getattr(np, name) for name in names):
+            if (x.dtype.kind == "f") == (ufunc.__name__ in numpy_functions.ROUNDED) or x.dtype.itemsize == 4:
+                with suppress(TypeError):
+                    ufunc(*[np.ones(1, x.dtype)] * ufunc.nin)
+                    total = total + ufunc(*(x, abs(y).astype("u1") if ufunc is np.power else y)[: ufunc.nin])
+        return total
+
+    for dtype in ("f4", "f8", "i1", "u8"):
+        vs.jit(function)(*[np.ones(5, dtype)] * 2, executor=gpu)
+    assert all("st.global" in ptx for ptx in compiled([(*each, each[0].tiles[0]) for each in launches], tmp_path))
 
 
 def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path, monkeypatch):

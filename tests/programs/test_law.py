@@ -7,17 +7,14 @@ import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
 from tests.support.guard_pages import guarded, guarded_bytes
-from tests.support.numpy_functions import check_function, check_symbolic_function
+from tests.support.numpy_functions import check_function, check_symbolic_function, randoms
 from viewstack.backends.cpu.plan.pipelines import tiles
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.lowering.pipeline import costs
-
-randoms = st.integers(0, 2**48).map(random.Random)
 
 
 @settings(max_examples=400)

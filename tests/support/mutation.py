@@ -99,7 +99,7 @@ def check_file(rnd):
 
 
 def check_program(rnd):
-    """True if the damaged program loads and runs. Its checksums are made right again, so that the damage gets past them."""
+    """True if the damaged program loads and runs. Its checksum is made right again, to let the damage in."""
     path = rnd.choice(PROGRAMS)
     data, arrays = path.read_bytes(), stored_programs.CASES[path.stem].arrays(np.random.default_rng(0))
     header, constants = stored_programs.split(data)

@@ -1,4 +1,4 @@
-"""The functions whose programs are stored in `fixtures/programs`, and the parts of such a file as its page gives them."""
+"""The functions whose programs are stored in `fixtures/programs`, and the parts of such a file."""
 
 import struct
 import zlib

@@ -67,7 +67,7 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 
 
 def as_input(value: Any, executor: Executor | None = None) -> Any:
-    """A NumPy array, a Dask array, a `Placeholder` or a `Tensor`. The last is on the CPU only for Triton's interpreter."""
+    """A NumPy array, a Dask array, a `Placeholder` or a `Tensor`. That is on the CPU only for Triton's interpreter."""
     if type(value) is not np.ndarray and hasattr(type(value), "_as_placeholder"):
         return value._as_placeholder()
     if isinstance(value, np.ndarray):

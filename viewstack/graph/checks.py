@@ -106,9 +106,7 @@ def _check_offsets(node: Node, operand: Operand, graph: Graph) -> None:
     alone = node.only_moves and not node.target.boundary and len(node.reads) == len(graph.writers[node.result]) == 1
     result = graph.dtypes[node.result]
     if not (alone and node.target.view == whole(node.target.shape) and node.dtype == result and result.kind == "i"):
-        raise ShapeError(
-            f"offsets are read as int64, or copied to a whole value of signed integers, with -1 for padding, not {result}"
-        )
+        raise ShapeError(f"offsets are read as int64, or copied to a whole value of signed integers, not {result}")
 
 
 def check_arrays(graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> None:

@@ -87,7 +87,7 @@ class Node(NamedTuple):
     """`target[labels] = epilogue(reduction over the other labels of body(operands), extras)`, computed in `dtype`.
 
     The body is converted to `dtype`. With no reduction, the target gets that. What falls on the target's padding is
-    dropped. A node that `accumulates` adds to its target, and `algorithm` is that of `conv`, should it be a convolution.
+    dropped. A node that `accumulates` adds to its target, and `algorithm` is that of `conv`, should it be one.
     """
 
     target: Operand

@@ -64,7 +64,7 @@ def pack_program(program: ProgramData) -> Iterator[Any]:
 
 
 def unpack_program(data: Any) -> ProgramData:
-    """`data` is bytes or a mapped file, and the constants are views of it. What depends on sizes is checked at a call."""
+    """`data` is bytes or a mapped file, and the constants are views of it. Sizes are checked at a call."""
     if data[: len(MAGIC)] != MAGIC:
         cut = len(data) < len(MAGIC) and MAGIC.startswith(data[:])
         raise FormatError(

@@ -173,5 +173,5 @@ def _check_no_hidden_arrays(structure: Any) -> None:
             _check_no_hidden_arrays(item)
     elif structure is not None and not isinstance(content.value, Number | str | bytes | np.generic | np.dtype | None):
         raise TraceError(
-            f"a {type(content.value).__name__} cannot be returned: return arrays and numbers, in tuples, lists and dicts"
+            f"a {type(content.value).__name__} cannot be returned: use arrays and numbers, in tuples, lists and dicts"
         )

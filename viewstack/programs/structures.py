@@ -9,7 +9,7 @@ from viewstack import limits
 
 
 def flatten(value: Any, is_array: Callable[[Any], bool], arrays: list[Any], depth: int = 0) -> Any:
-    """Each array is appended to `arrays`. Structures are equal only if a function could not tell their constants apart."""
+    """Each array is appended to `arrays`. Structures are equal only if their constants act alike."""
     kind = type(value)
     if kind is np.ndarray or is_array(value):
         arrays.append(value)

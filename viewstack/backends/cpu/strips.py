@@ -75,7 +75,7 @@ def plan_strips(
         return ((box, halos.of_box(box)) for box in product(*ranges))
 
     def costs(counts: Vector) -> tuple[float, int]:
-        """The steps of all the loops of all the strips, and the bytes in one, if each is like the first or the middle."""
+        """The steps of all the strips, and the bytes in one, if each is like the first or the middle one."""
         work = size = 0
         for box, (spans, boxes) in (*cuts(counts, lambda _: {0}), *cuts(counts, lambda count: {count // 2})):
             lengths = (

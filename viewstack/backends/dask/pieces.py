@@ -107,7 +107,7 @@ class Pieces:
         self.name = f"{kind}-{tokenize(self._packed, self.dtype, threads, self._cuts, edges, *keys)}"
 
     def find_dear_value(self) -> int | None:
-        """The last value on the way of which the tasks would compute too much, judging by the first and a middle one."""
+        """The last inner value that the tasks would repeat too often, judging by the first task and a middle one."""
         graph, count = self._graph, prod(len(edges) - 1 for edges in self._cuts.values())
         if len(self._computed) == 1:
             return None

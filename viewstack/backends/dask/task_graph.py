@@ -1,4 +1,4 @@
-"""A graph on chunked inputs as lazy Dask arrays. A task computes a piece of a value, and of those that only it reads."""
+"""A graph on chunked inputs as lazy Dask arrays. A task computes a piece of a value and of those before it."""
 
 import uuid
 from collections import defaultdict
@@ -112,7 +112,7 @@ class _Arrays:
             self._make(dear)
 
     def _cut_up(self, node: Node, cuts: NodeCuts, fuses: bool) -> Pieces:
-        """Where the pieces cut a reduction, they give a new value of partial results, and another node combines those."""
+        """Where the pieces cut a reduction, they give partial results, which another node combines."""
         depths = [spans for _, spans in grid(cuts.cuts, node.reduced)]
         if len(depths) == 1:
             return self._pieces([node], cuts, fuses)

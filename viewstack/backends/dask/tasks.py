@@ -48,7 +48,7 @@ class Assembly:
 
 @dataclass(frozen=True)
 class Piece:
-    """A piece of a packed graph, of which it gives the box that is `kept`, or all. An input with no assembly is whole."""
+    """A piece of a packed graph. It gives the box that is `kept`, or all. An input with no assembly is whole."""
 
     graph: bytes
     cut: Cut

@@ -83,7 +83,7 @@ class Recording:
         return Cells(self._known[key], view._replace(levels=(level._replace(axes=axes),)), copy.dtype)
 
     def write(self, dtype: DType, *nodes: Node, fresh: bool = False) -> Cells:
-        """The value that these nodes write. Unless it must be `fresh`, it may be one that was written in the same way."""
+        """The value that these nodes write. Unless it must be `fresh`, it may be an equal one from before."""
         if fresh or (dtype, nodes) not in self._known:
             self._known[dtype, nodes] = value = self._new(dtype)
             for node in nodes:

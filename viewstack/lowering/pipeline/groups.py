@@ -23,7 +23,7 @@ _TILES_AT_ONCE = 2**12
 
 
 class Group(NamedTuple):
-    """A stored value, those that each of its tiles computes in scratch, the last first, and the tiles along each axis."""
+    """A stored value, those that its tiles compute in scratch, the last first, and the tiles along each axis."""
 
     root: int
     tiled: Vector
@@ -127,7 +127,7 @@ class Grouping:
         return next(uneven, max(sizes, key=sizes.__getitem__) if arena.size > _MOST_BYTES else None)
 
     def _is_cheap(self, value: int) -> bool:
-        """Whether a value that several groups read is computed by each. A sum of floats might round otherwise in one."""
+        """Whether a value that several groups read is computed by each. A sum of floats could differ in one."""
         stages = [stage for own in (value, *self._upstream(value)) for stage in self._pipeline.stages[own]]
         if any(stage.node.reduction in ("sum", "prod") and stage.node.dtype.kind == "f" for stage in stages):
             return False

@@ -23,7 +23,7 @@ class Run(NamedTuple):
 
 
 def find_runs(stage: Stage, extents: Sequence[int], steady: Sequence[bool], strides: Array) -> list[Run]:
-    """`strides` has a row for each array. Only a loop whose extent is `steady` from tile to tile can be inside another."""
+    """`strides` has a row for each array. Only a loop with a `steady` extent in all tiles can be inside another."""
     runs = [Run((loop,), extent) for loop, extent in enumerate(extents) if extent > 1]
     while pair := next(
         (
@@ -42,7 +42,7 @@ def find_runs(stage: Stage, extents: Sequence[int], steady: Sequence[bool], stri
 
 
 def choose_lanes(stage: Stage, runs: Sequence[Run], strides: Array, sizes: Sequence[int], vector_bytes: int) -> Run:
-    """The run that takes the fewest cycles for each cell. `sizes` are the bytes in a cell, or 0 where any step will do."""
+    """The run with the fewest cycles for each cell. `sizes` are the bytes in a cell, or 0 where any step will do."""
     body, epilogue, widest = stage.costs
     operands, depth = len(stage.node.operands), prod(run.extent for run in runs if run.loops[0] >= stage.kept)
 

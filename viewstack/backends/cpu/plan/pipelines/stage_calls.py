@@ -37,7 +37,7 @@ _FEW_CELLS = 256
 
 
 class Home(NamedTuple):
-    """Where a value is: `size` bytes from `start` of a base. In each tile, `shifts` is added to its layout's offsets."""
+    """A value is in `size` bytes from `start` of a base. In each tile, `shifts` is added to its layout's offsets."""
 
     layout: Layout
     base: int
