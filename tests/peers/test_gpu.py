@@ -356,14 +356,14 @@ def test_a_sum_of_billions_of_cells_keeps_its_loop(gpu, monkeypatch, tmp_path):
 
 
 @settings(max_examples=120)
-@given(rnd=numpy_functions.randoms)
+@given(rnd=drawn.randoms)
 def test_any_numpy_function(gpu, rnd):
     numpy_functions.check_function(rnd, gpu)
 
 
 def test_a_compiled_function_of_tensors_gives_tensors(gpu):
     x = np.arange(12, dtype="f4").reshape(3, 4)
-    scaled, places = vs.jit(lambda x: (x / x.max(), x.argmax(0)))(on_device(x), executor=gpu)
+    scaled, places = vs.export(lambda x: (x / x.max(), x.argmax(0)), x)(on_device(x), executor=gpu)
     assert (scaled.dtype, places.dtype, places.tolist()) == (torch.float32, torch.int64, [2] * 4)
 
 

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
+from tests.support.drawn import randoms
 from tests.support.guard_pages import guarded, guarded_bytes
-from tests.support.numpy_functions import check_function, check_symbolic_function, randoms
+from tests.support.numpy_functions import check_function, check_symbolic_function
 from viewstack.backends.cpu.plan.pipelines import tiles
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.lowering.pipeline import costs

@@ -4,14 +4,12 @@ A result that rounding may change is not fed to anything that would magnify the 
 """
 
 import pickle
-import random
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.special
-from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
@@ -29,8 +27,6 @@ OPERATORS = ["+", "-", "*", "/", "//", "%", "&", "|", "^", "<", ">=", "==", "+",
 ROUNDED = "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh"
 ROUNDED = [*ROUNDED.split(), "arctanh", "degrees", "radians"]
 NAMES = {"np": np, "erf": scipy.special.erf, "windows": sliding_window_view, "nan": np.nan, "inf": np.inf}
-
-randoms = st.integers(0, 2**48).map(random.Random)
 
 
 @dataclass
