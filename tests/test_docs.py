@@ -58,7 +58,8 @@ def test_the_api_reference_is_whole_and_true():
     assert {*vs.__all__, *(name for name in dir(vs.View) if not name.startswith("_"))} <= quoted.keys()
     shared = ("executor", "threads", "out", "dtype", "bindings")
     for name in (name for name in vs.__all__ if quoted[name]):
-        own = [p for p in inspect.signature(getattr(vs, name)).parameters.values() if p.name not in shared]
+        left_out = shared if "..." in quoted[name] else ()
+        own = [p for p in inspect.signature(getattr(vs, name)).parameters.values() if p.name not in left_out]
         real = str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in own]))
         assert re.sub(r"(, \*)?, \.\.\.", "", quoted[name]).replace('"', "'") == real
 

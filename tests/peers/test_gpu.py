@@ -375,7 +375,7 @@ def test_every_operation_compiles_for_sm_90(gpu, launches, tmp_path):
         for ufunc in (getattr(np, name) for name in names):
             if (x.dtype.kind == "f") == (ufunc.__name__ in numpy_functions.ROUNDED) or x.dtype.itemsize == 4:
                 with suppress(TypeError):
-                    ufunc(*[np.ones(1, x.dtype)] * ufunc.nin)
+                    ufunc(*[np.ones(0, x.dtype)] * ufunc.nin)
                     total = total + ufunc(*(x, abs(y).astype("u1") if ufunc is np.power else y)[: ufunc.nin])
         return total
 

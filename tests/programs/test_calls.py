@@ -3,6 +3,7 @@
 import math
 import pickle
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -31,6 +32,16 @@ def test_a_function_is_traced_once_for_each_signature():
     assert len(traces) == len(constants)
     compiled(X, 1), compiled(X[1:], 1)
     assert len(traces) == len(constants) + 2
+
+
+def test_equal_constants_that_act_differently_are_told_apart():
+    @dataclass(frozen=True)
+    class Options:
+        stop: float
+
+    compiled, x = vs.jit(lambda x, options: x * options.stop), np.uint8([200])
+    for options in (Options(2), Options(2.0), range(0, 3, 2), range(0, 4, 2)):
+        assert_lawful(compiled(x, options), x * options.stop)
 
 
 def test_arrays_may_be_nested_and_named():
@@ -89,6 +100,8 @@ def test_a_program_describes_itself():
 def test_out_may_be_an_input():
     vs.export(lambda x: x[::-1] + 1, X)(x := X.copy(), out=x)
     assert_lawful(x, X[::-1] + 1)
+    with pytest.raises(vs.ShapeError, match="may share memory"):
+        vs.export(lambda x: (x + 1, x * 2), X)(X, out=(x, x[::-1]))
 
 
 @pytest.mark.parametrize(
@@ -122,6 +135,8 @@ def test_arrays_that_do_not_fit_are_refused(arrays, error, message):
         lambda x: np.roll(x, x.shape[1] // 2, 1) if x.shape[0] > 2 and x.shape[1] != 1 else x,
         lambda x: np.pad(x, [(0, -x.shape[0] % 4), (x.shape[0], 0)]),
         lambda x: np.full((x.shape[1], 2), x.shape[0], like=x),
+        lambda x: np.array_split(x, 2)[1] * divmod(x.shape[0] / 2, 1)[0] * (x.shape[1] >> 1 << 2),
+        lambda x: np.clip(x.astype("u8") + 2**63, x.size, None) if isinstance(x.size, int) else x,
     ],
 )
 def test_a_symbolic_size_acts_as_an_int(function):
@@ -159,3 +174,13 @@ def test_a_branch_on_a_size_becomes_a_guard(function):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(vs.ViewError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x // x.size, lambda x: np.clip(x, x.size, None), lambda x: np.full_like(x, x.size)]
+)
+def test_a_size_must_fit_the_dtype_that_it_meets(function):
+    program, x = vs.export(function, vs.Input(H, "u1")), np.full(300, 200, "u1")
+    assert_lawful(program(x[:9]), function(x[:9]))
+    with pytest.raises(vs.BindError, match="H <= 255"):
+        program(x)

@@ -12,6 +12,7 @@ import viewstack as vs
 from tests.support.numpy_functions import assert_lawful
 from tests.support.spies import sent_graphs
 from tests.support.stored_programs import CASES, WEIGHTS, H, W, heat, local_std
+from viewstack.backends.cpu import strips
 from viewstack.backends.cpu.plan.pipelines import tiles
 from viewstack.graph.elementwise.expressions import PRODUCT
 
@@ -32,6 +33,12 @@ def diffused(u):
     for _ in range(4):
         u, old = u.copy(), u
         u[1:-1, 1:-1] = (old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2]) / 4
+    return u
+
+
+def periodic(u):
+    for _ in range(2):
+        u = blur(np.roll(np.roll(u, 1, 0), -1, 1) + u, "wrap")
     return u
 
 
@@ -67,6 +74,7 @@ def test_a_window_is_not_computed_again_for_each_tap(monkeypatch, fresh_plans):
         twice_filtered,
         diffused,
         convolved,
+        periodic,
         lambda x: blur(np.log(x), "wrap"),
         lambda x: np.abs(blur(x) - x).sum(),
     ],
@@ -85,6 +93,28 @@ def test_no_value_on_the_way_is_stored_whole(function, rng):
         assert_lawful(result[1000:1020, 10:-10], function(x[990:1030])[10:-10, 10:-10], 1e-3)
     elif result.ndim:
         assert_lawful(result, function(x), 1e-4)
+
+
+def test_strips_do_not_repeat_a_total(monkeypatch, fresh_plans):
+    monkeypatch.setattr(strips.Strips, "__init__", None)
+    x, weights = np.arange(2**17 * 40, dtype="f4").reshape(-1, 40) % 2, np.eye(40, dtype="f4")
+    assert not vs.jit(lambda x: np.tanh((x - x.mean(0)) @ weights))(x).any()
+
+
+def test_a_long_chain_makes_no_huge_kernel():
+    def chain(x):
+        for _ in range(200):
+            x = np.sin(x) + 1
+        return x
+
+    assert max(len(node.body + node.epilogue) for node in kernels(lambda x: chain(x.sum(1)), vs.Input((9, 9)))) < 100
+
+
+def test_on_dask_a_long_loop_may_keep_its_steps():
+    def steps(u):
+        return np.stack([u := np.cos(u) for _ in range(520)])
+
+    assert vs.jit(steps)(da.ones(8, chunks=4)).shape == (520, 8)
 
 
 def test_a_memory_map_streams_to_another(tmp_path):

@@ -15,7 +15,7 @@ from tests.support.guard_pages import guarded, guarded_bytes
 from tests.support.numpy_functions import check_function, check_symbolic_function
 from viewstack.backends.cpu.plan.pipelines import tiles
 from viewstack.backends.cpu.runtime.memory import Memory
-from viewstack.lowering.pipeline import costs
+from viewstack.lowering.pipeline import costs, margins
 
 
 @settings(max_examples=400)
@@ -40,6 +40,8 @@ def tiny_guarded_tiles(monkeypatch, fresh_plans):
     monkeypatch.setattr(costs, "cycles", lambda pipeline, stage, extents, deep: extents.prod(axis=1) * 5e3)
     monkeypatch.setattr(costs, "of_storing", lambda value: 1e7)
     monkeypatch.setattr("viewstack.graph.passes._DEEP", 12)
+    monkeypatch.setattr(margins, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(margins, "_THIN", 1000)
     for limit in ("_CALLS_AT_ONCE", "_FEWEST_TILES", "_KEPT_CALLS"):
         monkeypatch.setattr(tiles, limit, 24)
     monkeypatch.setattr(Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))

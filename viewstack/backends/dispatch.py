@@ -63,12 +63,14 @@ def run_graph(
         if any(map(executor._holds, foreign)) and (own := executor._own_outputs(graph, foreign, outs, like)):
             made = executor._run(graph, inputs, own, threads)
             return [result if out is None else out for result, out in zip(made, outs, strict=True)]
-    results, written, copies = [], [], []
+    results, written, copies = list[Array](), [], []
     for (shape, dtype), out in zip(concrete(graph).output_types, outs, strict=True):
         array = target = new_array(shape, dtype) if out is None else _checked(out, shape, dtype)
         # A constant is a private copy.
         if out is not None and [value for value in inputs if type(value) is np.ndarray and may_overlap(target, value)]:
             copies.append((target, array := new_array(shape, dtype)))
+        if out is not None and results and any(may_overlap(target, other) for other in results):
+            raise ShapeError("two of the arrays in out may share memory")
         results.append(out if isinstance(out, np.ndarray) else target)
         written.append(array)
     (executor or _HERE)._run(graph, inputs, written, threads)

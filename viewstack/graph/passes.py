@@ -112,21 +112,21 @@ def with_deep_reductions_apart(graph: Graph, among: Container[int]) -> tuple[Gra
 
 def with_one_layer(graph: Graph) -> Graph:
     """Halos are found through one view, so what an operand looks through becomes a value of its own."""
+    copies: dict[tuple[Operand, DType], int] = {}
 
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
         def apart(operand: Operand, dtype: DType) -> Operand:
             if not isinstance(inner := operand.source, Operand):
                 return operand
-            target = builder.target(dtype, tuple(range(len(inner.shape))), whole(inner.shape))
-            return operand._replace(
-                source=builder.add(Node(target, dtype, (apart(inner, dtype)._replace(labels=target.labels),)))
-            )
+            if (inner, dtype) not in copies:
+                read = apart(inner, dtype)._replace(labels=tuple(range(len(inner.shape))))
+                copies[inner, dtype] = builder.add(
+                    Node(builder.target(dtype, read.labels, whole(inner.shape)), dtype, (read,))
+                )
+            return operand._replace(source=copies[inner, dtype])
 
-        operands, extras = (
-            tuple(map(apart, node.operands, node.operand_types)),
-            tuple(map(apart, node.extras, node.extra_types)),
-        )
-        return node._replace(operands=operands, extras=extras)
+        operands, extras = map(apart, node.operands, node.operand_types), map(apart, node.extras, node.extra_types)
+        return node._replace(operands=tuple(operands), extras=tuple(extras))
 
     return rewritten(graph, rewrite)
 

@@ -63,7 +63,7 @@ def einsum(
 
 @lru_cache(maxsize=256)
 def einsum_graph(subscripts: str, specs: tuple[ArraySpec, ...], dtype: DType | None) -> Graph:
-    *labels, kept = _parse(subscripts, [len(spec.shape) for spec in specs])
+    *labels, kept = parse_subscripts(subscripts, [len(spec.shape) for spec in specs])
     sizes, kind = _label_sizes(subscripts, labels, specs), arithmetic_result(dtype, *(spec.dtype for spec in specs))
     graph, operands = ArgumentGraph(specs, working := arithmetic_dtype(kind)), []
     for k, (spec, own) in enumerate(zip(specs, labels, strict=True)):
@@ -116,7 +116,7 @@ def _label_sizes(subscripts: str, labels: list[Vector], specs: Sequence[ArraySpe
     return sizes
 
 
-def _parse(spec: str, ranks: Sequence[int]) -> list[Vector]:
+def parse_subscripts(spec: str, ranks: Sequence[int]) -> list[Vector]:
     """The labels of the operands and of the result. A letter is its code, and `...` counts back from -1."""
     match = re.fullmatch(f"{','.join([_TERM] * len(ranks))}(?:->{_TERM})?", "".join(spec.split()))
     if match is None or not ranks:

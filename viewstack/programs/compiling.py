@@ -98,8 +98,10 @@ class _Compiled:
         given: list[Any] = []
         structure = flatten((args, kwargs) if kwargs else args, _is_array, given)
         arrays = [_as_argument(array, executor) for array in given]
+        # Inside a function that is being traced, this one is traced with it.
         if any(type(array) is Placeholder or type(array) is Size for array in arrays):
-            return self._function(*args, **kwargs)
+            returned = flatten(self._function(*args, **kwargs), _is_result, given := [])
+            return unflatten(returned, (own.copy() if isinstance(own, np.ndarray) else own for own in given))
         specs = tuple([(array.shape, array.dtype) for array in arrays])
         try:
             hash(structure)
@@ -159,9 +161,9 @@ def _is_result(value: object) -> bool:
 
 
 def _as_argument(value: Any, executor: Executor | None) -> Any:
-    if type(value) is np.ndarray or type(value) is Size:
-        return as_input(value) if type(value) is np.ndarray else value
-    if issubclass(type(value), np.ndarray) and not isinstance(value, np.memmap):
+    if (kind := type(value)) is Size:
+        return value
+    if kind is not np.ndarray and issubclass(kind, np.ndarray) and not issubclass(kind, np.memmap):
         raise TraceError(f"a {type(value).__name__} has operations of its own: pass a plain array\n  at {users_line()}")
     return as_input(value, executor)
 

@@ -32,17 +32,16 @@ def unflatten(structure: Any, arrays: Iterator[Any]) -> Any:
 
 
 class _Constant:
-    """1, 1.0 and True differ, as do 0.0 and -0.0, and a NaN equals itself."""
+    """Its text counts too, since 1 equals 1.0 and 0.0 equals -0.0, also inside other objects. A NaN equals itself."""
 
     __slots__ = ("_key", "value")
 
     def __init__(self, value: Any) -> None:
         self.value, kind = value, type(value)
-        by_text = kind is float or kind is complex or kind is slice
-        self._key: Any = (
-            kind,
-            (value.dtype, value.tobytes()) if isinstance(value, np.generic) else repr(value) if by_text else value,
-        )
+        if isinstance(value, np.generic):
+            self._key: Any = value.dtype, value.tobytes()
+        else:
+            self._key = kind, repr(value), None if kind in (float, complex, slice) else value
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -154,7 +154,7 @@ def test_no_task_holds_much_of_a_huge_array(job):
     x = da.ones((2**14, 2**14), chunks=2**11, dtype="f4")
     graph = dict(job(x).dask).values()
     pieces = [task.func for task in graph if isinstance(getattr(task, "func", None), tasks.Piece)]
-    boxes = [box for piece in pieces for box in piece.boxes.values()]
+    boxes = [box for piece in pieces for box in piece.cut.boxes.values()]
     assert max(np.prod(np.diff(box)) for box in boxes) <= 6 * 2**22
     assert max(len(piece.graph) for piece in pieces) < 1000
 

@@ -1,9 +1,11 @@
 """The forms that the drawn functions do not have, and all that is refused."""
 
+import copy
 import inspect
 import math
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -31,6 +33,16 @@ def in_place(x):
     return same / total
 
 
+def scalars_never_change(x):
+    total = other = x.sum().copy()
+    other += np.float64(1)
+    column = np.einsum("ij->j", x)
+    column /= 4
+    same = vs.jit(lambda x: x)(column)
+    same += 1
+    return column * total + other
+
+
 def filled(x):
     y = np.empty_like(x, dtype=int, shape=(2, 3))
     y.fill(2.9)
@@ -43,6 +55,16 @@ def filled(x):
     [
         in_place,
         filled,
+        scalars_never_change,
+        lambda x: x.astype("u1").var(mean=100) + x.astype(int).std(mean=2),
+        lambda x: (g := x.astype(ml_dtypes.bfloat16)) @ g.T + np.clip(g, 0, 1)[:, :1],
+        lambda x: np.stack([np.float_power(y := x - np.inf, 0.5), y ** (x[0, 0] / -8), y**0.5, y * 0 + y[0, 0] ** 0.5]),
+        lambda x: np.concatenate([x, 1.5], axis=None),
+        lambda x: (
+            np.diff(x, prepend=0, append=x[:, :2]) + np.nan_to_num(x / np.where(x > 0, x, np.nan), nan=x.max()).sum()
+        ),
+        lambda x: np.einsum("iji->ji", x.reshape(2, 6, 2).astype(">f4"), dtype="f8"),
+        lambda x: np.less(np.ones((4, 6), "u1"), 300, out=np.ones_like(x)) + copy.deepcopy(x),
         lambda x: np.hstack([x, np.vstack([x[0], x[1:] > 0]), np.column_stack([x[:, 0], x[:, :2]])]),
         lambda x: np.dstack([np.append(*np.hsplit(x, 2), axis=0), np.atleast_3d(np.fliplr(x).reshape(8, 3))]),
         lambda x: np.concatenate([x, x[:2] * 2], axis=None, dtype="f8"),
@@ -156,6 +178,27 @@ def adds_to_a_plain_array(x):
     out = np.zeros(x.shape)
     out += x  # np.zeros_like
     return out
+
+
+def writes_a_plain_cell(x):
+    out = np.zeros(2)
+    out[0] = x.sum()  # as a Python number
+    return out
+
+
+def conjugates(x):
+    return vs.gather(x, vs.View.contiguous(24), dtype="c8").conj()  # conjugate with complex numbers
+
+
+def its_conjugate_is_itself(x):
+    y = x[0, 0, ...].copy()
+    same = y.conj().astype(y.dtype, copy=False)
+    same += 1
+    return y + 1  # may have seen the assignment
+
+
+def wraps_on_the_way(x):
+    return np.einsum("ij,kj,kl", *[x.astype("u1")] * 2, x, optimize=True)  # narrower dtype
 
 
 def a_view_sees_it(x):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete, with_deep_reductions_apart, with_deep_sums_added_up
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.pipeline.groups import Group, Grouping
+from viewstack.lowering.pipeline.margins import with_margins_apart
 from viewstack.lowering.pipeline.staging import Pipeline
 
 
@@ -47,16 +49,22 @@ def _compile_graph(graph: Graph, signature: Signature, threads: int, may_cut: bo
     inputs, outputs, constants = layouts_of(signature)
     check_arrays(graph := concrete(graph), inputs, outputs)
     own = with_plain_scatters(with_deep_sums_added_up(graph, DEPTH_OF_A_PIECE))
-    own, deep = with_deep_reductions_apart(own, staged := staged_values(own))
+    own, margins = with_margins_apart(own, staged := staged_values(own))
+    own, deep = with_deep_reductions_apart(own, staged := staged_values(own) if margins else staged)
     given = dict(zip((*range(own.inputs), *own.outputs), inputs + outputs, strict=True))
-    gaps = {value for value in own.writers if own.needs_zeros(value)}
-    whole = {k: Layout.row_major(own.dtypes[k], own.shapes[k]) for k in own.writers.keys() - staged - deep | gaps}
-    pipeline = Pipeline(own, staged | deep, whole | given, targets.host().vector_bytes)
-    groups = Grouping(pipeline, deep, sizes_of(targets.host()).staged).groups
-    if may_cut and sum(pipeline.values[value].nbytes for value in {*whole, *groups} - given.keys()) > LARGE_BYTES:
+    gaps, unstaged = {value for value in own.writers if own.needs_zeros(value)}, own.writers.keys() - staged - deep
+    beside = staged.intersection(read.value for value in unstaged for node in own.writers[value] for read in node.reads)
+    if (
+        may_cut
+        and sum(prod(own.shapes[k]) * own.dtypes[k].itemsize for k in (unstaged | beside) - given.keys()) > LARGE_BYTES
+    ):
         compile_strip = partial(compile_graph, threads=threads, may_cut=False)
         if strips := plan_strips(graph, inputs, constants, compile_strip):
             return strips
+    whole = {value: Layout.row_major(own.dtypes[value], own.shapes[value]) for value in unstaged | gaps | margins}
+    # Asking for the host loads LLVM, which a graph with no stage may not need.
+    pipeline = Pipeline(own, staged | deep, whole | given, targets.host().vector_bytes if staged else 0)
+    groups = Grouping(pipeline, deep, margins, sizes_of(targets.host()).staged).groups if staged else {}
     return _Executable(pipeline, groups, list(given), gaps, constants, threads)
 
 

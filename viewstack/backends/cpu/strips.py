@@ -1,10 +1,9 @@
 """Running a graph a strip of its result at a time, where a matrix product would otherwise need a large value whole."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from viewstack.backends.arrays import Input
@@ -21,8 +20,8 @@ from viewstack.views.analysis.sharding import as_slices, even_ranges
 
 # Strips are tried once the stored values take this many bytes, and those of a strip take a quarter of it.
 LARGE_BYTES = 2**24
-# How many times the work of the whole the strips may take between them.
-_MOST_WORK = 1.5
+# The strips may between them repeat a node this many times, unless each does only a few steps of it.
+_MOST_WORK, _FEW_STEPS = 1.5, 2**16
 
 
 class Strips:
@@ -57,7 +56,7 @@ def plan_strips(
     compile_graph: Callable[[Graph, Signature], Executable],
 ) -> Strips | None:
     """The result is halved along the axis that repeats the least work, for as long as that is worth it."""
-    graph = with_one_layer(replace(graph, bindings=()))
+    graph = with_one_layer(graph)
     if len(graph.outputs) > 1 or not all(is_piecewise(graph, value) for value in graph.writers):
         return None
     reads = [operand for node in graph.nodes for operand in node.reads]
@@ -67,6 +66,7 @@ def plan_strips(
         if k not in constants and all(reads_axes(own, layout.shape) for own in reads if own.value == k)
     }
     halos, (shape, _), (result,) = Halos(graph, boxed), *graph.output_types, graph.outputs
+    sizes = [node.sizes for node in graph.nodes]
 
     def cuts(counts: Vector, places: Callable[[int], set[int]]) -> Iterator[tuple[Ranges, Cut]]:
         ranges = (
@@ -76,23 +76,25 @@ def plan_strips(
 
     def costs(counts: Vector) -> tuple[float, int]:
         """The steps of all the strips, and the bytes in one, if each is like the first or the middle one."""
-        work = size = 0
+        work, size = 0.0, 0
         for box, (spans, boxes) in (*cuts(counts, lambda _: {0}), *cuts(counts, lambda count: {count // 2})):
-            lengths = (
-                (graph.nodes[k].sizes | {j: b - a for j, (a, b) in own.items()}).values() for k, own in spans.items()
+            steps = {k: prod((sizes[k] | {j: b - a for j, (a, b) in own.items()}).values()) for k, own in spans.items()}
+            repeats = any(
+                own * prod(counts) > _MOST_WORK * prod(sizes[k].values()) and own > _FEW_STEPS
+                for k, own in steps.items()
             )
             held = ((k, own) for k, own in boxes.items() if k >= graph.inputs and k != result)
-            work = max(work, sum(map(prod, lengths))) if boxes[result] == box else 2**200
+            work = max(work, inf if repeats or boxes[result] != box else sum(steps.values()))
             size = max(size, sum(prod(b - a for a, b in own or ()) * graph.dtypes[k].itemsize for k, own in held))
         return work * prod(counts), size
 
     counts = (1,) * len(shape)
-    whole, size = costs(counts)
+    _, size = costs(counts)
     while size > LARGE_BYTES // 4:
         options = [(*counts[:k], min(2 * n, shape[k]), *counts[k + 1 :]) for k, n in enumerate(counts) if n < shape[k]]
         # Outer axes are preferred, since they keep the rows long.
         scored = [(work * 1.03**k, own, option) for k, option in enumerate(options) for work, own in [costs(option)]]
-        if not (useful := [entry for entry in scored if entry[0] <= _MOST_WORK * whole and entry[1] < 0.75 * size]):
+        if not (useful := [entry for entry in scored if entry[0] < inf and entry[1] < 0.75 * size]):
             break
         _, size, counts = min(useful)
     if prod(counts) == 1 or any(cut.boxes[result] != box for box, cut in cuts(counts, lambda count: set(range(count)))):

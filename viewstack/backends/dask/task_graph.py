@@ -68,7 +68,8 @@ class _Arrays:
         for node in graph.nodes:
             for operand in node.reads:
                 self._readers[operand.value].add(node.result)
-        for value in [node.result for node in graph.nodes if node is graph.writers[node.result][-1]]:
+        self._order = {node.result: position for position, node in enumerate(graph.nodes)}
+        for value in sorted(self._order, key=self._order.__getitem__):
             self._plan(value, graph.writers[value])
 
     def _plan(self, value: int, writers: Sequence[Node]) -> None:
@@ -87,40 +88,45 @@ class _Arrays:
         if is_output:
             self._make(value)
 
-    def _make(self, value: int) -> None:
-        """A pending value is computed in tasks of its own."""
-        shape, cuts = self._graph.shapes[value], self._pending.pop(value)
-        target = Operand(value, whole(shape), tuple(range(len(shape))))
-        self.values[value] = self._pieces(self._graph.writers[value], cuts, True, target).array()
+    def _make(self, wanted: int) -> None:
+        """A pending value is computed in tasks of its own, after any others that must be."""
+        stack = [wanted]
+        while stack:
+            shape = self._graph.shapes[value := stack[-1]]
+            target = Operand(value, whole(shape), tuple(range(len(shape))))
+            if isinstance(found := self._try(self._graph.writers[value], self._pending[value], True, target), int):
+                stack.append(found)
+            else:
+                self.values[value] = found.array()
+                del self._pending[stack.pop()]
 
-    def _pieces(self, writers: Sequence[Node], cuts: NodeCuts, fuses: bool, box: Operand | None = None) -> Pieces:
-        """A pending value that other tasks read too is made first, and so is one whose halo would be too large."""
-        while True:
-            nodes, inner = list(writers), {writers[0].result}
-            while needed := [
-                own.value for node in nodes for own in node.reads if own.value in self._pending.keys() - inner
-            ]:
-                value = max(needed, key=list(self._pending).index)
-                if fuses and self._readers[value] <= inner and len(inner) <= _MOST_INNER:
-                    nodes[:0] = self._graph.writers[value]
-                    inner.add(value)
-                else:
-                    self._make(value)
-            pieces = Pieces(nodes, self._dtypes, self.values, self._threads, cuts, box)
-            if (dear := pieces.find_dear_value()) is None:
-                return pieces
-            self._make(dear)
+    def _pieces(self, node: Node, cuts: NodeCuts, fuses: bool) -> Pieces:
+        while isinstance(found := self._try([node], cuts, fuses, None), int):
+            self._make(found)
+        return found
+
+    def _try(self, writers: Sequence[Node], cuts: NodeCuts, fuses: bool, box: Operand | None) -> Pieces | int:
+        """Or a pending value that must be made first, since other tasks read it too or its halo is too large."""
+        nodes, inner = list(writers), {writers[0].result}
+        while needed := {own.value for node in nodes for own in node.reads if own.value in self._pending} - inner:
+            value = max(needed, key=self._order.__getitem__)
+            if not (fuses and self._readers[value] <= inner and len(inner) <= _MOST_INNER):
+                return value
+            nodes[:0] = self._graph.writers[value]
+            inner.add(value)
+        pieces = Pieces(nodes, self._dtypes, self.values, self._threads, cuts, box)
+        return pieces if (dear := pieces.find_dear_value()) is None else dear
 
     def _cut_up(self, node: Node, cuts: NodeCuts, fuses: bool) -> Pieces:
         """Where the pieces cut a reduction, they give partial results, which another node combines."""
         depths = [spans for _, spans in grid(cuts.cuts, node.reduced)]
         if len(depths) == 1:
-            return self._pieces([node], cuts, fuses)
+            return self._pieces(node, cuts, fuses)
         self._dtypes.append(node.dtype)
         first = partial_of(node, Operand(number := len(self._dtypes) - 1, whole(node.target.shape), node.target.labels))
         for value in {own.value for own in node.operands} - {own.value for own in node.extras}:
             self._readers[value] = self._readers[value] - {node.result} | {number}
-        partials = self._pieces([first], cuts, fuses)
+        partials = self._pieces(first, cuts, fuses)
         self.values[number] = da.stack([partials.array(depth) for depth in depths], axis=-1)
         last = combining(node, number, self.values[number].shape)
         return self._cut_up(last, find_cuts(last, self._dtypes, self.values), fuses)

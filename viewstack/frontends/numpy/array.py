@@ -24,7 +24,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # By NumPy's function, or by the name of a method that has none.
 _IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
 OUTSIDE = "do that outside the compiled function, or write it with the operations that are traced"
-_ON_DATA = "its value is not known while the function is traced, so use np.where in place of a branch on data"
+_ON_DATA = "it is not known while the function is traced, so use np.where, np.maximum and other functions of arrays"
 
 
 def implements(*functions: object) -> Callable[[_Function], _Function]:
@@ -38,6 +38,10 @@ def implements(*functions: object) -> Callable[[_Function], _Function]:
 _signature = cache(inspect.signature)
 
 
+def _is_default(keyword: str, value: object) -> bool:
+    return (keyword in ("out", "device") and value is None) or (keyword == "device" and value == "cpu")
+
+
 def dispatch(recording: Recording, key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """An error names the operation that the user called, and not one that serves it."""
     if not recording.is_open:
@@ -48,7 +52,7 @@ def dispatch(recording: Recording, key: object, name: str, /, *args: Any, **kwar
         return implementation(*args, **kwargs)
     recording.operation = name
     try:
-        kwargs = {key: value for key, value in kwargs.items() if key not in ("out", "device") or value is not None}
+        kwargs = {key: value for key, value in kwargs.items() if not _is_default(key, value)}
         try:
             _signature(implementation).bind(*args, **kwargs)
         except TypeError as error:
@@ -57,7 +61,8 @@ def dispatch(recording: Recording, key: object, name: str, /, *args: Any, **kwar
     except TraceError:
         raise
     except (ViewError, TypeError, ValueError, IndexError, ArithmeticError) as error:
-        raise (type(error) if isinstance(error, ViewError) else ShapeError)(f"{name}: {error}") from error
+        kind = type(error) if isinstance(error, ViewError) else ShapeError
+        raise recording.remember(kind(f"{name}: {error}")) from error
     finally:
         recording.operation = ""
 
@@ -85,11 +90,14 @@ def _keeping_weak(method: Callable[..., Any]) -> Callable[..., Any]:
 
     def operate(self: "Traced", *others: Any) -> Any:
         result = method(self, *others)
-        if self.weak and type(result) is Traced:
-            result.weak = all(
-                type(own) in (int, float, bool) or isinstance(own, HeldDim) or getattr(own, "weak", False)
-                for own in others
-            )
+        weak = (
+            own.weak if type(own) is Traced else type(own) in (int, float, bool) or isinstance(own, HeldDim)
+            for own in others
+        )
+        if self.weak and type(result) is Traced and all(weak):
+            if result.dtype.kind != "f":
+                raise self.recording.refuse("a comparison of a symbolic size with a float", "compare whole numbers")
+            result.weak = True
         return result
 
     return operate
@@ -103,13 +111,17 @@ def _refused(what: str, advice: str) -> Callable[..., NoReturn]:
 
 
 class Traced(NDArrayOperatorsMixin):
-    """One that is `weak` stands for a Python number. `read_only` says why it cannot be assigned to, if it cannot."""
+    """`read_only` says why it cannot be assigned to, if it cannot.
 
-    __slots__ = ("_cells", "_seen", "is_scalar", "memory", "origin", "read_only", "recording", "weak")
+    One that is `weak` stands for a Python number, which is a float, or else the symbolic size `exact`.
+    """
+
+    __slots__ = ("_cells", "_seen", "exact", "is_scalar", "memory", "origin", "read_only", "recording", "weak")
 
     def __init__(self, recording: Recording, cells: Cells, is_scalar: bool = False, read_only: str = "") -> None:
         self.recording, self._cells, self.is_scalar, self.read_only = recording, cells, is_scalar, read_only
         self.memory, self._seen, self.weak = Memory(), 0, False
+        self.exact: Dim | None = None
         # The array and the key that it was indexed from.
         self.origin: tuple[Traced, object] | None = None
 
@@ -118,7 +130,7 @@ class Traced(NDArrayOperatorsMixin):
         if self._seen != self.memory.writes:
             raise self.recording.refuse(
                 f"an array that may have seen the assignment at {self.memory.last_write}",
-                "it shares memory with the one that was assigned to, so take it again afterwards or give one a .copy()",
+                "assign to the base itself, as in `y[key] = ...`, and take its views afterwards or .copy() them before",
             )
         return self._cells
 
@@ -192,7 +204,7 @@ class Traced(NDArrayOperatorsMixin):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance` in the function goes the way that it would with an array."""
-        return self.dtype.type if self.is_scalar else np.ndarray
+        return float if self.weak else self.dtype.type if self.is_scalar else np.ndarray
 
     def _as_placeholder(self) -> Placeholder:
         return Placeholder(
@@ -203,7 +215,7 @@ class Traced(NDArrayOperatorsMixin):
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
-        name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
+        name = "np." * hasattr(np, ufunc.__name__) + ufunc.__name__ + f".{method}" * (method != "__call__")
         if ufunc is np.matmul:
             return dispatch(self.recording, (ufunc, method), name, *inputs, **kwargs)
         return dispatch(self.recording, f"ufunc.{method}", name, self.recording, ufunc, *inputs, **kwargs)
@@ -223,7 +235,7 @@ class Traced(NDArrayOperatorsMixin):
         return (self[k] for k in range(len(self)))
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
+        if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         raise self.recording.refuse(f"the attribute {name} of an array", OUTSIDE)
 
@@ -231,7 +243,21 @@ class Traced(NDArrayOperatorsMixin):
         return f"<traced array of {self.dtype} {self.shape}>"
 
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return format(float(self), spec) if spec else repr(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in Traced.__slots__:
+            raise self.recording.refuse(f"setting the attribute {name} of an array", "make a new array")
+        object.__setattr__(self, name, value)
+
+    def __deepcopy__(self, _: object) -> Any:
+        return self.copy()
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
     __hash__ = None  # type: ignore[assignment]
     __bool__ = _refused("the truth of an array", _ON_DATA)
@@ -241,20 +267,20 @@ class Traced(NDArrayOperatorsMixin):
     __contains__ = _refused("`in` on an array", "use np.any")
     __array__ = __dlpack__ = _refused(
         "a conversion to a plain array",
-        "leave out np.asarray, use np.stack for a list, make what is assigned to with np.zeros_like(x, shape=...),"
-        " index with slices, and call other libraries outside the compiled function",
+        "leave out np.asarray, convert with .astype, use np.stack for a list, make what is assigned to with"
+        " np.zeros_like(x, shape=...), index with slices, and call other libraries outside the compiled function",
     )
 
     __getitem__, __setitem__ = _method("getitem", "indexing"), _method("setitem", "an assignment")
     __pow__, __rpow__ = _keeping_weak(_method("pow", "**")), _keeping_weak(NDArrayOperatorsMixin.__rpow__)
-    __copy__ = copy = _method(np.copy)
+    __copy__ = copy = _method("copy")
     reshape, transpose, astype, flatten, fill = map(_method, ("reshape", "transpose", "astype", "flatten", "fill"))
     ravel, squeeze, swapaxes, repeat, diagonal, trace = map(
         _method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.diagonal, np.trace)
     )
     sum, prod, mean, var, std, min, max = map(_method, (np.sum, np.prod, np.mean, np.var, np.std, np.min, np.max))
     any, all, argmin, argmax = map(_method, (np.any, np.all, np.argmin, np.argmax))
-    clip, round, dot, conj, conjugate = map(_method, (np.clip, np.round, np.dot, np.copy, np.copy))
+    clip, round, dot, conj, conjugate = map(_method, (np.clip, np.round, np.dot, "conjugate", "conjugate"))
     T, mT, real = map(property, map(_method, (np.transpose, np.matrix_transpose, np.real)))
     __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, (np.add, np.subtract, np.multiply, np.divide))
     __ifloordiv__, __imod__, __ipow__ = map(_in_place, (np.floor_divide, np.remainder, np.power))
@@ -262,21 +288,18 @@ class Traced(NDArrayOperatorsMixin):
     __ilshift__, __irshift__ = map(_in_place, (np.left_shift, np.right_shift))
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "radd",
-    "rsub",
-    "rmul",
-    "rtruediv",
-    "rfloordiv",
-    "rmod",
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod")
+for _name in (
+    *_ARITHMETIC,
+    *(f"r{name}" for name in _ARITHMETIC),
     "neg",
     "pos",
     "abs",
-]:
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "eq",
+    "ne",
+):
     setattr(Traced, f"__{_name}__", _keeping_weak(getattr(NDArrayOperatorsMixin, f"__{_name}__")))

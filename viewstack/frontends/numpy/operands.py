@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from viewstack import limits
 from viewstack.backends.arrays import as_array, as_dtype
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
@@ -99,6 +100,7 @@ def compute(
     def cell(number: int, dtype: DType) -> Cell:
         if number not in arrays:
             return terms.constant(_number(operands[number], dtype).item(), dtype)
+        _check_fits(arrays[number], dtype)
         stored = cell_type(recording, arrays[number].dtype)
         own = dtype if can_read_as(stored, dtype) else stored
         operand = broadcast(arrays[number], shape).cells.operand(own.name)
@@ -107,6 +109,13 @@ def compute(
     value = function(*map(cell, range(len(operands)), dtypes))
     node = Node(Operand(None, whole(shape), tuple(range(len(shape)))), value.dtype, tuple(reads), terms.finish(value))
     return Traced(recording, recording.write(value.dtype, node))
+
+
+def _check_fits(array: Traced, dtype: DType) -> None:
+    """NumPy refuses a Python integer that the dtype cannot hold. For a symbolic size, that is a guard."""
+    if array.exact is not None and dtype.kind in "iu" and dtype.name != "int64":
+        array.recording.require(array.exact - int(np.iinfo(dtype).min))
+        array.recording.require(min(int(np.iinfo(dtype).max), limits.INTEGER) - array.exact)
 
 
 def _number(value: Any, dtype: DType) -> Any:
@@ -118,6 +127,7 @@ def _number(value: Any, dtype: DType) -> Any:
 def converted(array: Traced, dtype: Any) -> Traced:
     """A new array."""
     recording, wanted = array.recording, as_dtype(dtype)
+    _check_fits(array, wanted)
     if wanted == array.dtype:
         return array.copied()
     if not can_read_as(native(array.dtype), native(wanted)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from viewstack import limits
-from viewstack.errors import ShapeError
+from viewstack.errors import ShapeError, ViewError
 from viewstack.expr.core import Dim
 from viewstack.expr.text import show_comparison
 from viewstack.expr.walk import symbols_in
@@ -39,15 +39,19 @@ class Recording:
         self.conditions, self.is_open = Draft(), True
         # The operation that is being traced, and the first refusal, which the function may have caught.
         self.operation = ""
-        self.refusal: TraceError | None = None
+        self.refusal: ViewError | None = None
         self._dtypes: list[DType] = []
         self._inputs: list[int] = []
         self._constants: dict[int, Array] = {}
         self._nodes: list[Node] = []
         self._known: dict[object, int] = {}
 
-    def refuse(self, what: str, advice: str) -> TraceError:
-        error = TraceError(f"cannot trace {' with '.join(filter(None, (self.operation, what)))}: {advice}")
+    def refuse(self, what: str, advice: str) -> ViewError:
+        return self.remember(
+            TraceError(f"cannot trace {' with '.join(filter(None, (self.operation, what)))}: {advice}")
+        )
+
+    def remember(self, error: ViewError) -> ViewError:
         self.refusal = self.refusal or error
         return error
 

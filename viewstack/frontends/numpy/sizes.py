@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from viewstack.expr.core import Dim, Expr, product, terms_of
+from viewstack import limits
+from viewstack.expr.core import Call, Dim, Expr, lone_atom, product, terms_of
 from viewstack.expr.division import divide
 from viewstack.expr.facts import maximum
 from viewstack.expr.guards import decide
@@ -14,6 +15,7 @@ from viewstack.expr.public import HeldDim, is_sympy
 from viewstack.expr.text import show, show_comparison
 from viewstack.frontends.numpy.array import Traced, dispatch, implements
 from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.graph.dtypes import named
 from viewstack.graph.nodes import number_operand
 
@@ -61,16 +63,17 @@ class Size(HeldDim):
             Traced(recording, recording.copy(number_operand(side), named("int64")), True) for side in (above, below)
         ]
         result: Traced = parts[0] if below == 0 else parts[0] - parts[1]
-        result.weak = True
+        result.weak, result.exact = True, self.dim
         return result
 
     def decide(self, value: Dim, relation: str) -> bool:
-        """What is not proved is taken to be as it is for large and unrelated sizes, and that becomes a guard."""
+        """What is not proved becomes a guard: that sizes are large, unequal, and leave no remainder."""
         if isinstance(verdict := decide(relation, value, self.recording.conditions.facts), bool):
             return verdict
         if relation != ">=":
-            self.recording.require(value, "!=")
-            return relation == "!="
+            atom = lone_atom(value)
+            self.recording.require(value, assumed := "==" if isinstance(atom, Call) and atom.op == "%" else "!=")
+            return relation == assumed
         signs = {scale > 0 for monomial, scale in terms_of(value).items() if monomial}
         if len(signs) > 1:
             raise self.recording.refuse(
@@ -89,12 +92,30 @@ class Size(HeldDim):
     __eq__, __ne__ = _comparison("eq", operator.sub, "=="), _comparison("ne", operator.sub, "!=")
     __ge__, __gt__ = _comparison("ge", operator.sub, ">="), _comparison("gt", lambda a, b: a - b - 1, ">=")
     __le__, __lt__ = _comparison("le", lambda a, b: b - a, ">="), _comparison("lt", lambda a, b: b - a - 1, ">=")
-    __hash__ = None  # type: ignore[assignment]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int
+
+    def __hash__(self) -> NoReturn:
+        """This refusal may be caught: einops then does without its cache."""
+        raise TraceError(f"cannot trace the symbolic size {self} as a key: give the input a fixed size")
 
     def __pow__(self, other: Any) -> Any:
-        if type(other) is int and 0 <= other <= 8:
+        if type(other) is int and other >= 0:
+            limits.check(other, limits.DEGREE, "the power of a symbolic size")
             return size_of(self.recording, product([self.dim] * other))
-        return self.traced() ** (float(other) if type(other) is int and other < 0 else other)
+        self.recording.require(self.dim)  # Python would give a complex number.
+        return self.traced() ** (float(other) if type(other) is int else other)
+
+    def __lshift__(self, other: Any) -> Any:
+        return self * (1 << other)
+
+    def __rshift__(self, other: Any) -> Any:
+        return self // (1 << other)
+
+    def __pos__(self) -> "Size":
+        return self
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -115,7 +136,8 @@ class Size(HeldDim):
             " np.zeros, or give the input a fixed size",
         )
 
-    __int__ = __float__ = __array__ = __index__
+    __int__ = __float__ = __array__ = __round__ = __invert__ = __index__
+    __and__ = __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __index__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         return dispatch(

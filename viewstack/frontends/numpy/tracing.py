@@ -15,8 +15,8 @@ from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
 
 # Each registers what it implements.
-for _module in ("assembly", "movement", "products", "reductions", "ufuncs"):
-    import_module(f"{__package__}.{_module}")
+for _module in ("assignment", "creation", "joining", "movement", "ordering", "products", "reductions", "ufuncs"):
+    import_module(f"{__package__}.functions.{_module}")
 
 
 class Trace(NamedTuple):
@@ -31,9 +31,7 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, 
     recording, code = Recording(), getattr(original, "__code__", None)
     arrays = [Traced(recording, recording.input(*each), read_only="an input") for each in inputs]
     try:
-        returned = function(*arrays)
-        if recording.refusal is not None:
-            raise recording.refusal
+        returned = _unless_refused(recording, function, arrays)
         results = [as_traced(recording, value) for value in returned]
         graph, constants = recording.finish([result.cells for result in results])
     except ViewError as error:
@@ -49,3 +47,18 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, 
     return Trace(
         ProgramData(graph, shapes, recording.conditions.finish(), tuple(constants)), [own.is_scalar for own in results]
     )
+
+
+def _unless_refused(
+    recording: Recording, function: Callable[..., Sequence[Any]], arrays: list[Traced]
+) -> Sequence[Any]:
+    """The function, or NumPy, may have caught a refusal and gone another way, or raised something else in its place."""
+    try:
+        returned = function(*arrays)
+    except Exception as error:
+        if recording.refusal is None or error is recording.refusal:
+            raise
+        raise recording.refusal.with_traceback(error.__traceback__) from None
+    if recording.refusal is not None:
+        raise recording.refusal
+    return returned

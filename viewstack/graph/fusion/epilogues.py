@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from viewstack import limits
 from viewstack.expr.core import product
 from viewstack.graph.dtypes import CELL_TYPES, native
-from viewstack.graph.elementwise.expressions import PRODUCT, TOTAL
+from viewstack.graph.elementwise.expressions import PRODUCT, TOTAL, cost_of
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
+from viewstack.graph.fusion.inlining import MOST_COST, MOST_OPERANDS
 from viewstack.graph.fusion.operands import is_elementwise, is_in_order, seen_through
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.views.analysis.inversion import invert
@@ -58,7 +58,7 @@ def _together(first: Node, reader: Node, number: int, graph: Graph) -> Node | No
         extras=(*first.extras, *extras),
         epilogue=TOTAL if epilogue[-1] == Term("total", dtype=first.dtype.name) else epilogue,
     )
-    if len(both.extras) > limits.NODE_OPERANDS or len(epilogue) > limits.EXPRESSION_TERMS:
+    if len(both.extras) > MOST_OPERANDS or cost_of(both.epilogue, both.extra_types, both.dtype)[0] > MOST_COST:
         return None
     both = both.untyped()
     return both if both.is_plain or not multiplies else None

@@ -11,7 +11,7 @@ from viewstack.graph.fusion.operands import is_elementwise, repeats, seen_throug
 from viewstack.graph.nodes import Graph, Node, Operand
 
 # Larger kernels gain little, and are slow to compile.
-_MOST_OPERANDS, _MOST_COST = 32, 600
+MOST_OPERANDS, MOST_COST = 32, 600
 # The instructions that are computed again for each reader. A value that is larger than its sources is dearer to store.
 _CHEAP, _CHEAP_IF_LARGER = 2, 12
 
@@ -35,7 +35,7 @@ class _Kernel:
 
     def has_room(self, node: Node, count: int) -> bool:
         operands = len(self.operands) + count * (len(node.operands) - 1)
-        return not self.only_views and operands <= _MOST_OPERANDS and self.cost + count * _cost(node) <= _MOST_COST
+        return not self.only_views and operands <= MOST_OPERANDS and self.cost + count * _cost(node) <= MOST_COST
 
     def inline(self, use: _Use, node: Node, uses: list[_Use]) -> None:
         self.inlined[use], self.cost = (node, uses), self.cost + _cost(node)
@@ -123,7 +123,7 @@ def _chain_costs(graph: Graph) -> dict[int | None, int]:
     for node in graph.nodes:
         if len(graph.writers[node.result]) == 1 and is_elementwise(node):
             behind = {operand.value for operand in node.operands if not repeats(operand)}
-            costs[node.result] = min(_cost(node) + sum(costs.get(value, 0) for value in behind), _MOST_COST)
+            costs[node.result] = min(_cost(node) + sum(costs.get(value, 0) for value in behind), MOST_COST)
     return costs
 
 

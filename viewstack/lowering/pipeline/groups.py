@@ -76,13 +76,16 @@ def _uses(pipeline: Pipeline, group: Group) -> list[list[int]]:
 
 
 class Grouping:
-    """`groups` has one for each value with stages that is stored. Those that are `deep` may cut their reductions."""
+    """`groups` has one for each value with stages that is stored. Those that are `deep` may cut their reductions.
 
-    def __init__(self, pipeline: Pipeline, deep: Container[int], tile_bytes: int) -> None:
-        self._pipeline, self._deep, self._tile_bytes = pipeline, deep, tile_bytes
+    The `margins` are so thin that they compute what they need again, whatever it is.
+    """
+
+    def __init__(self, pipeline: Pipeline, deep: Container[int], margins: Container[int], tile_bytes: int) -> None:
+        self._pipeline, self._deep, self._margins, self._tile_bytes = pipeline, deep, margins, tile_bytes
         self._order = {step: k for k, step in enumerate(pipeline.steps) if isinstance(step, int)}
         self._readers: dict[int | None, set[int]] = {}
-        for value in self._order:
+        for value in (value for value in self._order if value not in margins):
             for source in self._pipeline.sources(value):
                 self._readers.setdefault(source, set()).add(value)
         self._stored = {*pipeline.layouts, *(value for value in self._order if value in deep)}
@@ -111,7 +114,7 @@ class Grouping:
         shape = tiled_shape(self._pipeline, root) if self._pipeline.stages[root] else ()
         while True:
             tiled = self._upstream(root)
-            shared = (value for value in tiled if not self._readers[value] <= {root, *tiled})
+            shared = (value for value in tiled if root not in self._margins and self._readers[value] - {root, *tiled})
             unwanted = next((value for value in shared if not self._is_cheap(value)), None)
             if unwanted is None:
                 group, unwanted = self._search(Group(root, tiled, shape, (1,) * len(shape)))

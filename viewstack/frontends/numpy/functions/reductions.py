@@ -1,34 +1,30 @@
 """NumPy's reductions."""
 
-from collections.abc import Iterator
-from functools import partial, reduce
-from math import inf, nan
-from operator import or_
+from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
 
-from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, product
 from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
-from viewstack.frontends.numpy.movement import expand_dims
+from viewstack.frontends.numpy.functions.movement import expand_dims
 from viewstack.frontends.numpy.operands import as_traced, broadcast, cell_type, compute, converted, recording_of
 from viewstack.frontends.numpy.recording import Recording
 from viewstack.frontends.numpy.sizes import size_of
 from viewstack.graph.dtypes import BOOL, DType, arithmetic_dtype, comparison_dtype, kind_of, named, neutral
 from viewstack.graph.elementwise.expressions import FIRST
-from viewstack.graph.elementwise.terms import Cell, call, where
+from viewstack.graph.elementwise.terms import where
 from viewstack.graph.nodes import Node, Operand
-from viewstack.views.arguments import axis_number, distinct_axes
+from viewstack.views.arguments import distinct_axes
 from viewstack.views.construct import whole
-from viewstack.views.view import View, stack_of
 
-_I4, _I8, _F4, _F8 = map(named, ("int32", "int64", "float32", "float64"))
+_I4, _I8, _F8 = map(named, ("int32", "int64", "float64"))
 _UFUNCS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-class _Axes:
+class Axes:
     """Those that a reduction of an array takes away."""
 
     def __init__(self, array: Traced, axis: Any, keepdims: Any) -> None:
@@ -46,7 +42,7 @@ class _Axes:
         return converted(self.spread(result) if self._keepdims else result, dtype).as_scalar()
 
 
-def _total(op: str, array: Traced, axes: _Axes, mask: Any = True) -> Traced:
+def total_of(op: str, array: Traced, axes: Axes, mask: Any = True) -> Traced:
     """In the array's own dtype, or in the wider one in which that is computed."""
     recording, dtype = array.recording, cell_type(array.recording, array.dtype)
     op = {"sum": "max", "prod": "min"}.get(op, op) if dtype == BOOL else op
@@ -58,16 +54,15 @@ def _total(op: str, array: Traced, axes: _Axes, mask: Any = True) -> Traced:
         recording.require(axes.count - 1)
     if mask is not True:
         chosen = broadcast(as_traced(recording, mask), array.dims)
-        np.ones(0, chosen.dtype).astype(bool, casting="safe")
         array = compute(recording, where, [chosen, array, start], [BOOL, working, working])
     node = Node(Operand(None, whole(shape), axes.kept), working, (array.cells.operand(),), FIRST, op)  # type: ignore[arg-type]
     return Traced(recording, recording.write(working, node))
 
 
-def _sum(array: Traced, axes: _Axes, dtype: DType, mask: Any = True) -> Traced:
+def _sum(array: Traced, axes: Axes, dtype: DType, mask: Any = True) -> Traced:
     """Small integers are added as int32, which fills more lanes, if their sum is sure to fit."""
     small = array.dtype.kind in "biu" and isinstance(axes.count, int) and axes.count << 8 * array.itemsize < 2**31
-    return _total("sum", converted(array, _I4 if small and dtype.itemsize == 8 else dtype), axes, mask)
+    return total_of("sum", converted(array, _I4 if small and dtype.itemsize == 8 else dtype), axes, mask)
 
 
 def _reduction(
@@ -81,11 +76,11 @@ def _reduction(
     where: Any = True,
 ) -> Traced:
     array = as_traced(recording := recording_of(a, where, initial, out), a)
-    _check_no_out(recording, out)
-    axes, kind = _Axes(array, axis, keepdims), _UFUNCS[op].reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    check_no_out(recording, out)
+    axes, kind = Axes(array, axis, keepdims), _UFUNCS[op].reduce(np.ones(1, array.dtype), dtype=dtype).dtype
     if op in ("max", "min") and initial is None and (where is not True or axes.count == 0):
         raise ShapeError("a maximum or a minimum of what may be no cells needs an `initial`")
-    total: Any = _sum(array, axes, kind, where) if op == "sum" else _total(op, converted(array, kind), axes, where)
+    total: Any = _sum(array, axes, kind, where) if op == "sum" else total_of(op, converted(array, kind), axes, where)
     if initial is not None:
         total = _UFUNCS[op](
             converted(total, kind), converted(initial, kind) if type(initial) is Traced else np.array(initial, kind)
@@ -93,12 +88,12 @@ def _reduction(
     return axes.finish(total, kind)
 
 
-def _check_no_out(recording: Recording, out: object) -> None:
+def check_no_out(recording: Recording, out: object) -> None:
     if out is not None:
         raise recording.refuse("`out`", "use the result that it returns")
 
 
-def _extreme(
+def extreme(
     op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Traced:
     return _reduction(op, a, axis, None, out, keepdims, initial, where)
@@ -110,8 +105,8 @@ def _logical(op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any =
 
 implements(np.sum)(partial(_reduction, "sum"))
 implements(np.prod)(partial(_reduction, "prod"))
-implements(np.max, np.amax)(partial(_extreme, "max"))
-implements(np.min, np.amin)(partial(_extreme, "min"))
+implements(np.max, np.amax)(partial(extreme, "max"))
+implements(np.min, np.amin)(partial(extreme, "min"))
 implements(np.any)(partial(_logical, "sum"))
 implements(np.all)(partial(_logical, "prod"))
 implements(np.count_nonzero)(
@@ -132,11 +127,11 @@ def reduce_ufunc(recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 
 
 
 @implements(np.ptp)
-def ptp(a: Traced, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _extreme("max", a, axis, keepdims=keepdims) - _extreme("min", a, axis, keepdims=keepdims)
+def ptp(a: Traced, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return extreme("max", a, axis, out, keepdims) - extreme("min", a, axis, keepdims=keepdims)
 
 
-def _count(array: Traced, axes: _Axes, mask: Any) -> Any:
+def _count(array: Traced, axes: Axes, mask: Any) -> Any:
     """The cells in each reduction. A mask is not broadcast along the axes that are kept."""
     if mask is True:
         return size_of(array.recording, axes.count)
@@ -150,7 +145,7 @@ def _divided(total: Traced, count: Any) -> Any:
     return total / (converted(count, total.dtype) if type(count) is Traced else count)
 
 
-def _mean_dtype(array: Traced, dtype: Any) -> DType:
+def mean_dtype(array: Traced, dtype: Any) -> DType:
     kind: DType = np.dtype(dtype) if dtype is not None else array.dtype if kind_of(array.dtype) == "f" else _F8
     if kind_of(cell_type(array.recording, kind)) != "f":
         raise array.recording.refuse(f"dtype={kind}", "take the mean as a float, and convert that")
@@ -162,8 +157,8 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Traced:
     array = as_traced(recording := recording_of(a, where, out), a)
-    _check_no_out(recording, out)
-    axes, kind = _Axes(array, axis, keepdims), _mean_dtype(array, dtype)
+    check_no_out(recording, out)
+    axes, kind = Axes(array, axis, keepdims), mean_dtype(array, dtype)
     total = converted(_sum(array, axes, kind, where), arithmetic_dtype(kind))
     return axes.finish(_divided(total, _count(array, axes, where)), kind)
 
@@ -183,15 +178,15 @@ def var(
 ) -> Traced:
     """In two passes, as in NumPy. The mean of the squares less the squared mean can even be negative."""
     array = as_traced(recording := recording_of(a, where, mean, out), a)
-    _check_no_out(recording, out)
-    axes, kind = _Axes(array, axis, keepdims), _mean_dtype(array, dtype)
+    check_no_out(recording, out)
+    axes, kind = Axes(array, axis, keepdims), mean_dtype(array, dtype)
     count, ddof = _count(array, axes, where), ddof if correction is None else correction
     if mean is None:
-        total = _total("sum", converted(array, kind), axes, where)
+        total = total_of("sum", converted(array, kind), axes, where)
         mean = axes.spread(converted(_divided(converted(converted(total, kind), total.dtype), count), kind))
     squares = np.square(array - mean)
-    kind = kind if dtype is not None else squares.dtype
-    total = _total("sum", converted(squares, kind), axes, where)
+    kind = squares.dtype if dtype is None and kind_of(array.dtype) == "f" else kind
+    total = total_of("sum", converted(squares, kind), axes, where)
     freedom = max(count - ddof, 0) if type(count) is int else np.maximum(count - ddof, 0) if ddof else count
     return axes.finish(_divided(converted(converted(total, kind), total.dtype), freedom), kind)
 
@@ -202,69 +197,9 @@ implements(np.std)(lambda *args, **kwargs: np.sqrt(var(*args, **kwargs)))
 @implements(np.linalg.norm)
 def norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = x if x.dtype.kind == "f" else converted(x, _F8)
-    of_vectors = len(_Axes(x, axis, keepdims).reduced) == 1
+    of_vectors = len(Axes(x, axis, keepdims).reduced) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
         return np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
     if not of_vectors or ord not in (1, inf):
         raise x.recording.refuse(f"ord={ord!r}", OUTSIDE)
     return _reduction("sum" if ord == 1 else "max", abs(x), axis, keepdims=keepdims, initial=None if ord == 1 else 0)
-
-
-def _position(op: str, a: Traced, axis: int | None = None, *, keepdims: Any = False) -> Traced:
-    """The least position at which the extreme is, or a NaN."""
-    axes = _Axes(a, axis if axis is None or not a.ndim else axis_number(axis, a.ndim), keepdims)
-    best, recording = _extreme(op, a, axes.reduced, keepdims=True), a.recording
-    counting = View(whole(tuple(size if k in axes.reduced else 1 for k, size in enumerate(a.dims)))).expand(a.dims)
-    offsets = Operand(None, stack_of(counting), read_as="int64")
-    positions = Traced(recording, recording.copy(offsets, _I8))
-    dtype = _I4 if isinstance(axes.count, int) and axes.count < 2**31 else _I8
-    kind = named("uint8") if a.dtype == BOOL else comparison_dtype(a.dtype)
-
-    def candidate(x: Cell, extreme: Cell, position: Cell) -> Cell:
-        found = x.equals(extreme) | x.differs(x) if kind.kind == "f" else x.equals(extreme)
-        return where(found, position, neutral("min", dtype))
-
-    return axes.finish(
-        _total("min", compute(recording, candidate, [a, best, positions], [kind, kind, dtype]), axes), _I8
-    )
-
-
-implements(np.argmax)(partial(_position, "max"))
-implements(np.argmin)(partial(_position, "min"))
-
-
-@implements(np.median)
-def median(a: Traced, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Traced:
-    """By a sorting network, of which only the part that leads to the middle is kept."""
-    axes, kind, recording = _Axes(a, axis, keepdims), _mean_dtype(a, None), a.recording
-    if not isinstance(count := axes.count, int) or count > limits.MEDIAN_CELLS:
-        raise recording.refuse(
-            f"{size_of(recording, count)} cells", f"the limit is {limits.MEDIAN_CELLS}, so {OUTSIDE}"
-        )
-    last = a.layout.permute((*axes.kept, *axes.reduced))
-    taps = [a.copied(last[(..., *tap)]) for tap in np.ndindex(*last.shape[len(axes.kept) :])]
-    if not taps:
-        return axes.finish(broadcast(as_traced(recording, np.array(nan)), [a.dims[k] for k in axes.kept]), kind)
-    compared = named("uint8") if a.dtype == BOOL else comparison_dtype(a.dtype)
-
-    def middle(*given: Cell) -> Cell:
-        cells, floats = list(given), compared.kind == "f"
-        for j, k in _sorting_network(count):
-            x, y = cells[j], cells[k]
-            cells[j], cells[k] = (
-                (where(x < y, x, y), where(x < y, y, x)) if floats else (call("minimum", x, y), call("maximum", x, y))
-            )
-        low, high = (cells[k].to(arithmetic_dtype(kind)) for k in ((count - 1) // 2, count // 2))
-        found = low if count % 2 else (low + high) * 0.5
-        return where(reduce(or_, (cell.differs(cell) for cell in given)), nan, found) if floats else found
-
-    return axes.finish(compute(recording, middle, taps, [compared] * count), kind)
-
-
-def _sorting_network(count: int) -> Iterator[tuple[int, int]]:
-    """The pairs that Batcher's odd-even merge sort puts in order, in turn."""
-    for run in (1 << level for level in range((count - 1).bit_length())):
-        for gap in (run >> level for level in range(run.bit_length())):
-            for low in range(count - gap):
-                if low // (2 * run) == (low + gap) // (2 * run) and (low // gap % 2 == 0) == (gap == run):
-                    yield low, low + gap

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from viewstack.frontends.numpy.operands import (
     as_operand,
     as_traced,
     broadcast,
+    cell_type,
     compute,
     converted,
     is_weak,
@@ -85,11 +86,15 @@ def call_ufunc(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
 ) -> Any:
     if not _is_known(ufunc):
         raise recording.refuse("", OUTSIDE)
     if any(target is not None and type(target) is not Traced for target in out):
         raise recording.refuse("a plain array as the target", "make the target with np.zeros_like(x, shape=...)")
+    if where is not True and not out:
+        raise recording.refuse("`where` and no `out`", "give an `out`, or use np.where")
     operands = [as_operand(recording, value) for value in inputs]
     given = [
         type(sample(own)) if is_weak(own) and type(sample(own)) is not bool else np.asarray(sample(own)).dtype
@@ -126,7 +131,7 @@ def _apply(recording: Recording, ufunc: np.ufunc, number: int, operands: list[An
     if name in _COMPARISONS and all(np.asarray(sample(own)).dtype.kind in "biuO" for own in operands):
         return _compare_integers(recording, ufunc, operands, loop)
     if name in ("power", "float_power"):
-        function = _power(recording, operands[1], loop[1])
+        function = _power(recording, operands, loop[1], name == "power")
 
     def widened(*cells: Cell) -> Cell:
         own = (
@@ -145,7 +150,7 @@ def _compare_integers(recording: Recording, ufunc: np.ufunc, operands: list[Any]
         limits = np.iinfo(loop[k]) if loop[k].kind in "iu" else None
         if type(own) is int and not (limits and limits.min <= own <= limits.max):
             other, answer = operands[1 - k], ufunc(*(own if j == k else sample(operands[j]) for j in range(2)))
-            return broadcast(as_traced(recording, answer), other.dims).copied()
+            return broadcast(as_traced(recording, answer), as_traced(recording, other).dims).copied()
     if any(type(own) is Traced and own.weak for own in operands):
         loop = [own.dtype if not is_weak(own) and own.dtype.name == "uint64" else _I8 for own in operands]
 
@@ -158,17 +163,23 @@ def _compare_integers(recording: Recording, ufunc: np.ufunc, operands: list[Any]
     return compute(recording, function, operands, loop)
 
 
-def _power(recording: Recording, exponent: Any, dtype: DType) -> Callable[[Cell, Cell], Cell]:
-    known = type(exponent) is not Traced
+def _power(recording: Recording, operands: list[Any], dtype: DType, takes_root: bool) -> Callable[[Cell, Cell], Cell]:
+    """If it `takes_root`, NumPy computes an array to the one power 0.5 as a square root, which is NaN at -inf."""
+    base, exponent = operands
+    known, takes_root = type(exponent) is not Traced, takes_root and not getattr(base, "is_scalar", False)
     if dtype.kind == "i" and (np.any(np.less(exponent, 0)) if known else exponent.dtype.kind == "i"):
         raise recording.refuse("an integer exponent that may be negative", "make it unsigned, or the base a float")
     if not known or np.ndim(exponent):
+        if takes_root and kind_of(dtype) == "f" and set(as_traced(recording, exponent).dims) <= {1}:
+            return lambda x, y: where(y.equals(0.5) & x.equals(-inf), nan, call("power", x, y))
         return partial(call, "power")
     value = np.asarray(exponent).astype(dtype).item()
 
     def power(x: Cell, y: Cell) -> Cell:
-        if _is_float(x) and value in (0.5, -1):
-            return call("sqrt", x) if value == 0.5 else 1 / x
+        if value == 0.5:
+            return call("sqrt", x) if takes_root else where(x.equals(-inf), inf, abs(call("sqrt", x)))
+        if value == -1:
+            return 1 / x
         if _is_float(x) and value not in range(_MOST_FACTORS + 1):
             return call("power", x, y)
         result = x if value else y.like(1)
@@ -213,13 +224,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
             bound = None if (bound <= limits.min if ufunc is np.maximum else bound >= limits.max) else bound
         if bound is not None:
             steps.append((ufunc, as_operand(recording, bound)))
-    dtype = np.result_type(array.dtype, *(sample(bound) for _, bound in steps))
-    if dtype.kind in "iu" and any(type(bound) is Traced and bound.weak for _, bound in steps):
-        wide = converted(array, np.result_type(dtype, _I8))
-        for ufunc, bound in steps:
-            wide = ufunc(wide, bound)
-        array, steps = wide, []
-    result: Any = converted(array, dtype.newbyteorder("="))
+    bounds = {"min" if ufunc is np.maximum else "max": sample(bound) for ufunc, bound in steps}
+    result: Any = converted(array, np.clip(np.ones(1, array.dtype), **bounds).dtype)
     for ufunc, bound in steps:
         result = ufunc(result, bound)
     if out is not None:
@@ -239,15 +245,22 @@ def round_to(a: Traced, decimals: int = 0) -> Any:
 
 
 @implements(np.nan_to_num)
-def nan_to_num(x: Traced, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
-    if x.dtype.kind != "f":
-        return x.copied().as_scalar()
-    stand_ins = np.nan_to_num(np.array([np.nan, inf, -inf], x.dtype), nan=nan, posinf=posinf, neginf=neginf)
-    result = np.where(np.isnan(x), stand_ins[0], np.where(x == inf, stand_ins[1], np.where(x == -inf, stand_ins[2], x)))
-    return result[()]
+def nan_to_num(x: Traced, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if not copy:
+        raise x.recording.refuse("copy=False", "use the result that it returns")
+    result: Any = x.copied()
+    if x.dtype.kind not in "biu":
+        most = np.finfo(cell_type(x.recording, x.dtype)).max
+        for special, number in (
+            (np.isnan(x), nan),
+            (x == inf, most if posinf is None else posinf),
+            (x == -inf, -most if neginf is None else neginf),
+        ):
+            np.copyto(result, number, where=special)
+    return result.as_scalar()
 
 
-@implements(np.real)
+@implements(np.real, "conjugate")
 def real(val: Traced) -> Traced:
     if val.dtype.kind == "c":
         raise val.recording.refuse("complex numbers", OUTSIDE)

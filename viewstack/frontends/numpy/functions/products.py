@@ -11,13 +11,14 @@ from viewstack.backends.foreign import Placeholder
 from viewstack.errors import ShapeError
 from viewstack.expr.text import show_shape
 from viewstack.frontends.numpy.array import Traced, implements
-from viewstack.frontends.numpy.movement import ravel
+from viewstack.frontends.numpy.functions.movement import ravel
 from viewstack.frontends.numpy.operands import as_traced, cell_type, converted, recording_of
-from viewstack.graph.dtypes import BOOL, named
+from viewstack.graph.dtypes import BOOL, kind_of, named, native
 from viewstack.graph.nodes import Graph
 from viewstack.ops.arguments import ArraySpec
-from viewstack.ops.einsum import einsum_graph
+from viewstack.ops.einsum import einsum_graph, parse_subscripts
 from viewstack.views.arguments import distinct_axes
+from viewstack.views.view import stack_of
 
 
 @implements("graph")
@@ -43,20 +44,37 @@ def einsum(
     if not isinstance(subscripts, str):
         raise recording.refuse("lists of axes", "give the subscripts as a string")
     arrays = [as_traced(recording, value) for value in operands]
+    *labels, kept = parse_subscripts(subscripts, [own.ndim for own in arrays])
+    if len(arrays) == 1 and set(labels[0]) == set(kept):
+        return _rearranged(arrays[0], list(labels[0]), kept)
     kind = cell_type(recording, np.result_type(*(own.dtype for own in arrays)) if dtype is None else np.dtype(dtype))
     for array in arrays:
         np.ones(0, array.dtype).astype(kind, casting=casting)
     factors = [own if np.can_cast(own.dtype, kind) else converted(own, kind) for own in arrays]
     specs = tuple(ArraySpec(own.dims, own.dtype, own.dtype) for own in factors)  # type: ignore[arg-type]
     # A count of true products is exact in float32 for as long as it matters: it is zero, or it is not.
-    (result,) = run_graph(
-        arrays[0], einsum_graph(subscripts, specs, named("float32") if kind == BOOL else kind), factors
-    )
-    result = converted(result, kind)
-    if len(arrays) == 1:
-        # NumPy gives a view where nothing is summed.
-        result.share(arrays[0], "the result of einsum on one array")
-    return result.as_scalar()
+    graph = einsum_graph(subscripts, specs, named("float32") if kind == BOOL else kind)
+    narrow = [k for k, own in enumerate(arrays) if native(own.dtype) != kind and kind_of(own.dtype) != "f"]
+    alone = [set(labels[k]).difference(kept, *labels[:k], *labels[k + 1 :]) for k in narrow]
+    if optimize and (len(narrow) > 1 or any(alone)):
+        raise recording.refuse(
+            "`optimize` and integers of a narrower dtype", "NumPy lets them wrap: convert them first"
+        )
+    return converted(run_graph(arrays[0], graph, factors)[0], kind).as_scalar()
+
+
+def _rearranged(array: Traced, labels: list[int], kept: Sequence[int]) -> Traced:
+    """Where nothing is summed, NumPy gives a view."""
+    view = array.layout
+    while len(labels) > len(kept):
+        label = max(labels, key=labels.count)
+        first, second = [axis for axis, own in enumerate(labels) if own == label][:2]
+        array.recording.require(stack_of(view).shape[first] - stack_of(view).shape[second], "==")
+        view, labels = (
+            view.diagonal(0, first, second),
+            [*(own for k, own in enumerate(labels) if k not in (first, second)), label],
+        )
+    return array.moved(view.permute([labels.index(label) for label in kept])).as_scalar()
 
 
 @implements((np.matmul, "__call__"), np.linalg.matmul)
@@ -65,6 +83,7 @@ def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Traced:
     if not (a.ndim and b.ndim):
         raise ShapeError("a scalar is not a matrix")
     _check_depths(a, [-1], b, [-min(b.ndim, 2)])
+    dtype = np.matmul(np.ones(1, a.dtype), np.ones(1, b.dtype), dtype=dtype).dtype
     rows, columns = "m" * (a.ndim > 1), "f" * (b.ndim > 1)
     return einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b, dtype=dtype, casting="same_kind")
 

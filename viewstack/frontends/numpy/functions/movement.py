@@ -1,6 +1,7 @@
 """NumPy's functions that only move data. Each becomes a view."""
 
 import operator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import product
+from viewstack.expr.division import divide
+from viewstack.expr.facts import minimum
 from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
 from viewstack.frontends.numpy.operands import as_traced, broadcast_shape, converted, recording_of
 from viewstack.frontends.numpy.sizes import Size
@@ -76,10 +79,19 @@ def copy(a: Traced, order: Any = "K", subok: bool = False) -> Traced:
     return a.copied()
 
 
+@implements("copy")
+def copy_method(a: Traced, order: Any = "C") -> Traced:
+    return a.copied().as_scalar(a.is_scalar)
+
+
 @implements("astype", np.astype)
 def astype(a: Traced, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True) -> Traced:
     np.ones(0, a.dtype).astype(dtype, casting=casting)
-    return a.moved(a.layout) if not copy and a.dtype == dtype and a.ndim else converted(a, dtype).as_scalar(a.is_scalar)
+    return (
+        a.moved(a.layout)
+        if not copy and a.dtype == dtype and not a.is_scalar
+        else converted(a, dtype).as_scalar(a.is_scalar)
+    )
 
 
 @implements(np.transpose)
@@ -147,8 +159,14 @@ def with_rank(array: Traced, rank: int) -> Traced:
     return expand_dims(array, new[array.ndim]) if array.ndim < rank else array
 
 
-for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
-    implements(_function)(lambda array, /, *, rank=_rank: with_rank(array, rank))
+def _atleast(rank: int, *arrays: Any) -> Any:
+    found = tuple(with_rank(as_traced(recording_of(*arrays), own), rank) for own in arrays)
+    return found if len(found) > 1 else found[0]
+
+
+implements(np.atleast_1d)(partial(_atleast, 1))
+implements(np.atleast_2d)(partial(_atleast, 2))
+implements(np.atleast_3d)(partial(_atleast, 3))
 
 
 @implements(np.broadcast_to)
@@ -229,10 +247,10 @@ def roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
 def array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
     axis, ends = axis_number(axis, ary.ndim), indices_or_sections
     if isinstance(ends, int | np.integer):
-        length, longer = divmod(ary.shape[axis], count := int(ends))
-        if count < 1:
+        if (count := int(ends)) < 1:
             raise ShapeError("the number of sections must be at least 1")
-        ends = [k * length + min(k, longer) for k in range(1, count)]
+        length, longer = divide(ary.dims[axis], count, facts := ary.recording.conditions.facts)
+        ends = [k * length + minimum(k, longer, facts) for k in range(1, count)]
     return [index(ary, (*[slice(None)] * axis, slice(*span))) for span in pairwise([0, *ends, None])]
 
 

@@ -1,0 +1,1 @@
+"""What each of NumPy's functions records. A module registers those that it implements."""
