@@ -1,6 +1,7 @@
 """The plain function on NumPy arrays is the specification."""
 
 import random
+from functools import partial
 
 import dask
 import dask.array as da
@@ -13,6 +14,7 @@ import viewstack as vs
 from tests.support.drawn import randoms
 from tests.support.guard_pages import guarded, guarded_bytes
 from tests.support.numpy_functions import check_function, check_symbolic_function
+from viewstack.backends.cpu import target
 from viewstack.backends.cpu.plan.pipelines import tiles
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.lowering.pipeline import costs, margins
@@ -52,6 +54,21 @@ def tiny_guarded_tiles(monkeypatch, fresh_plans):
 @given(rnd=randoms)
 def test_any_function_in_tiny_tiles_stays_inside_its_buffers(tiny_guarded_tiles, rnd):
     check_function(rnd, relay=lambda x: guarded(rnd, x))
+
+
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma,+f16c"), ("ivybridge", "+avx,+f16c")])
+def test_any_function_with_narrower_vectors(cpu, features, monkeypatch, fresh_plans):
+    if not set(features.split(",")) <= set((host := target.host()).features.split(",")):
+        pytest.skip(f"this processor lacks {features}")
+    monkeypatch.setattr(target, "host", lambda: target.Target(host.triple, cpu, features))
+    for seed in range(60):
+        check_function(random.Random(seed), relay=partial(guarded, random.Random(seed)))
+
+
+def test_float16_is_refused_where_the_processor_cannot_convert_it(monkeypatch, fresh_plans):
+    monkeypatch.setattr(target, "host", lambda: target.Target("x86_64-unknown-linux-gnu", "x86-64", "+sse2"))
+    with pytest.raises(vs.ShapeError, match="float16 with no F16C"):
+        vs.jit(lambda x: x.astype(bool))(np.ones(9, np.float16))
 
 
 @settings(max_examples=60)

@@ -110,7 +110,8 @@ class Node(NamedTuple):
 
     @property
     def only_moves(self) -> bool:
-        return self.body == FIRST and not (self.reduction or self.accumulates or self.operands[0].read_as)
+        typed = any(operand.read_as for operand in self.operands)
+        return self.body == FIRST and not (self.reduction or self.accumulates or typed)
 
     @property
     def is_plain(self) -> bool:

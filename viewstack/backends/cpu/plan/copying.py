@@ -176,4 +176,5 @@ def _numpy_copy(mover: Mover, axes: Sequence[Stride], listed: Array, *places: tu
         boxes = np.ndarray(shape, (mover.source, mover.target)[side], memory, offset + low, strides)
         sides.append((boxes, starts - low if len(listed) > 1 else slice(None)))
     (source, reads), (target, writes) = sides
-    target[writes] = source[reads]
+    with np.errstate(over="ignore"):  # Generated code gives no warning either.
+        target[writes] = source[reads]

@@ -4,10 +4,9 @@ from math import prod
 from typing import cast
 
 from viewstack.backends.cpu import target as targets
-from viewstack.backends.cpu.variants import can_convert
 from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
-from viewstack.graph.dtypes import CELL_TYPES, named
+from viewstack.graph.dtypes import CELL_TYPES, can_read_as
 from viewstack.graph.elementwise.expressions import FIRST, PRODUCT
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, written_shape
@@ -43,11 +42,12 @@ def staged_values(graph: Graph) -> set[int]:
     able = set()
     for value, nodes in graph.writers.items():
         if all(_has_stage_target(node) and _has_stage_types(node, graph) for node in nodes):
-            able.update(
-                [value] * (not all(node.is_plain for node in nodes) or not any(map(_multiplies_matrices, nodes)))
-            )
+            if not (all(node.is_plain for node in nodes) and any(map(_multiplies_matrices, nodes))):
+                able.add(value)
         elif not all(node.is_plain for node in nodes):
-            raise ShapeError("this processor has no instruction that converts float16")
+            raise ShapeError(
+                f"value {value} needs a conversion that is not generated here, such as of float16 with no F16C"
+            )
     links = [(node.result, own.value) for node in graph.nodes for own in node.reads if own.value not in graph.outputs]
     linked = {cast(int, value) for link in links if able.issuperset(link) for value in link}
     staged = {value for value in able if value in linked or not all(map(_is_tuned, graph.writers[value]))}
@@ -67,18 +67,15 @@ def _has_stage_target(node: Node) -> bool:
 
 
 def _has_stage_types(node: Node, graph: Graph) -> bool:
-    host, types = targets.host(), (*node.operand_types, *node.extra_types)
-    if any(own.value is None for own in node.reads) and node.is_plain:
+    """Without an instruction for float16, LLVM would call a missing library."""
+    if node.is_plain and any(own.value is None for own in node.reads):
         return False
-    pairs = [
-        (graph.dtypes[own.value], dtype) for own, dtype in zip(node.reads, types, strict=True) if own.value is not None
-    ]
-    pairs.append((node.final_type, graph.dtypes[node.result]))
-    pairs += [(named("float32"), named(term.dtype)) for term in node.body + node.epilogue if term.dtype == "float16"]
-    return all(
-        {source.name, wanted.name} <= set(CELL_TYPES) and (source == wanted or can_convert(host, source, wanted))
-        for source, wanted in pairs
-    )
+    stored = [graph.dtypes[own.value] for own in (*node.reads, node.target) if own.value is not None]
+    names = {own.name for own in (*stored, node.dtype, *node.operand_types, *node.extra_types)}
+    names.update(term.dtype for term in node.body + node.epilogue if term.dtype)
+    if not names <= set(CELL_TYPES) or ("float16" in names and len(names) > 1 and not targets.host().converts_float16):
+        return False
+    return not node.is_plain or all(can_read_as(dtype, node.dtype) for dtype in stored[:-1])
 
 
 def _multiplies_matrices(node: Node) -> bool:
