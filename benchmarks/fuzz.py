@@ -42,17 +42,23 @@ def explore(corpus, seconds):
 
     with atheris.instrument_imports(include=["viewstack"]):
         import viewstack as vs
+        import viewstack.graph.program_file
     import zlib
 
-    from tests.support import mutation
+    import msgpack
+
+    from tests.support import mutation, stored_programs
 
     def check(data):
+        if data.startswith(b"\x84"):
+            return mutation.check_program_bytes(random.Random(0), stored_programs.joined(data, b""), "heat")
         format = "json" if data.startswith(b"{") else "msgpack" if data.startswith(b"\x94") else "zyx"
         checksum = zlib.crc32(data).to_bytes(4, "big") if format == "msgpack" else b""
         mutation.check_bytes(random.Random(0), data + checksum, format)
 
     corpus.mkdir(exist_ok=True)
     seeds = [data for view in mutation.VIEWS for data in (vs.dumps(view)[:-4], vs.dumps(view, "json"))]
+    seeds += [msgpack.packb(stored_programs.split(path.read_bytes())[0]) for path in mutation.PROGRAMS]
     for number, data in enumerate([mutation.ZYX, *seeds]):
         (corpus / str(number)).write_bytes(data)
     atheris.Setup([sys.argv[0], str(corpus), f"-max_total_time={seconds}", f"-timeout={4 * SECONDS}"], check)

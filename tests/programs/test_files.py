@@ -77,7 +77,7 @@ def test_every_cut_and_every_changed_byte_is_refused(tmp_path):
 
 
 def test_other_files_are_named(tmp_path):
-    (path := tmp_path / "a.program").write_bytes(joined(*split((FOLDER / "heat.program").read_bytes()), version=2))
+    (path := tmp_path / "a.program").write_bytes(joined(b"", b"", version=2))
     with pytest.raises(vs.FormatError, match="version 2"):
         vs.Program.load(path)
     with pytest.raises(vs.FormatError, match="it is a view"):

@@ -95,6 +95,20 @@ def test_no_value_on_the_way_is_stored_whole(function, rng):
         assert_lawful(result, function(x), 1e-4)
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_a_short_stencil_copies_only_the_borders_of_its_input(mode, monkeypatch, fresh_plans, rng):
+    def stencil(x):
+        padded = np.pad(x, [(0, 0), (2, 1), (1, 1)], mode)
+        return padded[:, 3:, 1:-1] * padded[:, :-3, 2:] - padded[:, 1:-2, :-2]
+
+    copied, stage_calls = [], tiles.stage_calls
+    monkeypatch.setattr(
+        tiles, "stage_calls", lambda *own: copied.append(own[1].cells.sum() * own[0].follows) or stage_calls(*own)
+    )
+    assert_lawful(vs.jit(stencil)(x := rng.random((2, 500, 300))), stencil(x))
+    assert 0 < sum(copied) < x.size / 10
+
+
 def test_strips_do_not_repeat_a_total(monkeypatch, fresh_plans):
     monkeypatch.setattr(strips.Strips, "__init__", None)
     x, weights = np.arange(2**17 * 40, dtype="f4").reshape(-1, 40) % 2, np.eye(40, dtype="f4")

@@ -17,7 +17,7 @@ from tests.support.numpy_functions import check_function, check_symbolic_functio
 from viewstack.backends.cpu import target
 from viewstack.backends.cpu.plan.pipelines import tiles
 from viewstack.backends.cpu.runtime.memory import Memory
-from viewstack.lowering.pipeline import costs, margins
+from viewstack.lowering.pipeline import costs, interiors, margins
 
 
 @settings(max_examples=400)
@@ -44,6 +44,8 @@ def tiny_guarded_tiles(monkeypatch, fresh_plans):
     monkeypatch.setattr("viewstack.graph.passes._DEEP", 12)
     monkeypatch.setattr(margins, "_LARGE_BYTES", 0)
     monkeypatch.setattr(margins, "_THIN", 1000)
+    monkeypatch.setattr(interiors, "_FEWEST_CELLS", 1)
+    monkeypatch.setattr(interiors, "_WIDTHS", 3)
     for limit in ("_CALLS_AT_ONCE", "_FEWEST_TILES", "_KEPT_CALLS"):
         monkeypatch.setattr(tiles, limit, 24)
     monkeypatch.setattr(Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))

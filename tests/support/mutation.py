@@ -99,13 +99,18 @@ def check_file(rnd):
 
 
 def check_program(rnd):
-    """True if the damaged program loads and runs. Its checksum is made right again, to let the damage in."""
+    """The checksum is made right again, to let the damage in."""
     path = rnd.choice(PROGRAMS)
-    data, arrays = path.read_bytes(), stored_programs.CASES[path.stem].arrays(np.random.default_rng(0))
-    header, constants = stored_programs.split(data)
+    header, constants = stored_programs.split(data := path.read_bytes())
     for _ in range(rnd.choice([1, 1, 2])):
         header = mutated(rnd, header)
-    data = scrambled(rnd, data) if rnd.random() < 0.05 else stored_programs.joined(header, constants)
+    data = scrambled(rnd, data) if rnd.random() < 0.05 else stored_programs.joined(msgpack.packb(header), constants)
+    return check_program_bytes(rnd, data, path.stem)
+
+
+def check_program_bytes(rnd, data, name):
+    """True if the data is a program that runs on the arrays of the stored one with this name."""
+    arrays = stored_programs.CASES[name].arrays(np.random.default_rng(0))
     try:
         program = vs.Program(unpack_program(data))
         assert str(program)

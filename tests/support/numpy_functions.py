@@ -3,10 +3,12 @@
 A result that rounding may change is not fed to anything that would magnify the change. So all the rest must be exact.
 """
 
+import math
 import pickle
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 import numpy as np
 import scipy.special
@@ -134,7 +136,9 @@ class _Drawer:
             "inf",
         ]
         constant = f"np.arange({x.value.shape[-1] if x.value.ndim else 1}, dtype='int8')"
-        exact = [own.name for own in self.variables if own.error is None]
+        exact = [
+            own.name for own in self.variables if own.error is None and _spread(x, own) <= 4 * max(x.value.size, 5000)
+        ]
         return self.rnd.choice([self.rnd.choice(exact)] * 5 + [self.rnd.choice(numbers)] * 3 + [constant])
 
     def axis(self, x):
@@ -281,7 +285,8 @@ class _Drawer:
                 f"np.einsum('i...->...', {x})",
             ]
         )
-        if x.value.size * y.value.size > 50 * self.most_cells and "dot" in text:
+        depth = 1 if "dot" in text else max(x.value.shape[-1], 1)
+        if y.name in text and x.value.size * y.value.size > 50 * self.most_cells * depth:
             raise ValueError
         dtype = eval(text, NAMES | {x.name: x.value, y.name: y.value}).dtype
         whole = [np.abs(own.value.astype(float)) * 4 for own in (x, y)]
@@ -310,6 +315,11 @@ class _Drawer:
     def stencil(self, x):
         before = ":, " * (self.axis(x) % x.value.ndim)
         return f"{x}[{before}2:] - {x}[{before}1:-1] * 2 + {x}[{before}:-2]", None
+
+
+def _spread(x, y):
+    """The cells that broadcasting two variables together would make."""
+    return math.prod(map(max, zip_longest(x.value.shape[::-1], y.value.shape[::-1], fillvalue=1)))
 
 
 def _error_of_sums(values):

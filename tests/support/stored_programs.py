@@ -68,7 +68,7 @@ def split(data):
     return msgpack.unpackb(data[28 : 28 + length]), data[(28 + length + 63) // 64 * 64 :]
 
 
-def joined(header, constants, version=1):
-    packed = msgpack.packb(header)
+def joined(packed, constants, version=1):
+    """The file of a packed header."""
     start = MAGIC + struct.pack(">HII", version, len(packed), zlib.crc32(packed)) + packed
     return start + (bytes(-len(start) % 64) + constants if constants else b"")

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 
 import viewstack as vs
 from tests import oracle
-from tests.support import chains, drawn, graphs, op_checks, reference
+from tests.support import chains, drawn, graphs, numpy_functions, op_checks, reference, stored_programs
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
 from viewstack.backends.dask import chunking, tasks
@@ -252,6 +252,13 @@ def client():
         yield client
 
 
+@pytest.mark.parametrize("name", ["morphology", "layer"])
+def test_a_program_with_constants_on_a_cluster(client, name, rng):
+    case = stored_programs.CASES[name]
+    program, arrays = vs.export(case.function, *case.inputs), case.arrays(rng)
+    np.testing.assert_equal(program(*arrays, executor=vs.DaskExecutor(client)), case.function(*arrays))
+
+
 @pytest.mark.parametrize("check", [op_checks.check_conv, op_checks.check_max_pool, op_checks.check_avg_pool])
 @settings(max_examples=6)
 @given(rnd=drawn.randoms)
@@ -335,3 +342,10 @@ def test_refusals(client):
         executor = vs.DaskExecutor(other)
     with pytest.raises(vs.ExecutorError, match="closed"):
         vs.offsets(vs.View.contiguous(3), executor=executor)
+
+
+@settings(max_examples=40)
+@given(rnd=drawn.randoms)
+def test_any_numpy_function_in_any_pieces(any_pieces, rnd):
+    with dask.config.set(scheduler="sync"):
+        numpy_functions.check_function(rnd, relay=lambda x: chunked(rnd, x))

@@ -31,6 +31,7 @@ from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete, with_deep_reductions_apart, with_deep_sums_added_up
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.pipeline.groups import Group, Grouping
+from viewstack.lowering.pipeline.interiors import with_interiors_apart
 from viewstack.lowering.pipeline.margins import with_margins_apart
 from viewstack.lowering.pipeline.staging import Pipeline
 
@@ -61,6 +62,7 @@ def _compile_graph(graph: Graph, signature: Signature, threads: int, may_cut: bo
         compile_strip = partial(compile_graph, threads=threads, may_cut=False)
         if strips := plan_strips(graph, inputs, constants, compile_strip):
             return strips
+    own = with_interiors_apart(own, staged, [layout.shape for layout in inputs])
     whole = {value: Layout.row_major(own.dtypes[value], own.shapes[value]) for value in unstaged | gaps | margins}
     # Asking for the host loads LLVM, which a graph with no stage may not need.
     pipeline = Pipeline(own, staged | deep, whole | given, targets.host().vector_bytes if staged else 0)

@@ -46,7 +46,13 @@ class Pipeline:
             if node.result not in fused:
                 self.steps.append(node)
                 continue
-            self._add(node, len(graph.writers[node.result]) == 1)
+            if alone := len(graph.writers[node.result]) == 1:
+                self._add(node, alone)
+            else:
+                # A copy that two borders shared would have to span all that lies between them.
+                shared, self._copies = self._copies, {}
+                self._add(node, alone)
+                self._copies = shared
             self.steps += [node.result] * (node is graph.writers[node.result][-1])
 
     def layout(self, value: int) -> Layout:

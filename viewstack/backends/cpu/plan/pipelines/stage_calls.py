@@ -69,37 +69,42 @@ def stage_calls(stage: Stage, steps: Boxes, homes: Sequence[Home | None], contin
     copies = stage.node.only_moves and len(homes) == 2 and cast(Home, homes[1]).layout.dtype == stage.node.dtype
     if copies and any(crosses_rows(row, longest, along, size) for row, size in zip(strides, sizes, strict=True)):
         return _transposing(stage, steps, cast(list[Home], homes), strides, offsets)
+    # The loops of the result go outside those of the reduction, and each kind ends with its shortest strides.
     runs.sort(key=lambda run: (run == along, -np.abs(strides[:, run.loops[0]]).sum()))
     kept = [run for run in runs if run.loops[0] < stage.kept] or [Run((), 1)]
-    reduced = [run for run in runs if run.loops[0] >= stage.kept]
-    extents = np.array([steps.extents[:, run.loops].prod(axis=1) for run in kept + reduced]).T
-    pitches = np.array([strides[:, run.loops[0]] if run.loops else 0 * strides[:, 0] for run in kept + reduced]).T
-    families = {row: k for k, row in enumerate(dict.fromkeys(map(tuple, pitches.tolist())))}
-    lane = len(kept + reduced) - 1 if along in reduced else len(kept) - 1
-    arrays = tuple(
-        Strided(
-            home and home.layout.dtype,
-            row[lane] // size if size and row[lane] / size in (0, 1, *SHUFFLED_STEPS) else None,
-            families[tuple(row)],
-            not any(row[len(kept) :]),
-            home is not None and home.base == SCRATCH,
-        )
-        for home, size, row in zip(homes, sizes, pitches.tolist(), strict=True)
-    )
+    runs = kept + [run for run in runs if run not in kept]
+    extents = np.array([steps.extents[:, run.loops].prod(axis=1) for run in runs]).T
+    pitches = np.array([strides[:, run.loops[0]] if run.loops else 0 * strides[:, 0] for run in runs]).T
+    arrays, table = _strided(homes, pitches.tolist(), runs.index(along), len(kept))
     variant = LoopVariant(
-        _bare(stage.node), stage.node.dtype, arrays, len(kept), len(reduced), along in reduced, 1, continues
+        _bare(stage.node), stage.node.dtype, arrays, len(kept), len(runs) - len(kept), along not in kept, 1, continues
     )
-    lanes, depth = _lanes(stage, variant, along.extent), prod(run.extent for run in reduced)
-    short = extents[:, lane] < lanes
-    bases = [ABSOLUTE if home is None else home.base for home in homes]
-    table = Memory(np.array([*bases, *(stride for row in families for stride in row)], np.int64))
+    variant = variant._replace(lanes=_lanes(stage, variant, along.extent))
     calls = _rows(np.hstack([extents, offsets]), (SCRATCH, 0), (ABSOLUTE, table.address))
-    for chosen in (mask for mask in (short, ~short) if mask.any()):
-        own = min(lanes, 1 << int(extents[chosen, lane].min()).bit_length() - 1)
-        total = _total_dtype(stage.node, depth // own if variant.across else depth)
-        calls.rows[chosen, 0], owner = _compiled(targets.host(), variant._replace(lanes=own, total=total))
+    lengths, depth = extents[:, runs.index(along)], prod(run.extent for run in runs[len(kept) :])
+    # Rows that are shorter than the kernel's vectors get a narrower one.
+    for chosen in (mask for mask in (lengths < variant.lanes, lengths >= variant.lanes) if mask.any()):
+        lanes = min(variant.lanes, 1 << int(lengths[chosen].min()).bit_length() - 1)
+        total = _total_dtype(stage.node, depth // lanes if variant.across else depth)
+        calls.rows[chosen, 0], owner = _compiled(targets.host(), variant._replace(lanes=lanes, total=total))
         calls.owners.extend((owner, table))
     return calls
+
+
+def _strided(
+    homes: Sequence[Home | None], pitches: list[list[int]], lane: int, kept: int
+) -> tuple[tuple[Strided, ...], Memory]:
+    """The arrays of a loop kernel, and its table. `pitches` has the bytes along each of its loops for each."""
+    families, arrays = {row: k for k, row in enumerate(dict.fromkeys(map(tuple, pitches)))}, []
+    for home, row in zip(homes, pitches, strict=True):
+        stored = home and home.layout.dtype
+        step = None if stored is None else row[lane] / stored.itemsize
+        known = int(step) if step is not None and step in (0, 1, *SHUFFLED_STEPS) else None
+        arrays.append(
+            Strided(stored, known, families[tuple(row)], not any(row[kept:]), bool(home and home.base == SCRATCH))
+        )
+    bases = [ABSOLUTE if home is None else home.base for home in homes]
+    return tuple(arrays), Memory(np.array([*bases, *(stride for row in families for stride in row)], np.int64))
 
 
 def _checked(first: Array, strides: Array, extents: Array, home: Home) -> Array:
