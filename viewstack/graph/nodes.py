@@ -194,6 +194,8 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: Vector
     bindings: tuple[tuple[str, int], ...] = ()
+    # Whether it is likely to run so often that even a small copy is worth compiling.
+    reused: bool = False
 
     def __hash__(self) -> int:
         return self._hash

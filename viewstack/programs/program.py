@@ -173,7 +173,7 @@ def _bound_graph(program: ProgramData, *arrays: tuple[tuple[Dim, ...], DType]) -
         bind(conditions, values)
     except BindError as error:
         raise BindError(str(error).replace("the view needs", "the program needs")) from None
-    return replace(graph, bindings=tuple(sorted(values.items())))
+    return replace(graph, bindings=tuple(sorted(values.items())), reused=True)
 
 
 def solve_dims(declared: Sequence[Sequence[Dim]], shapes: Sequence[Sequence[Dim]]) -> dict[str, Any]:

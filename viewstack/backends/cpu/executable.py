@@ -48,10 +48,11 @@ class _Zeros:
 
 def _compile_graph(graph: Graph, signature: Signature, threads: int, may_cut: bool = True) -> Executable:
     inputs, outputs, constants = layouts_of(signature)
+    find_staged = partial(staged_values, reused=graph.reused)
     check_arrays(graph := concrete(graph), inputs, outputs)
     own = with_plain_scatters(with_deep_sums_added_up(graph, DEPTH_OF_A_PIECE))
-    own, margins = with_margins_apart(own, staged := staged_values(own))
-    own, deep = with_deep_reductions_apart(own, staged := staged_values(own) if margins else staged)
+    own, margins = with_margins_apart(own, staged := find_staged(own))
+    own, deep = with_deep_reductions_apart(own, staged := find_staged(own) if margins else staged)
     given = dict(zip((*range(own.inputs), *own.outputs), inputs + outputs, strict=True))
     gaps, unstaged = {value for value in own.writers if own.needs_zeros(value)}, own.writers.keys() - staged - deep
     beside = staged.intersection(read.value for value in unstaged for node in own.writers[value] for read in node.reads)

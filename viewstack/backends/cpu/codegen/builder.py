@@ -131,14 +131,15 @@ class Builder:
         kind = vectors[0].type
         return self._intrinsic(f"{name}.v{kind.count}{kind.element.intrinsic_name}", kind, vectors)
 
-    def each_lane(self, function: str, *vectors: Value) -> Value:
-        """A function of the C library, called for one lane after another."""
-        kind = vectors[0].type
-        name = function + "f" * isinstance(kind.element, ir.FloatType)
-        result = self.variable(vectors[0])
-        with self.loop(kind.count) as lane:
-            value = self._intrinsic(name, kind.element, [self.code.extract_element(v, lane.value) for v in vectors])
-            result.set(self.code.insert_element(result.get(), value, lane.value))
+    def each_lane(self, function: str, mask: Value, vectors: Sequence[Value], otherwise: Value) -> Value:
+        """A function of the C library, called for each lane of the mask in turn."""
+        code, kind, result = self.code, otherwise.type, self.variable(otherwise)
+        name, bits = function + "f" * isinstance(kind.element, ir.FloatType), code.bitcast(mask, ir.IntType(kind.count))
+        with code.if_then(code.icmp_unsigned("!=", bits, bits.type(0)), likely=False), self.loop(kind.count) as lane:
+            chosen = code.extract_element(code.zext(mask, ir.VectorType(_I32, kind.count)), lane.value)
+            with self.when(code.icmp_unsigned("!=", chosen, _I32(0))):
+                value = self._intrinsic(name, kind.element, [code.extract_element(own, lane.value) for own in vectors])
+                result.set(code.insert_element(result.get(), value, lane.value))
         return result.get()
 
     def splat(self, cell: Value, lanes: int) -> Value:

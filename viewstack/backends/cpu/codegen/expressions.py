@@ -53,7 +53,4 @@ def _operate(k: Builder, op: str, given: DType, result: DType, arguments: list[V
     if name != "C":
         return getattr(k.code, name)(*details, *arguments) if details else k.operate(name, *arguments)
     mask, *own, otherwise = arguments
-    value, bits = k.variable(otherwise), k.code.bitcast(mask, ir.IntType(mask.type.count))
-    with k.code.if_then(k.code.icmp_unsigned("!=", bits, bits.type(0)), likely=False):
-        value.set(k.code.select(mask, k.each_lane(details[0], *own), otherwise))
-    return value.get()
+    return k.each_lane(details[0], mask, own, otherwise)

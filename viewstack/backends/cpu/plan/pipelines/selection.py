@@ -35,9 +35,9 @@ def with_plain_scatters(graph: Graph) -> Graph:
     return rewritten(graph, rewrite) if others else graph
 
 
-def staged_values(graph: Graph) -> set[int]:
+def staged_values(graph: Graph, reused: bool) -> set[int]:
     """A plain copy, reduction or product with no such neighbour has tuned kernels of its own, and keeps them."""
-    if all(map(_is_tuned, graph.nodes)) and len(graph.writers) == 1:
+    if all(map(_is_tuned, graph.nodes)) and len(graph.writers) == 1 and not reused:
         return set()
     able = set()
     for value, nodes in graph.writers.items():
@@ -51,9 +51,10 @@ def staged_values(graph: Graph) -> set[int]:
     links = [(node.result, own.value) for node in graph.nodes for own in node.reads if own.value not in graph.outputs]
     linked = {cast(int, value) for link in links if able.issuperset(link) for value in link}
     staged = {value for value in able if value in linked or not all(map(_is_tuned, graph.writers[value]))}
-    # NumPy would make a small copy, to save loading the compiler. Once that is loaded, a stage is quicker to call.
-    small = {value for value in able if prod(graph.shapes[value]) * graph.dtypes[value].itemsize < _SMALL_BYTES}
-    return staged | {value for value in small if staged and all(node.only_moves for node in graph.writers[value])}
+    # NumPy would make a small copy, and a plan each part of a large one. A stage is quicker to call.
+    copies = {value for value in able if reused and all(node.only_moves for node in graph.writers[value])}
+    small = {value for value in copies if prod(graph.shapes[value]) * graph.dtypes[value].itemsize < _SMALL_BYTES}
+    return staged | small | {value for value in copies if len(graph.writers[value]) > 1}
 
 
 def _is_tuned(node: Node) -> bool:
