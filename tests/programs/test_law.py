@@ -122,3 +122,13 @@ def test_a_long_sum_of_float32_is_accurate():
     for axis in (None, 0, 1):
         exact = (x * x).sum(axis, float)
         np.testing.assert_allclose(vs.jit(lambda x, axis: (x * x + 0).sum(axis))(x, axis), exact, rtol=3e-6)
+
+
+@pytest.mark.parametrize(("widths", "cut"), [(0, np.s_[:]), (2, np.s_[2:-2]), (2, np.s_[3:-3])])
+@pytest.mark.parametrize("fill", [0, 7])
+def test_padding_that_is_never_read_leaves_no_fill_on_operands_of_other_types(widths, cut, fill):
+    def function(x, flags):
+        return np.pad((flags & flags) * 0.5 + x, widths, constant_values=fill)[cut]
+
+    x, flags = np.arange(6, dtype="uint32"), np.arange(6) % 2 == 0
+    np.testing.assert_array_equal(vs.jit(function)(x, flags), function(x, flags), strict=True)

@@ -46,5 +46,6 @@ def joined(outer: Operand) -> Operand:
 
 
 def seen_through(inner: Operand, outer: Operand) -> Operand:
-    """What `outer` reads, if its value is the cells of `inner`."""
+    """What `outer` reads, if its value is the cells of `inner`. An unused fill goes, as it may be of another type."""
+    outer = outer.changed(lambda layer: layer if layer.padded else layer._replace(fill=b""))
     return outer.on(inner._replace(labels=(), read_as="")).changed(joined)
