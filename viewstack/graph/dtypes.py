@@ -19,6 +19,7 @@ BOOL: DType = np.dtype(bool)
 _INTEGERS = (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 # The dtypes that an expression may hold.
 CELL_TYPES = ("bool", *_INTEGERS, "bfloat16", "float16", "float32", "float64")
+REDUCTION_UFUNCS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 @cache

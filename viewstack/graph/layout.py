@@ -68,3 +68,8 @@ def row_major_strides(extents: Sequence[int], step: int) -> tuple[int, ...]:
 
 def dot(left: Sequence[int], right: Sequence[int]) -> int:
     return sum(map(mul, left, right))
+
+
+def unbroadcast(array: Array) -> Array:
+    """With one cell along each axis that is only broadcast."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

@@ -22,7 +22,7 @@ from viewstack.graph.arena import plan_arena
 from viewstack.graph.checks import check_arrays
 from viewstack.graph.dtypes import DType, is_bfloat16, native
 from viewstack.graph.elementwise.expressions import PRODUCT
-from viewstack.graph.layout import Vector
+from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete, with_enough_results
 
@@ -161,9 +161,7 @@ def _on_device(value: Any, device: Any) -> Any:
         return array.tensor
     kept = value.packed if isinstance(value, Constant) else {}
     if device not in kept:
-        # Only one cell of a broadcast axis is copied.
-        cells = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        host = np.require(cells, native(array.dtype), ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
+        host = np.require(unbroadcast(array), native(array.dtype), ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
         if min(host.strides, default=0) < 0:
             host = host.copy()
         if _torch_dtype(host.dtype) is None:

@@ -13,6 +13,7 @@ from viewstack.expr.text import show_comparison
 from viewstack.expr.walk import symbols_in
 from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.layout import unbroadcast
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
 from viewstack.graph.passes import bound_nodes, compacted, fused
 from viewstack.views.binding import bind
@@ -77,7 +78,7 @@ class Recording:
 
     def constant(self, array: Array) -> Cells:
         """A copy, of one cell along each axis that is only broadcast."""
-        copy = np.array(array[(*(slice(None if stride else 1) for stride in array.strides), ...)], order="C")
+        copy = np.array(unbroadcast(array), order="C")
         key = copy.dtype, copy.shape, hashlib.sha256(copy.reshape(-1).view(np.uint8).data).digest()
         if key not in self._known:
             self._known[key] = value = self._new(copy.dtype)
@@ -92,7 +93,8 @@ class Recording:
             self._known[dtype, nodes] = value = self._new(dtype)
             for node in nodes:
                 for operand in (*node.reads, node.target):
-                    operand.changed(lambda layer: layer._replace(view=self.note(layer.view)))
+                    for layer in reversed(operand.layers):
+                        self.note(layer.view)
                 self._nodes.append(node._replace(target=node.target._replace(source=value)))
             limits.check(len(self._nodes), limits.TRACED_OPERATIONS, "the number of operations")
         return Cells(self._known[dtype, nodes], whole(written_shape(nodes[0])), dtype)

@@ -12,7 +12,7 @@ from viewstack import limits
 from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
 from viewstack.frontends.numpy.functions.reductions import Axes, check_no_out, extreme, mean_dtype, total_of
 from viewstack.frontends.numpy.operands import as_traced, broadcast, compute
-from viewstack.graph.dtypes import BOOL, arithmetic_dtype, comparison_dtype, named, neutral
+from viewstack.graph.dtypes import BOOL, DType, arithmetic_dtype, comparison_dtype, named, neutral
 from viewstack.graph.elementwise.terms import Cell, call, where
 from viewstack.graph.nodes import Operand
 from viewstack.views.arguments import axis_number
@@ -20,6 +20,10 @@ from viewstack.views.construct import whole
 from viewstack.views.view import View, stack_of
 
 _I4, _I8 = named("int32"), named("int64")
+
+
+def _compared_as(dtype: DType) -> DType:
+    return named("uint8") if dtype == BOOL else comparison_dtype(dtype)
 
 
 def _position(op: str, a: Traced, axis: int | None = None, out: Any = None, *, keepdims: Any = False) -> Traced:
@@ -30,7 +34,7 @@ def _position(op: str, a: Traced, axis: int | None = None, out: Any = None, *, k
     offsets = Operand(None, stack_of(counting), read_as="int64")
     positions = Traced(recording, recording.copy(offsets, _I8))
     dtype = _I4 if isinstance(axes.count, int) and axes.count < 2**31 else _I8
-    kind = named("uint8") if a.dtype == BOOL else comparison_dtype(a.dtype)
+    kind = _compared_as(a.dtype)
 
     def candidate(x: Cell, goal: Cell, position: Cell) -> Cell:
         found = x.equals(goal) | x.differs(x) if kind.kind == "f" else x.equals(goal)
@@ -60,7 +64,7 @@ def median(
     taps = [a.copied(last[(..., *tap)]) for tap in np.ndindex(*last.shape[len(axes.kept) :])]
     if not taps:
         return axes.finish(broadcast(as_traced(recording, np.array(nan)), [a.dims[k] for k in axes.kept]), kind)
-    compared = named("uint8") if a.dtype == BOOL else comparison_dtype(a.dtype)
+    compared = _compared_as(a.dtype)
 
     def middle(*given: Cell) -> Cell:
         cells, floats = list(given), compared.kind == "f"

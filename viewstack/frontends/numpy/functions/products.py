@@ -12,6 +12,7 @@ from viewstack.errors import ShapeError
 from viewstack.expr.text import show_shape
 from viewstack.frontends.numpy.array import Traced, implements
 from viewstack.frontends.numpy.functions.movement import ravel
+from viewstack.frontends.numpy.functions.reductions import check_no_out
 from viewstack.frontends.numpy.operands import as_traced, cell_type, converted, recording_of
 from viewstack.graph.dtypes import BOOL, kind_of, named, native
 from viewstack.graph.nodes import Graph
@@ -24,8 +25,8 @@ from viewstack.views.view import stack_of
 @implements("graph")
 def run_graph(like: Traced, graph: Graph, inputs: Sequence[Any], outs: Sequence[Any] = ()) -> list[Traced]:
     recording, given = like.recording, list[Any](map(array_of, inputs))
-    if any(out is not None for out in outs):
-        raise recording.refuse("`out`", "use the result that it returns")
+    for out in outs:
+        check_no_out(recording, out)
     arrays = [as_traced(recording, own.array if type(own) is Placeholder else own) for own in given]
     return [Traced(recording, cells) for cells in recording.include(graph, [array.cells for array in arrays])]
 

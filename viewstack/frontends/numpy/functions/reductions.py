@@ -13,7 +13,16 @@ from viewstack.frontends.numpy.functions.movement import expand_dims
 from viewstack.frontends.numpy.operands import as_traced, broadcast, cell_type, compute, converted, recording_of
 from viewstack.frontends.numpy.recording import Recording
 from viewstack.frontends.numpy.sizes import size_of
-from viewstack.graph.dtypes import BOOL, DType, arithmetic_dtype, comparison_dtype, kind_of, named, neutral
+from viewstack.graph.dtypes import (
+    BOOL,
+    REDUCTION_UFUNCS,
+    DType,
+    arithmetic_dtype,
+    comparison_dtype,
+    kind_of,
+    named,
+    neutral,
+)
 from viewstack.graph.elementwise.expressions import FIRST
 from viewstack.graph.elementwise.terms import where
 from viewstack.graph.nodes import Node, Operand
@@ -21,7 +30,6 @@ from viewstack.views.arguments import distinct_axes
 from viewstack.views.construct import whole
 
 _I4, _I8, _F8 = map(named, ("int32", "int64", "float64"))
-_UFUNCS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 class Axes:
@@ -77,12 +85,12 @@ def _reduction(
 ) -> Traced:
     array = as_traced(recording := recording_of(a, where, initial, out), a)
     check_no_out(recording, out)
-    axes, kind = Axes(array, axis, keepdims), _UFUNCS[op].reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    axes, kind = Axes(array, axis, keepdims), REDUCTION_UFUNCS[op].reduce(np.ones(1, array.dtype), dtype=dtype).dtype
     if op in ("max", "min") and initial is None and (where is not True or axes.count == 0):
         raise ShapeError("a maximum or a minimum of what may be no cells needs an `initial`")
     total: Any = _sum(array, axes, kind, where) if op == "sum" else total_of(op, converted(array, kind), axes, where)
     if initial is not None:
-        total = _UFUNCS[op](
+        total = REDUCTION_UFUNCS[op](
             converted(total, kind), converted(initial, kind) if type(initial) is Traced else np.array(initial, kind)
         )
     return axes.finish(total, kind)
@@ -121,7 +129,7 @@ implements(np.trace)(
 def reduce_ufunc(recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Traced:
     if ufunc in (np.logical_or, np.logical_and):
         return _reduction("sum" if ufunc is np.logical_or else "prod", array, axis, **options | {"dtype": BOOL})
-    if (op := next((op for op, own in _UFUNCS.items() if own is ufunc), None)) is None:
+    if (op := next((op for op, own in REDUCTION_UFUNCS.items() if own is ufunc), None)) is None:
         raise recording.refuse("", OUTSIDE)
     return _reduction(op, array, axis, **options)
 

@@ -12,7 +12,7 @@ from viewstack.backends.cpu.plan.pipelines.stage_calls import Home, stage_calls
 from viewstack.backends.cpu.runtime.memory import Memory, address_of, take_scratch
 from viewstack.backends.cpu.runtime.table import ABSOLUTE, FIRST_ARGUMENT, ROW_BYTES, SCRATCH
 from viewstack.backends.cpu.runtime.walker import walk
-from viewstack.graph.dtypes import Array, neutral
+from viewstack.graph.dtypes import REDUCTION_UFUNCS, Array, neutral
 from viewstack.lowering.pipeline.groups import Group, plan_scratch
 from viewstack.lowering.pipeline.regions import Boxes, find_regions
 from viewstack.lowering.pipeline.staging import Pipeline
@@ -23,7 +23,6 @@ from viewstack.lowering.tiling import ceil_div
 _CALLS_AT_ONCE, _FEWEST_TILES, _KEPT_CALLS = 2**12, 256, 2**14
 # A deep reduction is shared out in parts, each with totals of its own. That does not depend on the threads.
 _FEWEST_TASKS = 32
-_UFUNCS: dict[Any, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 class _Table(NamedTuple):
@@ -69,7 +68,7 @@ class Tiles:
             walk(threads, 0, table.tasks, *shared)
         if self._depth > 1:
             with np.errstate(all="ignore"):
-                _UFUNCS[self._op].reduce(values[-1], axis=0, out=out, dtype=out.dtype)
+                REDUCTION_UFUNCS[str(self._op)].reduce(values[-1], axis=0, out=out, dtype=out.dtype)
 
     def _tables(self) -> Iterator[_Table]:
         for number, batch in enumerate(self._batches()):
