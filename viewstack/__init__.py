@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from viewstack.ops.pool import avg_pool, max_pool
     from viewstack.ops.scatter import scatter_add
     from viewstack.programs.compiling import export, jit
+    from viewstack.programs.from_torch import from_torch
     from viewstack.programs.program import Input, Program
 
 __version__ = "0.3.0"
@@ -65,6 +66,7 @@ __all__ = [
     "einsum",
     "export",
     "floordiv",
+    "from_torch",
     "gather",
     "im2col",
     "jit",
@@ -93,6 +95,7 @@ _DEFERRED = {
     "ops.pool": ("avg_pool", "max_pool"),
     "ops.scatter": ("scatter_add",),
     "programs.compiling": ("export", "jit"),
+    "programs.from_torch": ("from_torch",),
     "programs.program": ("Input", "Program"),
 }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from viewstack.errors import ShapeError
+from viewstack.errors import OutOfRangeError, ShapeError
 from viewstack.graph.dtypes import (
     arithmetic_dtype,
     can_read_as,
@@ -12,7 +12,7 @@ from viewstack.graph.dtypes import (
     kind_of,
     named,
 )
-from viewstack.graph.elementwise.expressions import TOTAL, types_of
+from viewstack.graph.elementwise.expressions import FIRST, TOTAL, types_of
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
 from viewstack.views.binding import check_source
@@ -47,7 +47,7 @@ def check_structure(graph: Graph) -> None:
             raise ShapeError(f"the nodes that write value {node.result} must set before they add")
         pending[node.result] -= 1
         added_to.update([node.result] * node.accumulates)
-        _check_types(node, graph)
+        (_check_lookup if node.reduction == "lookup" else _check_types)(node, graph)
 
 
 def _check_labels(node: Node) -> None:
@@ -96,6 +96,25 @@ def _check_types(node: Node, graph: Graph) -> None:
     final = node.final_type
     if result not in (final, final.newbyteorder()) and {kind_of(result), kind_of(final)} not in _SIMILAR:
         raise ShapeError(f"a node that computes in {final} cannot write {result}")
+
+
+def _check_lookup(node: Node, graph: Graph) -> None:
+    plain = node == Node(node.target, node.dtype, node.operands, FIRST, "lookup") and len(node.operands) == 2
+    if not plain or node.operand_types != (node.dtype, named("int64")) or graph.dtypes[node.result] != node.dtype:
+        raise ShapeError("a lookup has only a table of its own dtype and an index that is read as int64")
+    for operand, dtype in zip(node.operands, node.operand_types, strict=True):
+        if operand.value is None or not can_read_as(graph.dtypes[operand.value], dtype):
+            raise ShapeError(f"a lookup needs a value that can be read as {dtype}")
+    (table, index), kept = (operand.labels for operand in node.operands), node.target.labels
+    spliced = ((*table[:k], *index, *table[k + 1 :]) for k, label in enumerate(table) if label not in kept)
+    if kept not in spliced:
+        raise ShapeError("the labels of a lookup are those of its table, with the index's in the place of one")
+
+
+def check_indices(least: int, most: int, size: int) -> None:
+    """Those of a lookup, when it runs."""
+    if least < 0 or most >= size:
+        raise OutOfRangeError(f"the index {least if least < 0 else most} is outside a table of {size} entries")
 
 
 def _check_offsets(node: Node, operand: Operand, graph: Graph) -> None:

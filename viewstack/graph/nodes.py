@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 from viewstack.expr.core import Dim, product
 from viewstack.graph.boundary import Boundary
 from viewstack.graph.dtypes import DType, converted, named
-from viewstack.graph.elementwise.expressions import FIRST, TOTAL, is_plain, types_of
+from viewstack.graph.elementwise.expressions import FIRST, PRODUCT, TOTAL, is_plain, types_of
 from viewstack.graph.elementwise.terms import Expression
 from viewstack.graph.layout import Vector
 from viewstack.views.analysis.layout import is_contiguous
@@ -17,7 +17,7 @@ from viewstack.views.construct import assemble
 from viewstack.views.draft import build
 from viewstack.views.stack import Level, Stack
 
-Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "lookup"]
 Algorithm: TypeAlias = Literal["direct", "winograd", "auto"]
 
 # As a target's view: the whole of a value that has an axis for each label. Binding puts that view in its place.
@@ -88,6 +88,8 @@ class Node(NamedTuple):
 
     The body is converted to `dtype`. With no reduction, the target gets that. What falls on the target's padding is
     dropped. A node that `accumulates` adds to its target, and `algorithm` is that of `conv`, should it be one.
+
+    A "lookup" takes one cell of its first operand along the label that it reduces: the one that its second names.
     """
 
     target: Operand
@@ -115,9 +117,21 @@ class Node(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has one dtype throughout, and only the operations that every kind of kernel has."""
-        typed = any(operand.read_as for operand in self.reads)
-        return not typed and self.reduction != "prod" and is_plain(self.body) and is_plain(self.epilogue)
+        """Whether it has one dtype throughout, and only the operations that every kind of kernel has.
+
+        A product of floats may have any function of them as its epilogue, such as an activation.
+        """
+        if any(operand.read_as for operand in self.reads) or self.reduction in ("prod", "lookup"):
+            return False
+        if is_plain(self.epilogue):
+            return is_plain(self.body)
+        untyped = self.dtype.kind == "f" and not any(term.dtype for term in self.epilogue)
+        return self.multiplies and untyped and self.final_type == self.dtype
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether it is a sum of products of two operands."""
+        return (self.reduction, self.body) == ("sum", PRODUCT)
 
     @property
     def operand_types(self) -> tuple[DType, ...]:

@@ -13,11 +13,11 @@ from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
 from viewstack.graph.dtypes import SHORT_SUM, DType, long_sum_dtype, neutral
-from viewstack.graph.elementwise.expressions import FIRST, PRODUCT, TOTAL
+from viewstack.graph.elementwise.expressions import FIRST, TOTAL
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
 from viewstack.graph.fusion.epilogues import with_epilogues
 from viewstack.graph.fusion.inlining import inlined
-from viewstack.graph.fusion.operands import joined, repeats
+from viewstack.graph.fusion.operands import is_whole, joined, repeats
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
 from viewstack.views.analysis.inversion import most_readers
@@ -37,7 +37,8 @@ def concrete(graph: Graph) -> Graph:
     """The graph with its symbols bound, checked, and rewritten. The inputs and the outputs keep their numbers."""
     graph = replace(graph, nodes=bound_nodes(graph, bind_all), bindings=())
     check_graph(graph)
-    return _accumulated_apart(rewritten(rewritten(graph, _without_empty_sum), _with_joined_views))
+    graph = rewritten(rewritten(graph, _without_empty_sum), _with_joined_views)
+    return _accumulated_apart(_with_whole_lookups(graph))
 
 
 def bound_nodes(graph: Graph, bind: Callable[..., Stack]) -> tuple[Node, ...]:
@@ -60,7 +61,7 @@ def with_deep_sums_added_up(graph: Graph, depth: int) -> Graph:
     """A matrix product deeper than `depth` adds to a value of its own, so a back end may take it a part at a time."""
 
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
-        if (node.reduction, node.body) != ("sum", PRODUCT) or prod(map(node.sizes.__getitem__, node.reduced)) <= depth:
+        if not node.multiplies or prod(map(node.sizes.__getitem__, node.reduced)) <= depth:
             return node
         if len({frozenset(operand.labels) for operand in node.operands}) == 1 or not node.is_plain:
             return node
@@ -184,6 +185,30 @@ def epilogue_of(node: Node, totals: Operand | None) -> Node:
 
 def _with_joined_views(_: GraphBuilder, node: Node) -> Node:
     return node.with_reads(joined)
+
+
+def _with_whole_lookups(graph: Graph) -> Graph:
+    """A lookup reads and writes whole values, so its other views and its conversions become copies."""
+
+    def stored(builder: GraphBuilder, operand: Operand, dtype: DType) -> Operand:
+        alone = isinstance(operand.source, int) and graph.dtypes[operand.source] == dtype
+        if alone and is_whole(operand):
+            return operand
+        copy = builder.target(dtype, operand.labels, whole(operand.shape))
+        builder.add(Node(copy, dtype, (operand._replace(read_as=""),)))
+        return copy._replace(read_as=operand.read_as)
+
+    def rewrite(builder: GraphBuilder, node: Node) -> Node:
+        if node.reduction != "lookup":
+            return node
+        node = node._replace(operands=tuple(map(partial(stored, builder), node.operands, node.operand_types)))
+        if is_whole(node.target):
+            return node
+        found = builder.target(node.dtype, node.target.labels, whole(node.target.shape))
+        builder.add(node._replace(target=found))
+        return Node(node.target, node.dtype, (found,))
+
+    return rewritten(graph, rewrite) if any(node.reduction == "lookup" for node in graph.nodes) else graph
 
 
 def _in_two_stages(builder: GraphBuilder, node: Node) -> Node:

@@ -15,6 +15,8 @@ from numpy.typing import DTypeLike
 from viewstack.backends.executor import Executor
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
+from viewstack.expr.division import ceildiv
+from viewstack.expr.facts import Facts
 from viewstack.graph.dtypes import DType, arithmetic_dtype
 from viewstack.graph.elementwise.expressions import FIRST, PLUS_BIAS, PRODUCT, TOTAL, constant
 from viewstack.graph.layout import Vector
@@ -153,11 +155,13 @@ def _period(sweep: Sweep[int]) -> int:
 
 def _phases(sweep: Sweep[int], length: int) -> list[_Phases]:
     def windows(tap: int) -> tuple[int, int, int]:
-        start, stop = (-((tap * sweep.dilation - sweep.before - end) // sweep.stride) for end in (0, length))
+        """A traced size is a multiple of the stride plus a number, so its phases are the same at every size."""
+        first = tap * sweep.dilation - sweep.before
+        start, stop = (cast(int, ceildiv(end - first, sweep.stride, Facts())) for end in (0, length))
         return len(range(tap, sweep.kernel, _period(sweep))), start, stop - start
 
     runs = [(list(taps), key) for key, taps in groupby(range(min(_period(sweep), sweep.kernel)), windows)]
-    return [_Phases(taps[0], len(taps), *key) for taps, key in runs if key[2]]
+    return [_Phases(taps[0], len(taps), *key) for taps, key in runs if key[2] != 0]
 
 
 def _count_filters(weights: tuple[int, ...], groups: int, biases: list[tuple[int, ...]]) -> int:
@@ -192,7 +196,7 @@ def _lengths(sizes: Vector, sweeps: Sequence[Sweep[int]], output_padding: Vector
                 f" and must be less than the stride, {sweep.stride}, or the dilation, {sweep.dilation}"
             )
         lengths.append((size - 1) * sweep.stride + sweep.reach - sweep.before - sweep.after + more)
-        if lengths[-1] < 1:
+        if Facts().proves(-lengths[-1]):
             raise ShapeError(f"a padding of {sweep.before} and {sweep.after} leaves no cell of spatial axis {number}")
     return lengths
 

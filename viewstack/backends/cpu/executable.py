@@ -12,6 +12,7 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.contractions.contraction import Contraction, reads_each_cell_once
 from viewstack.backends.cpu.plan.contractions.winograd_choice import plan_winograd
 from viewstack.backends.cpu.plan.folding import Fold
+from viewstack.backends.cpu.plan.lookup import Lookup
 from viewstack.backends.cpu.plan.movement import Movement, Offsets
 from viewstack.backends.cpu.plan.pieces import DEPTH_OF_A_PIECE, Plan, a_depth_at_a_time, bounded
 from viewstack.backends.cpu.plan.pipelines.selection import staged_values, with_plain_scatters
@@ -123,6 +124,8 @@ class _Executable:
 
 
 def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int) -> Plan:
+    if node.reduction == "lookup":
+        return Lookup(node)
     if node.algorithm != "direct":
         direct = cache(partial(_plan, node._replace(algorithm="direct"), layouts, constant, threads))
         return plan_winograd(node, layouts, constant, threads, compile_graph, direct) or direct()

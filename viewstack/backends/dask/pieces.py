@@ -60,7 +60,9 @@ def find_cuts(node: Node, dtypes: Sequence[DType], values: Mapping[int, Any]) ->
     sources = list({(own.operand.value, own.operand.labels): own for own in sources}.values())
     if not is_plain([node]):
         sources, itemsize = [*sources, ChunkedOperand(node.target, Footprint(node.target.view), itemsize)], 0
-    return NodeCuts(refined(cuts, kept, itemsize, sources, chunk_bytes), chunk_bytes)
+    # Any index may name any entry of a lookup's table.
+    uncut = {label: cuts[label] for label in node.reduced if node.reduction == "lookup"}
+    return NodeCuts(refined(cuts, kept, itemsize, sources, chunk_bytes) | uncut, chunk_bytes)
 
 
 class Pieces:

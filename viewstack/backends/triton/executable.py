@@ -19,7 +19,7 @@ from viewstack.backends.triton import launch
 from viewstack.backends.triton.plan import LaunchOptions, TensorLayout, plan_launch
 from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.arena import plan_arena
-from viewstack.graph.checks import check_arrays
+from viewstack.graph.checks import check_arrays, check_indices
 from viewstack.graph.dtypes import DType, is_bfloat16, native
 from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.layout import Vector, unbroadcast
@@ -76,6 +76,8 @@ class _Executable:
     def _launch(self, node: Node, inputs: Sequence[Any], values: dict[int, Any]) -> None:
         numbers = [operand.value for operand in (*node.reads, node.target) if operand.value is not None]
         dtypes, tensors = [self._graph.dtypes[k] for k in numbers], [values[k] for k in numbers]
+        if node.reduction == "lookup":
+            return _look_up(node, *tensors)
         if (
             node.body == PRODUCT
             and node.is_plain
@@ -103,6 +105,16 @@ class _Executable:
 
 
 compile_graph = lru_cache(maxsize=256)(_Executable)
+
+
+def _look_up(node: Node, *tensors: Any) -> None:
+    """By PyTorch's own kernel. The check waits for the device."""
+    table, index = (
+        t.reshape(-1)[: prod(own.shape)].view(own.shape) for t, own in zip(tensors, node.operands, strict=False)
+    )
+    axis = node.operands[0].labels.index(node.reduced[0])
+    check_indices(int(index.min()), int(index.max()), table.shape[axis])
+    tensors[-1].copy_(table.index_select(axis, index.view(-1)).view(node.target.shape))
 
 
 def device_of(arrays: Sequence[Any]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from viewstack.expr.core import product
 from viewstack.graph.dtypes import CELL_TYPES, native
-from viewstack.graph.elementwise.expressions import PRODUCT, TOTAL, cost_of
+from viewstack.graph.elementwise.expressions import TOTAL, cost_of
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
 from viewstack.graph.fusion.inlining import MOST_COST, MOST_OPERANDS
 from viewstack.graph.fusion.operands import is_elementwise, is_in_order, seen_through
@@ -23,7 +23,11 @@ def with_epilogues(nodes: Sequence[Node], graph: Graph) -> list[Node]:
         alone = writes[node.result] == 1
         for k, operand in enumerate(node.operands if alone and is_elementwise(node) else ()):
             reduction = kept.get(operand.value) if reads[operand.value] == 1 else None
-            if reduction and reduction.reduction and (both := _together(reduction, node, k, graph)):
+            if (
+                reduction
+                and reduction.reduction not in (None, "lookup")
+                and (both := _together(reduction, node, k, graph))
+            ):
                 del kept[operand.value]
                 node = both
                 break
@@ -33,10 +37,9 @@ def with_epilogues(nodes: Sequence[Node], graph: Graph) -> list[Node]:
 
 def _together(first: Node, reader: Node, number: int, graph: Graph) -> Node | None:
     """A product stays plain, for the kernels that multiply matrices. Those can also write through any view."""
-    multiplies = (first.reduction, first.body) == ("sum", PRODUCT)
     if not (reader.dtype.isnative and reader.dtype.name in CELL_TYPES):
         return None
-    if (view := _destination(first.target, reader.operands[number], multiplies)) is None:
+    if (view := _destination(first.target, reader.operands[number], first.multiplies)) is None:
         return None
     terms, target = Terms(), Operand(reader.result, view, first.target.labels)
     others = [k for k in range(len(reader.operands)) if k != number]
@@ -61,7 +64,7 @@ def _together(first: Node, reader: Node, number: int, graph: Graph) -> Node | No
     if len(both.extras) > MOST_OPERANDS or cost_of(both.epilogue, both.extra_types, both.dtype)[0] > MOST_COST:
         return None
     both = both.untyped()
-    return both if both.is_plain or not multiplies else None
+    return both if both.is_plain or not first.multiplies else None
 
 
 def _destination(target: Operand, read: Operand, any_view: bool) -> Stack | None:

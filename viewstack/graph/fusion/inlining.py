@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from viewstack import limits
 from viewstack.graph.dtypes import CELL_TYPES, DType, holds_exactly, native
-from viewstack.graph.elementwise.expressions import PRODUCT, TOTAL, cost_of
+from viewstack.graph.elementwise.expressions import TOTAL, cost_of
 from viewstack.graph.elementwise.terms import Cell, Expression, Term, Terms
 from viewstack.graph.fusion.operands import is_elementwise, repeats, seen_through
 from viewstack.graph.nodes import Graph, Node, Operand
@@ -31,7 +31,7 @@ class _Kernel:
         self.inlined: dict[_Use, tuple[Node, list[_Use]]] = {}
         self.operands, self.cost = set(self.uses), _cost(node)
         # These have kernels of their own, which read through any view but compute nothing else.
-        self.only_views = node.accumulates or (node.reduction, node.body) == ("sum", PRODUCT)
+        self.only_views = node.accumulates or node.multiplies or node.reduction == "lookup"
 
     def has_room(self, node: Node, count: int) -> bool:
         operands = len(self.operands) + count * (len(node.operands) - 1)
@@ -165,6 +165,9 @@ def _is_worth_inlining(node: Node, readers: dict[_Kernel, dict[_Use, None]], cha
     if any(layer.padded for use in uses for layer in use.operand.layers) or any(repeats(use.operand) for use in uses):
         return False
     if not all(kernel.has_room(node, len(own)) and kernel.node.dtype.isnative for kernel, own in readers.items()):
+        return False
+    # The epilogue of a product costs no pass, so its readers have nothing to gain.
+    if len(uses) > 1 and any(own.multiplies for read in node.operands for own in graph.writers.get(read.value, ())):  # type: ignore[arg-type]
         return False
     larger = all(map(repeats, node.operands))
     return (len(uses) - 1) * chain <= (_CHEAP_IF_LARGER if larger else _CHEAP)

@@ -27,7 +27,7 @@ from viewstack.backends.cpu.runtime.task_list import TaskList
 from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.variants import Accumulate, Variant
 from viewstack.graph.dtypes import DEEP_SUM, DType, long_sum_dtype, neutral
-from viewstack.graph.elementwise.expressions import PRODUCT, TOTAL, split_bias
+from viewstack.graph.elementwise.expressions import TOTAL, split_bias
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node
 from viewstack.lowering.nest import Nest
@@ -187,7 +187,7 @@ class Contraction:
 
 def is_matrix_product(node: Node, nest: Nest) -> bool:
     """Whether the micro-kernel should multiply. Factors that move along the same loops are multiplied beforehand."""
-    if (node.reduction, node.body) != ("sum", PRODUCT):
+    if not node.multiplies:
         return False
     a, b = (layers[-1] for layers in nest.reads[:2])
     summed, loops = nest.loops(node.reduced), range(len(nest.extents))

@@ -7,7 +7,7 @@ from viewstack.backends.cpu import target as targets
 from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.dtypes import CELL_TYPES, can_read_as
-from viewstack.graph.elementwise.expressions import FIRST, PRODUCT
+from viewstack.graph.elementwise.expressions import FIRST
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, written_shape
 from viewstack.graph.passes import rewritten
@@ -21,7 +21,7 @@ _SMALL_BYTES = 2**16
 
 def with_plain_scatters(graph: Graph) -> Graph:
     """Only a stage computes a node that is not plain. So if no stage can write its target, a plain node does that."""
-    others = {node.result for node in graph.nodes if not node.is_plain}
+    others = {node.result for node in graph.nodes if not node.is_plain and node.reduction != "lookup"}
     others = {value for value in others if not all(map(_has_stage_target, graph.writers[value]))}
 
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
@@ -41,6 +41,8 @@ def staged_values(graph: Graph, reused: bool) -> set[int]:
         return set()
     able = set()
     for value, nodes in graph.writers.items():
+        if any(node.reduction == "lookup" for node in nodes):
+            continue
         if all(_has_stage_target(node) and _has_stage_types(node, graph) for node in nodes):
             if not (all(node.is_plain for node in nodes) and any(map(_multiplies_matrices, nodes))):
                 able.add(value)
@@ -58,7 +60,7 @@ def staged_values(graph: Graph, reused: bool) -> set[int]:
 
 
 def _is_tuned(node: Node) -> bool:
-    return node.is_plain and (node.body == FIRST or (node.reduction == "sum" and node.body == PRODUCT))
+    return node.is_plain and (node.body == FIRST or node.multiplies)
 
 
 def _has_stage_target(node: Node) -> bool:
@@ -80,7 +82,7 @@ def _has_stage_types(node: Node, graph: Graph) -> bool:
 
 
 def _multiplies_matrices(node: Node) -> bool:
-    if (node.reduction, node.body) != ("sum", PRODUCT):
+    if not node.multiplies:
         return False
     a, b = (
         {label for label, axis in zip(own.labels, own.view.levels[-1].axes, strict=True) if axis.stride or axis.padded}

@@ -1,0 +1,1 @@
+"""PyTorch's graphs, as recordings of traced arrays. Importing any module here imports PyTorch."""

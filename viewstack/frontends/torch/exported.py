@@ -1,0 +1,123 @@
+"""A whole `torch.export.ExportedProgram` as one program."""
+
+import operator
+import warnings
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_map_only
+
+from viewstack.errors import ShapeError
+from viewstack.frontends.numpy.operands import as_traced
+from viewstack.frontends.numpy.refusals import TraceError
+from viewstack.frontends.torch.conversion import Conversion, name_of
+from viewstack.frontends.torch.folding import Constants, is_number
+from viewstack.frontends.torch.guards import read_guard
+from viewstack.frontends.torch.sizes import declared, expression_of
+from viewstack.frontends.torch.table import decompositions
+from viewstack.graph.program_file import ProgramData
+
+
+def convert_exported(exported: Any) -> ProgramData:
+    with warnings.catch_warnings():
+        # PyTorch warns of its own use of a class.
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        core = exported.run_decompositions(decompositions(torch.export.default_decompositions()))
+    return _Exported(exported, core).program
+
+
+class _Exported:
+    """Conversion goes on past a node that it refuses, to find all the others."""
+
+    def __init__(self, given: Any, core: Any) -> None:
+        self._constants, self._refusals = Constants(), dict[str, None]()
+        inputs = self._read_signature(core)
+        examples = {node.name: node.meta["val"] for node in inputs}
+        self._conversion = conversion = Conversion(self._constants, _dims(given, core, examples).get, self._stand_in)
+        for node in inputs:
+            if isinstance(node.meta["val"], torch.Tensor):
+                self._attempt(f"the input {node.name}", self._take, node)
+        for text in given._guards_code:
+            self._attempt(
+                "a guard of the export", lambda own: conversion.sizes.require(read_guard(own, examples)), text
+            )
+        for node in core.graph.nodes:
+            if node.op in ("call_function", "get_attr"):
+                self._attempt(name_of(node), self._convert, node)
+        returned = zip(core.graph.output_node().args[0], core.graph_signature.output_specs, strict=True)
+        outputs = [own for own, spec in returned if spec.kind == OutputKind.USER_OUTPUT and own is not None]
+        results = [self._attempt("an output", self._result, own) for own in outputs if not self._refusals]
+        if self._refusals or not results:
+            causes = "".join(f"\n  {cause}" for cause in self._refusals or ["it gives no tensor"])
+            advice = "torch.compile(model, backend='viewstack') runs such parts in PyTorch"
+            raise TraceError(f"cannot convert the model:{causes}\n{advice}")
+        self.program = conversion.finish(results)
+
+    def _read_signature(self, core: Any) -> list[Any]:
+        """The placeholders that the user gives. The others are the weights."""
+        signature, weights, inputs = core.graph_signature, {**core.state_dict, **core.constants}, []
+        for node, spec in zip(core.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
+            if spec.kind == InputKind.USER_INPUT:
+                inputs.append(node)
+            elif spec.target in weights:
+                self._constants[node] = weights[spec.target]
+            if isinstance(node.meta["val"], torch.SymInt):
+                self._refusals[f"the input {node.name}: it is a number, so make it a tensor or a size of one"] = None
+        for spec in signature.output_specs:
+            if spec.kind.name.endswith("MUTATION"):
+                self._refusals[
+                    f"a change of {spec.target} in place: a program keeps no state, and never writes its inputs"
+                ] = None
+        return inputs
+
+    def _attempt(self, what: str, step: Any, subject: Any) -> Any:
+        try:
+            return step(subject)
+        except _AfterRefusalError:
+            return None
+        except Exception as error:
+            self._refusals[": ".join(filter(None, (what, str(error))))] = None
+            return None
+
+    def _take(self, node: Any) -> None:
+        self._conversion.values[node] = self._conversion.input_like(node.meta["val"])
+
+    def _convert(self, node: Any) -> None:
+        if node.target is operator.getitem and not (
+            node.args[0] in self._conversion.values or node.args[0] in self._constants
+        ):
+            return
+        if not (
+            self._constants.fold(node)
+            or (is_number(node) and node.target is not torch.ops.aten._local_scalar_dense.default)
+        ):
+            self._conversion.convert(node)
+
+    def _stand_in(self, node: Any) -> Any:
+        try:
+            return tree_map_only(torch.Tensor, self._conversion.input_like, node.meta.get("val"))
+        except ShapeError:
+            raise _AfterRefusalError from None
+
+    def _result(self, output: Any) -> Any:
+        value = self._conversion.value(output) if isinstance(output, torch.fx.Node) else output
+        return as_traced(self._conversion.recording, value)
+
+
+class _AfterRefusalError(Exception):
+    """A node reads what another, already refused, could not give."""
+
+
+def _dims(given: Any, core: Any, examples: dict[str, Any]) -> dict[Any, Any]:
+    """For each symbol in the inputs' sizes. It has the name of its `Dim`, or else that of the first axis with it."""
+    dims: dict[Any, Any] = {}
+    for name, example in examples.items():
+        for axis, size in enumerate(example.shape if isinstance(example, torch.Tensor) else ()):
+            for symbol in expression_of(size).free_symbols - dims.keys() if isinstance(size, torch.SymInt) else ():
+                environment = size.node.shape_env
+                sources = [source.name for source in environment.var_to_sources.get(symbol, ())]
+                names = (environment.source_name_to_debug_name.get(source, source) for source in sources)
+                chosen = next(filter(str.isidentifier, names), f"{name}_{axis}")
+                dims[symbol] = declared(chosen, (core.range_constraints | given.range_constraints)[symbol])
+    return dims

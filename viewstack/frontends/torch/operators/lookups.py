@@ -1,0 +1,87 @@
+"""Operators that read a table at the indices in a tensor. Every index is checked when the program runs."""
+
+from typing import Any
+
+from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim
+from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.operands import compute, converted
+from viewstack.frontends.numpy.sizes import size_of
+from viewstack.frontends.torch.layouts import memory_order, permuted, reshaped, restored
+from viewstack.frontends.torch.operators.creation import INT64, positions
+from viewstack.frontends.torch.table import Result, converts
+from viewstack.graph.elementwise.terms import Cell, where
+from viewstack.graph.nodes import Node, Operand
+from viewstack.views.construct import whole
+
+
+def take(table: Traced, index: Traced, axis: int) -> Traced:
+    """As NumPy's `take`, but a negative index is refused."""
+    own = tuple(range(table.ndim, table.ndim + index.ndim))
+    labels = (*range(axis), *own, *range(axis + 1, table.ndim))
+    target = Operand(None, whole((*table.dims[:axis], *index.dims, *table.dims[axis + 1 :])), labels)
+    operands = table.cells.operand(), converted(index, INT64).cells.operand("int64")._replace(labels=own)
+    return Traced(
+        table.recording, table.recording.write(table.dtype, Node(target, table.dtype, operands, reduction="lookup"))
+    )
+
+
+def take_along(table: Traced, index: Traced, axis: int) -> Traced:
+    """For an index of one axis, in the layout of the table."""
+    order = memory_order(table)
+    return restored(take(permuted(table, order), index, order.index(axis)), order)
+
+
+converts("embedding")(lambda out, table, index, *_: take(table, index, 0))
+
+
+@converts("index_select")
+def index_select(out: Result, x: Traced, axis: int, index: Traced) -> Traced:
+    table = x if x.ndim else reshaped(x, (1,))
+    return reshaped(take_along(table, reshaped(index, (-1,)), axis % table.ndim), out.shape)
+
+
+def _take_flat(x: Traced, first: int, indices: list[Traced], wraps: bool) -> Traced:
+    """With an index for each of some axes from `first` on. Where one is outside its axis, the flat index is -1."""
+
+    def flat(*cells: Cell) -> Cell:
+        total, inside = cells[0].like(0), None
+        for index, size in zip(cells[::2], cells[1::2], strict=True):
+            own = where(index < 0, index + size, index) if wraps else index
+            total, fits = total * size + own, (own >= 0) & (own < size)
+            inside = fits if inside is None else inside & fits
+        assert inside is not None
+        return where(inside, total, cells[0] if len(indices) == 1 else -1)
+
+    stop = first + len(indices)
+    operands = [
+        own
+        for index, size in zip(indices, x.dims[first:stop], strict=True)
+        for own in (index, size_of(x.recording, size))
+    ]
+    table = x.copied(x.layout.reshape(-1, axes=(first, stop)))
+    return take(table, compute(x.recording, flat, operands, [INT64] * len(operands)), first)
+
+
+@converts("index.Tensor _unsafe_index.Tensor")
+def index(out: Result, x: Traced, entries: list[Any]) -> Traced:
+    """The axes of the indices take the place of the indexed axes, or go first if those are apart."""
+    indexed = [k for k, entry in enumerate(entries) if entry is not None]
+    if any(entries[k].dtype.name in ("bool", "uint8") for k in indexed):
+        raise ShapeError("an index is a mask")
+    first = indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0
+    others = [k for k in range(x.ndim) if k not in indexed]
+    return _take_flat(
+        permuted(x, [*others[:first], *indexed, *others[first:]]), first, [entries[k] for k in indexed], True
+    )
+
+
+@converts("gather")
+def gather(out: Result, x: Traced, axis: int, chosen: Traced, _: bool) -> Traced:
+    x, chosen = (own if own.ndim else reshaped(own, (1,)) for own in (x, chosen))
+
+    def counting(k: int, size: Dim) -> Traced:
+        return positions(out.recording, (size, *[1] * (x.ndim - 1 - k)))
+
+    indices = [chosen if k == axis % x.ndim else counting(k, size) for k, size in enumerate(chosen.dims)]
+    return reshaped(_take_flat(x, 0, indices, False), out.shape)

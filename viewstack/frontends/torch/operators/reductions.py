@@ -1,0 +1,176 @@
+"""Reductions, and the normalizations that are made of them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim, interval, product
+from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.functions.movement import padded
+from viewstack.frontends.numpy.operands import converted
+from viewstack.frontends.numpy.sizes import size_of
+from viewstack.frontends.torch.layouts import elementwise, memory_order, permuted, reduced, reshaped, restored, widened
+from viewstack.frontends.torch.table import Result, converts
+from viewstack.graph.dtypes import BOOL, DType
+from viewstack.graph.elementwise.terms import Cell, call
+
+_LONGEST_SCAN = 2**40
+
+
+def _axes(x: Traced, given: Any) -> list[int]:
+    """None, or none, means all."""
+    listed = [given] if isinstance(given, int) else given or range(x.ndim)
+    return sorted(axis % x.ndim for axis in listed) if x.ndim else []
+
+
+def as_type(x: Traced, dtype: DType) -> Traced:
+    order = memory_order(x)
+    return restored(converted(permuted(x, order), dtype), order)
+
+
+def _over(total: Traced, count: Dim) -> Traced:
+    return elementwise(total.recording, lambda a, b: a / b, [total, size_of(total.recording, count)], total.dtype)
+
+
+def mean_of(x: Traced, axes: Sequence[int]) -> Traced:
+    return _over(reduced("sum", x, axes), product(x.dims[k] for k in axes))
+
+
+def _reduction(op: str, out: Result, x: Traced, axes: Any = None, *_: Any) -> Traced:
+    return reshaped(reduced(op, as_type(x, out.dtype), _axes(x, axes)), out.shape)
+
+
+converts("sum.dim_IntList")(partial(_reduction, "sum"))
+converts("prod.dim_int")(partial(_reduction, "prod"))
+converts("prod")(lambda out, x, _: _reduction("prod", out, x))
+converts("amax max")(partial(_reduction, "max"))
+converts("amin min")(partial(_reduction, "min"))
+
+
+@converts("any any.dim any.dims")
+def any_of(out: Result, x: Traced, axes: Any = None, *_: Any) -> Traced:
+    return reshaped(reduced("sum", as_type(x, BOOL), [] if axes == [] else _axes(x, axes)), out.shape)
+
+
+@converts("mean.dim")
+def mean(out: Result, x: Traced, axes: Any, *_: Any) -> Traced:
+    return reshaped(mean_of(as_type(x, widened(out.dtype)), _axes(x, axes)), out.shape)
+
+
+converts("mean")(lambda out, x, _: mean(out, x, None))
+
+
+def _position(find: Any, out: Result, x: Traced, axis: int | None, *_: Any) -> Traced:
+    return reshaped(find(as_type(x, widened(x.dtype)), axis if x.ndim else None), out.shape)
+
+
+for _op, _find in (("max", np.argmax), ("min", np.argmin)):
+    converts(f"arg{_op}")(partial(_position, _find))
+    converts(f"{_op}.dim")(lambda *given, op=_op, find=_find: (_reduction(op, *given), _position(find, *given)))
+
+
+def _moments(x: Traced, axes: Sequence[int]) -> tuple[Traced, Traced]:
+    """The mean, and the sum of the squares around it."""
+    centre = mean_of(as_type(x, widened(x.dtype)), axes)
+    squares = elementwise(x.recording, lambda x, m: (x - m) * (x - m), [x, centre], centre.dtype)
+    return centre, reduced("sum", squares, axes)
+
+
+@converts("var.correction")
+def variance(out: Result, x: Traced, given: Any, correction: Any, keepdim: bool) -> Traced:
+    _, squares = _moments(x, axes := _axes(x, given))
+    count = size_of(out.recording, product(x.dims[k] for k in axes))
+    operands = squares, count, 1 if correction is None else correction
+    found = elementwise(out.recording, lambda s, n, less: s / call("maximum", 0, n - less), operands, squares.dtype)
+    return reshaped(found, out.shape)
+
+
+converts("var_mean.correction")(lambda out, x, axes, *rest: (variance(out, x, axes, *rest), mean(out, x, axes)))
+
+
+def _standardized(x: Traced, centre: Traced, scale: Traced, gain: Traced | None, bias: Traced | None) -> Traced:
+    def function(x: Cell, centre: Cell, scale: Cell, *affine: Cell) -> Cell:
+        scaled = (x - centre) * scale if gain is None else (x - centre) * scale * affine[0]
+        return scaled if bias is None else scaled + affine[-1]
+
+    affine = (own for own in (gain, bias) if own is not None)
+    return elementwise(x.recording, function, [x, centre, scale, *affine], widened(x.dtype))
+
+
+def _inverse_deviation(variance: Traced, epsilon: float) -> Traced:
+    return elementwise(variance.recording, lambda v: 1 / call("sqrt", v + epsilon), [variance], widened(variance.dtype))
+
+
+def _normalized(x: Traced, axes: Sequence[int], gain: Any, bias: Any, epsilon: float) -> tuple[Traced, Traced, Traced]:
+    """With the mean and the inverse of the standard deviation."""
+    centre, squares = _moments(x, axes)
+    scale = _inverse_deviation(_over(squares, product(x.dims[k] for k in axes)), epsilon)
+    return _standardized(x, centre, scale, gain, bias), centre, scale
+
+
+def _by_channel(x: Traced, *vectors: Traced | None) -> list[Any]:
+    return [None if own is None else reshaped(own, (x.dims[1], *[1] * (x.ndim - 2))) for own in vectors]
+
+
+@converts("native_layer_norm")
+def layer_norm(out: Result, x: Traced, shape: list[Any], gain: Any, bias: Any, epsilon: float) -> Any:
+    return _normalized(x, range(x.ndim - len(shape), x.ndim), gain, bias, epsilon)
+
+
+@converts("native_group_norm")
+def group_norm(out: Result, x: Traced, gain: Any, bias: Any, *options: Any) -> Any:
+    *_, groups, epsilon = options
+    grouped = x.copied(x.layout.reshape((groups, -1), axes=(1, 2)))
+    gain, bias = (None if own is None else reshaped(own, (groups, -1, *[1] * (x.ndim - 2))) for own in (gain, bias))
+    result, *statistics = _normalized(grouped, range(2, grouped.ndim), gain, bias, epsilon)
+    return reshaped(result, x.dims), *(reshaped(own, grouped.dims[:2]) for own in statistics)
+
+
+@converts("_native_batch_norm_legit_no_training")
+def batch_norm(out: Result, x: Traced, gain: Any, bias: Any, centre: Traced, variance: Traced, *options: Any) -> Any:
+    out.only_first("the batch's statistics")
+    return (_standardized(x, *_by_channel(x, centre, _inverse_deviation(variance, options[1]), gain, bias)),)
+
+
+@converts("_native_batch_norm_legit.no_stats")
+def instance_norm(out: Result, x: Traced, gain: Any, bias: Any, _: bool, __: float, epsilon: float) -> Any:
+    result, *statistics = _normalized(x, [0, *range(2, x.ndim)], *_by_channel(x, gain, bias), epsilon)  # type: ignore[call-arg]
+    return result, *(reshaped(own, x.dims[1:2]) for own in statistics)
+
+
+def _exponentials(x: Traced, axis: int) -> tuple[Traced, Traced, Traced]:
+    """The greatest cell, the exponential of each less that, and their sum."""
+    most = reduced("max", x, axes := _axes(x, axis))
+    powers = elementwise(x.recording, lambda x, most: call("exp", x - most), [x, most], most.dtype)
+    return most, powers, reduced("sum", powers, axes)
+
+
+@converts("_softmax")
+def softmax(out: Result, x: Traced, axis: int, half_to_float: bool) -> Traced:
+    _, powers, total = _exponentials(x, axis)
+    share = elementwise(out.recording, lambda total: 1 / total, [total], total.dtype)
+    return elementwise(out.recording, lambda power, share: power * share, [powers, share], total.dtype)
+
+
+@converts("_log_softmax")
+def log_softmax(out: Result, x: Traced, axis: int, half_to_float: bool) -> Traced:
+    most, _, total = _exponentials(x, axis)
+    logarithm = elementwise(out.recording, partial(call, "log"), [total], total.dtype)
+    return elementwise(out.recording, lambda x, most, rest: x - most - rest, [x, most, logarithm], total.dtype)
+
+
+@converts("cumsum")
+def running_sum(out: Result, x: Traced, axis: int, _: Any) -> Traced:
+    """Each step adds up four sums of the last, so the steps are the logarithm of the axis's greatest length."""
+    total, step = as_type(x, out.dtype), 1
+    if (longest := interval(x.dims[axis])[1] if x.ndim else 1) > _LONGEST_SCAN:
+        raise ShapeError("the axis has no greatest size: give its Dim a max")
+    while step < longest:
+        widths = [(3 * step * (k == axis % x.ndim), 0) for k in range(x.ndim)]
+        wide = padded(total, widths, np.zeros((), total.dtype))
+        total = reshaped(reduced("sum", wide.copied(wide.layout.window(4, axis=axis, dilation=step)), [x.ndim]), x.dims)
+        step *= 4
+    return total

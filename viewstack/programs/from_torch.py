@@ -1,0 +1,26 @@
+"""From an exported PyTorch model to a program."""
+
+import sys
+from typing import Any
+
+from viewstack.errors import ShapeError
+from viewstack.programs.program import Program
+
+
+def from_torch(exported: Any) -> Program:
+    """The program of a model that `torch.export.export` has `exported`, with its dynamic sizes as dims.
+
+    It takes the model's input tensors in order, as arrays, and gives its output tensors as arrays. The weights are
+    copied in. What cannot be converted is refused all at once, by name.
+
+    >>> import torch
+    >>> rows = {0: torch.export.Dim("rows")}
+    >>> exported = torch.export.export(torch.nn.Softmax(1), (torch.ones(3, 2),), dynamic_shapes=[rows])
+    >>> vs.from_torch(exported)(np.zeros((1, 2), "float32"))
+    array([[0.5, 0.5]], dtype=float32)
+    """
+    if not isinstance(exported, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
+        raise ShapeError(f"expected what torch.export.export(model, inputs) gives, not a {type(exported).__name__}")
+    from viewstack.frontends.torch.exported import convert_exported
+
+    return Program(convert_exported(exported))

@@ -1,0 +1,101 @@
+"""The back end of `torch.compile(model, backend="viewstack")`, which PyTorch finds by its entry point."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from threading import Lock
+from typing import Any
+
+import torch
+import xxhash
+from torch._decomp import core_aten_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+
+from viewstack import limits
+from viewstack.backends.cpu.runtime.memory import Memory
+from viewstack.errors import ViewError
+from viewstack.frontends.torch.partition import Partition, Runner, log
+from viewstack.frontends.torch.table import decompositions
+from viewstack.frontends.torch.tensors import check_plain, to_array
+from viewstack.graph.program_file import ProgramData
+from viewstack.programs.program import Program
+
+# A weight that has changed this often is read afresh in each call, and no longer folded and packed.
+_MOST_CHANGES = 2
+
+
+def compile_graph(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    results = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
+    if any(getattr(result, "requires_grad", False) for result in results):
+        _warn_of_gradients()
+        return module.forward  # type: ignore[no-any-return]
+    table = decompositions(core_aten_decompositions())
+    backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=_Inference, decompositions=table)
+    return backend(module, example_inputs)  # type: ignore[no-any-return]
+
+
+@cache
+def _warn_of_gradients() -> None:
+    warnings.warn(
+        "viewstack is for inference, so PyTorch runs what needs gradients: call the model under torch.no_grad()",
+        stacklevel=1,
+    )
+
+
+def _in_pytorch(module: Any, _: Sequence[Any]) -> Any:
+    return torch._functorch.aot_autograd.make_boxed_func(module.forward)
+
+
+class _Inference:
+    """The weights are folded in at the first call, and hashed in each, since a write through `.data` leaves no mark."""
+
+    _boxed_call = True
+
+    def __init__(self, module: Any, _: Sequence[Any]) -> None:
+        self._module, self._placeholders = module, module.graph.find_nodes(op="placeholder")
+        metadata = TracingContext.get().fw_metadata
+        steady = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
+        self._hashes = {k: 0 for k in sorted(steady) if _is_plain(self._placeholders[k].meta["val"])}
+        self._changes, self._lock = Counter[int](), Lock()
+        self._run: Any = None
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        with self._lock:
+            hashes = {k: xxhash.xxh3_128_intdigest(_bytes_of(arguments[k])) for k in self._hashes}
+            if self._run is None or hashes != self._hashes:
+                self._changes.update(k for k in hashes if self._run and hashes[k] != self._hashes[k])
+                hashes = {k: own for k, own in hashes.items() if self._changes[k] < _MOST_CHANGES}
+                self._run, self._hashes = self._partition({self._placeholders[k]: arguments[k] for k in hashes}), hashes
+            run = self._run
+        try:
+            return run(*arguments)
+        except ViewError as error:
+            # For an index outside its table, the error is then PyTorch's own.
+            log.warning("the call runs in PyTorch: %s", error)
+        return self._module(*arguments)
+
+    def _partition(self, weights: dict[Any, Any]) -> Any:
+        try:
+            return Partition(self._module, weights, _load).module.forward
+        except ViewError as error:
+            log.warning("the graph runs in PyTorch: %s", error)
+            return self._module.forward
+
+
+def _is_plain(example: Any) -> bool:
+    try:
+        check_plain(example)
+    except (ViewError, AttributeError):
+        return False
+    return all(isinstance(size, int) and size for size in example.shape)
+
+
+def _bytes_of(tensor: Any) -> Any:
+    return Memory.spanning(to_array(tensor)).bytes
+
+
+def _load(data: ProgramData) -> Runner:
+    program, outs = Program(data), (None,) * len(data.graph.outputs)
+    return lambda arrays: program._run(arrays, outs, None, min(torch.get_num_threads(), limits.THREADS))
