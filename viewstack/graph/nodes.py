@@ -62,6 +62,10 @@ class Operand(NamedTuple):
         """Whether a concrete view is all of its source, in order."""
         return self.boundary is None and prod(self.shape) == product(self.view.source) and is_contiguous(self.view)
 
+    def moves_along(self, label: int | None) -> bool:
+        axes = zip(self.labels, self.view.levels[-1].axes, strict=True)
+        return any(own == label and (axis.stride != 0 or axis.padded) for own, axis in axes)
+
     def changed(self, change: Callable[["Operand"], "Operand"]) -> "Operand":
         """With each layer changed, the innermost first."""
         return change(self._replace(source=self.source.changed(change)) if isinstance(self.source, Operand) else self)

@@ -27,7 +27,7 @@ class Nest:
     """
 
     def __init__(self, node: Node, layouts: Sequence[Layout | None], as_labelled: bool = False) -> None:
-        """With `as_labelled`, the labels count from 0, and each is the one loop of that number."""
+        """With `as_labelled`, each label is one loop, and the loops are in the order of the labels."""
 
         def trace_all(index: Callable[[int], Dim]) -> tuple[list[list[Access]], list[Dim]]:
             traced = [
@@ -40,7 +40,7 @@ class Nest:
         if as_labelled:
             self._labels = sorted(sizes)
             loops = [Loop(index_variable(f"l{label}", sizes[label]), sizes[label]) for label in self._labels]
-            traced, _ = trace_all(lambda label: loops[label].variable.expr)
+            traced, _ = trace_all(lambda label: loops[self._labels.index(label)].variable.expr)
         else:
             windows = node.reduction is not None
             splitting, traced, _ = split_loops(sizes, lambda own, _: trace_all(own.index), keep_windows=windows)

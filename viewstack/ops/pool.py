@@ -199,6 +199,10 @@ def _windows(image: Vector, ceil_mode: bool, channels_last: bool, *options: Any)
             # It keeps a last, partial window only if that starts before the padding at the end.
             windows = minimum(windows, ceildiv(size + before, step, facts), facts)
             sweep = sweep._replace(after=cast(int, (windows - 1) * step + reach - size - before))
+        if windows == 1 and isinstance(size, int) and reach > size + before + after:
+            # The only window of a global pool may be given as far longer than the image.
+            kept = (size + before + after - 1) // sweep.dilation + 1
+            sweep = sweep._replace(kernel=kept, after=(kept - 1) * sweep.dilation + 1 - size - before)
         if facts.proves(-windows):
             cells = size + before + after
             raise ShapeError(f"a window spans {reach} cells, and axis {axis} has {cells} with its padding")

@@ -9,6 +9,7 @@ import numpy as np
 
 from viewstack.backends.arrays import Input
 from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.plan.contractions.attention import FusedAttention
 from viewstack.backends.cpu.plan.contractions.contraction import Contraction, reads_each_cell_once
 from viewstack.backends.cpu.plan.contractions.winograd_choice import plan_winograd
 from viewstack.backends.cpu.plan.folding import Fold
@@ -20,7 +21,7 @@ from viewstack.backends.cpu.plan.pipelines.tiles import Tiles
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.backends.cpu.sizes import sizes_of
-from viewstack.backends.cpu.strips import LARGE_BYTES, plan_strips
+from viewstack.backends.cpu.strips import LARGE_BYTES, MOST_PRODUCTS, plan_strips
 from viewstack.backends.executor import Executable, Executor, Signature, layouts_of
 from viewstack.errors import ShapeError
 from viewstack.graph.arena import place_values
@@ -30,6 +31,7 @@ from viewstack.graph.elementwise.expressions import TOTAL
 from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete, with_deep_reductions_apart, with_deep_sums_added_up
+from viewstack.lowering.attention import Attention, find_attentions
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.pipeline.groups import Group, Grouping
 from viewstack.lowering.pipeline.interiors import with_interiors_apart
@@ -52,15 +54,16 @@ def _compile_graph(graph: Graph, signature: Signature, threads: int, may_cut: bo
     find_staged = partial(staged_values, reused=graph.reused)
     check_arrays(graph := concrete(graph), inputs, outputs)
     own = with_plain_scatters(with_deep_sums_added_up(graph, DEPTH_OF_A_PIECE))
-    own, margins = with_margins_apart(own, staged := find_staged(own))
-    own, deep = with_deep_reductions_apart(own, staged := find_staged(own) if margins else staged)
+    attentions = list(find_attentions(own, constants))
+    inner = {value for attention in attentions for value in attention.inner}
+    apart = inner | {attention.mixing.node.result for attention in attentions}
+    own, margins = with_margins_apart(own, staged := find_staged(own) - apart)
+    own, deep = with_deep_reductions_apart(own, staged := find_staged(own) - apart if margins else staged)
     given = dict(zip((*range(own.inputs), *own.outputs), inputs + outputs, strict=True))
     gaps, unstaged = {value for value in own.writers if own.needs_zeros(value)}, own.writers.keys() - staged - deep
     beside = staged.intersection(read.value for value in unstaged for node in own.writers[value] for read in node.reads)
-    if (
-        may_cut
-        and sum(prod(own.shapes[k]) * own.dtypes[k].itemsize for k in (unstaged | beside) - given.keys()) > LARGE_BYTES
-    ):
+    stored = sum(prod(own.shapes[k]) * own.dtypes[k].itemsize for k in (unstaged | beside) - given.keys() - inner)
+    if may_cut and stored > LARGE_BYTES and sum(node.multiplies for node in own.nodes) <= MOST_PRODUCTS:
         compile_strip = partial(compile_graph, threads=threads, may_cut=False)
         if strips := plan_strips(graph, inputs, constants, compile_strip):
             return strips
@@ -69,7 +72,7 @@ def _compile_graph(graph: Graph, signature: Signature, threads: int, may_cut: bo
     # Asking for the host loads LLVM, which a graph with no stage may not need.
     pipeline = Pipeline(own, staged | deep, whole | given, targets.host().vector_bytes if staged else 0)
     groups = Grouping(pipeline, deep, margins, sizes_of(targets.host()).staged).groups if staged else {}
-    return _Executable(pipeline, groups, list(given), gaps, constants, threads)
+    return _Executable(pipeline, groups, attentions, list(given), gaps, constants, threads)
 
 
 compile_graph = lru_cache(maxsize=256)(_compile_graph)
@@ -82,23 +85,30 @@ class _Executable:
         self,
         pipeline: Pipeline,
         groups: Mapping[int, Group],
+        attentions: Sequence[Attention],
         given: list[int],
         gaps: set[int],
         constants: set[int],
         threads: int,
     ) -> None:
         plans: list[tuple[Plan, list[int]]] = []
-        for step in pipeline.steps:
+        # The layers of a network repeat.
+        shared = cache(_plan)
+        inner = {value for attention in attentions for value in attention.inner}
+        mixed = {attention.mixing.node.result: attention for attention in attentions}
+        for step in (step for step in pipeline.steps if isinstance(step, int) or step.result not in inner):
             if (result := step if isinstance(step, int) else step.result) in gaps:
                 plans.append((_Zeros(), [result]))
                 gaps.remove(result)
             if isinstance(step, int):
                 if step in groups and pipeline.stages[step]:
                     plans.append((tiles := Tiles(pipeline, groups[step], threads), tiles.arguments))
+            elif result in mixed:
+                plans.append((fused := FusedAttention(mixed[result], pipeline.layout, threads), fused.arguments))
             elif 0 not in step.target.shape and pipeline.values[result].dtype.itemsize:
                 values = [operand.value for operand in (*step.reads, step.target)]
-                layouts = [None if value is None else pipeline.layout(value) for value in values]
-                plan = _plan(step, layouts, [value in constants for value in values], threads)
+                layouts = tuple(None if value is None else pipeline.layout(value) for value in values)
+                plan = shared(_unnumbered(step), layouts, tuple(value in constants for value in values), threads)
                 plans.append((plan, [value for value in values if value is not None]))
         sizes = {value: own.nbytes for value, own in enumerate(pipeline.values) if value not in given}
         self._arena = place_values([values for _, values in plans], sizes)
@@ -123,7 +133,13 @@ class _Executable:
         return outputs
 
 
-def _plan(node: Node, layouts: list[Any], constant: Sequence[bool], threads: int) -> Plan:
+def _unnumbered(node: Node) -> Node:
+    """A plan is given its arrays by position."""
+    reads = node.with_reads(lambda layer: layer._replace(source=0) if isinstance(layer.source, int) else layer)
+    return reads._replace(target=node.target._replace(source=0))
+
+
+def _plan(node: Node, layouts: Sequence[Any], constant: Sequence[bool], threads: int) -> Plan:
     if node.reduction == "lookup":
         return Lookup(node)
     if node.algorithm != "direct":

@@ -20,6 +20,8 @@ from viewstack.views.analysis.sharding import as_slices, even_ranges
 
 # Strips are tried once the stored values take this many bytes, and those of a strip take a quarter of it.
 LARGE_BYTES = 2**24
+# A network has more matrix products than this. Its strips would fetch the weights again, and its arena is reused.
+MOST_PRODUCTS = 4
 # The strips may between them repeat a node this many times, unless each does only a few steps of it.
 _MOST_WORK, _FEW_STEPS = 1.5, 2**16
 

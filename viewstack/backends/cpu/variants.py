@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple, TypeAlias
 from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.target import Target
 from viewstack.graph.dtypes import DType, kind_of
+from viewstack.graph.elementwise.expressions import TOTAL
+from viewstack.graph.elementwise.terms import Expression
 from viewstack.graph.layout import Vector, dot
 from viewstack.graph.nodes import Node
 
 # Every kernel takes this many addresses.
-POINTERS = 4
+POINTERS = 6
 
 Accumulate: TypeAlias = Literal["sum", "max", "min"]
 Combine: TypeAlias = Literal["copy", Accumulate]
@@ -80,7 +82,7 @@ class Variant(NamedTuple):
     """What a kernel is generated for. Sizes and strides are no part of it, so a new shape compiles nothing.
 
     `left` is how `a` is read, if there is one. The lanes of `b` are `step` cells apart. A `tall` kernel takes several
-    rows at once.
+    rows at once. It may have an `epilogue`, whose reads are each a "vector" or the same "cell" in every lane.
     """
 
     op: Accumulate
@@ -88,6 +90,8 @@ class Variant(NamedTuple):
     left: Literal["cell", "vector"] | None
     step: int = 1
     tall: bool = True
+    epilogue: Expression = TOTAL
+    extras: tuple[Literal["cell", "vector"], ...] = ()
 
 
 class Strided(NamedTuple):

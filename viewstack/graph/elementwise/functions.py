@@ -21,6 +21,8 @@ _LOG10_2 = Fraction("0.3010299956639811952137388947244930267682")
 _F8, _I4 = np.dtype("f8"), np.dtype("i4")
 # Past this, `exp(-x)` is lost beside 1, and so is `erfc` past the other.
 _SATURATED, _ERF_SATURATED = 40.0, 6.0
+# Past this, the normal distribution rounds to 1 in float32.
+_NORMAL_SATURATED = 5.5
 
 
 def _polynomial(x: Cell, coefficients: Sequence[float]) -> Cell:
@@ -251,6 +253,29 @@ def erf(x: Cell) -> Cell:
     near = a * _series(a * a, lambda n: (-1) ** n * 2 / math.sqrt(pi) / factorial(n) / (2 * n + 1), 1, 1)
     tail = exp(-a * a) * _polynomial(9.6 / (a + 2) - 2.2, _scaled_erfc(x.dtype.itemsize))
     return copysign(where(a < 1, near, 1 - tail), x)
+
+
+def gelu(x: Cell) -> Cell:
+    """`x` times the normal distribution at `x`. In float32 that is within 3e-7, at half the cost of `erf`."""
+    if x.dtype == _F8:
+        return x * 0.5 * (erf(x * math.sqrt(0.5)) + 1)
+    above, below = (_polynomial(x * x, own) for own in _normal_ratio())
+    return x * where(abs(x) > _NORMAL_SATURATED, where(x > 0, 1, x.like(0)), call("fma", x, above / below, 0.5))
+
+
+@cache
+def _normal_ratio() -> tuple[list[float], list[float]]:
+    """`(Φ(x) - 1/2) / x` as a ratio of polynomials in x². Least squares are reweighted to level the error."""
+    points, unit = _NORMAL_SATURATED * np.sin(np.linspace(1e-3, pi / 2, 256)), 8.0 ** np.arange(6)
+    wanted = np.array([math.erf(x * math.sqrt(0.5)) / (2 * x) for x in points])
+    powers, weights, below = np.vander(points**2, 6, increasing=True) / unit, np.ones(256), np.ones(256)
+    system = np.hstack([powers / wanted[:, None], -powers[:, 1:]])
+    for _ in range(24):
+        scale = np.sqrt(weights / weights.max()) / below
+        top, bottom = np.split(np.insert(np.linalg.lstsq(system * scale[:, None], scale)[0], 6, 1), 2)
+        below = powers @ bottom
+        weights *= np.abs(powers @ top / below / wanted - 1)
+    return (top / unit).tolist(), (bottom / unit).tolist()
 
 
 @cache

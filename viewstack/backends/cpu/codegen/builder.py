@@ -47,7 +47,7 @@ class Variable:
 
 
 class Builder:
-    """Builds `void kernel(words, p0, p1, p2, p3, to_prefetch, bases)`.
+    """Builds `void kernel(words, p0, ..., p5, to_prefetch, bases)`.
 
     `words` points at 64-bit parameters, and offsets count bytes. `table` describes the last two arguments.
     """

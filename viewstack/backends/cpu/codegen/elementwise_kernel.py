@@ -9,7 +9,7 @@ from viewstack.graph.elementwise.terms import Expression, Term
 
 
 def elementwise_kernel(target: Target, expression: Expression, dtype: DType, arrays: int) -> str:
-    """The first reads are of `arrays`, and the rest of constants. Its places are the tile, two arrays, and any others.
+    """The first reads are of `arrays`, and the rest of constants. Its places are the tile, four arrays, and any others.
 
     Its words are `span`, the bytes of some whole vectors and of each of the other arrays, and then the constants.
     """

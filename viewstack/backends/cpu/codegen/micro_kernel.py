@@ -1,12 +1,15 @@
 """The generator of the register-tiled micro-kernel, which every contraction and reduction runs on."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from viewstack.backends.cpu.codegen.builder import Builder, Value, Word, vector_type
 from viewstack.backends.cpu.codegen.cells import combined, splat
+from viewstack.backends.cpu.codegen.expressions import evaluate
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Variant, register_tiles, unrolling
 from viewstack.graph.dtypes import neutral
+from viewstack.graph.elementwise.expressions import lowered
 from viewstack.lowering.panel import CACHE_LINE
 
 
@@ -14,8 +17,10 @@ def micro_kernel(target: Target, variant: Variant) -> str:
     """`c[n, m, :] = start[n, m, :] + Σk a[n, m, k] * b[n, k, :]`, or another reduction over `b` alone.
 
     The last axis is a number of whole vectors. n, m and k each index a table of offsets. `start` may be `c`.
+    The places after `c` are what the epilogue reads.
     """
-    op, dtype, left, step, _ = variant
+    op, dtype, left, step, _, epilogue, extras = variant
+    columns_of_a_row, terms = 3 + len(extras), lowered(epilogue, (dtype,) * len(extras), dtype, dtype, "llvm")
     size = target.vector_bytes
     lanes = size // dtype.itemsize
     heights, widths = register_tiles(target, variant.tall)
@@ -45,9 +50,17 @@ def micro_kernel(target: Target, variant: Variant) -> str:
                 entry.set(entry.get() + k.choose(more, 0, 32))
         return address.get(), table.get()
 
-    def register_tile(a: Word, b: Word, start: Word, c: Word, top: Word, height: int, width: int) -> None:
+    def finished(total: Value, firsts: Sequence[Word], j: int) -> Value:
+        read = [
+            k.broadcast(first, dtype, lanes) if kind == "cell" else k.load(first + j * size, dtype, lanes)
+            for first, kind in zip(firsts, extras, strict=True)
+        ]
+        return evaluate(k, terms, lambda term: total if term.op == "total" else read[int(term.leaf)], lanes)[-1]
+
+    def register_tile(places: Sequence[Word], top: Word, height: int, width: int) -> None:
+        a, b, start, c, *more = places
         prefetch, lines = next_to_prefetch(b)
-        a_rows = [a + k.row(row_table, 3, top + i)[0] for i in range(height)]
+        a_rows = [a + k.row(row_table, columns_of_a_row, top + i)[0] for i in range(height)]
         sums = [[k.variable(nothing) for _ in range(width)] for _ in a_rows]
 
         def add(level: Word) -> None:
@@ -68,28 +81,31 @@ def micro_kernel(target: Target, variant: Variant) -> str:
             with k.loop(depth, counter=k.variable(turns * factor)) as rest:
                 add(rest)
         for i, totals in enumerate(sums):
-            _, start_row, c_row = k.row(row_table, 3, top + i)
+            _, start_row, c_row, *extra_rows = k.row(row_table, columns_of_a_row, top + i)
             for j, total in enumerate(totals):
                 before = k.load(start + start_row + start_step * j, dtype, lanes)
-                k.store(reduced(before, total.get()), c + c_row + j * size)
+                value = finished(reduced(before, total.get()), list(map(Word.__add__, more, extra_rows)), j)
+                k.store(value, c + c_row + j * size)
 
     with k.loop(outers) as n:
-        a, b, start, c = map(Word.__add__, k.pointers, k.row(outer_table, 4, n))
+        firsts = list(map(Word.__add__, k.pointers, k.row(outer_table, 4 + len(extras), n)))
+        moves: list[Word | int] = [size * (left == "vector"), size * step, start_step, size]
+        moves += [size * (kind == "vector") for kind in extras]
         vectors_done = k.variable(0)
         fetched.set(0)
         for width in widths:
             with k.loop(vectors - (width - 1), width, vectors_done) as j:
-                at = a + j * size * (left == "vector"), b + j * size * step, start + j * start_step, c + j * size
+                at = [first + j * move for first, move in zip(firsts, moves, strict=True)]
                 rows_done = k.variable(0)
                 for height, end in zip(heights, ends, strict=True):
                     with k.loop(end, height, rows_done) as top:
-                        register_tile(*at, top, height, width)
+                        register_tile(at, top, height, width)
     return k.finish()
 
 
 def taps_kernel(target: Target, variant: Variant, taps: int) -> str:
     """The same sums, in the same order, for one row and a depth so short that all of `a` stays in registers."""
-    op, dtype, left, step, _ = variant
+    op, dtype, left, step, *_ = variant
     k, size = Builder(), target.vector_bytes
     lanes = size // dtype.itemsize
     outers, vectors, start_step, outer_table, depth_table = k.row(k.words, 5)

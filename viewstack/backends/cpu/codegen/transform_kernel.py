@@ -18,7 +18,7 @@ def transform_kernel(target: Target, matrix: Sequence[Sequence[float]], dtype: D
     results, or a NaN, in the vector at its fourth place.
     """
     k, size = Builder(), target.vector_bytes
-    lanes, (source, result, bias, check) = size // dtype.itemsize, k.pointers
+    lanes, (source, result, bias, check) = size // dtype.itemsize, k.pointers[:4]
     count, vectors, read_down, read_across, write_down, write_across, table = k.row(k.words, 7)
     # As integers, the bits of magnitudes are in order, and those of a NaN come last.
     bits = np.dtype(f"i{dtype.itemsize}")

@@ -80,7 +80,7 @@ def view_kernel(
     and stride in the tile.
     """
     k, (*outer, inner), period = Builder(), traversal.order, traversal.period
-    (last, shift), (array, tile, _, _) = k.row(k.words, 2), k.pointers
+    (last, shift), (array, tile) = k.row(k.words, 2), k.pointers[:2]
     loops = [k.row(k.words + 16, 3, loop) for loop in range(len(variables))]
     calls, (first, count, stride) = calls_in([access.offset, *access.conditions]), loops[inner]
     copy, fill = _run_copies(k, target, transport)

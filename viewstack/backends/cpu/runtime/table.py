@@ -1,6 +1,6 @@
 """A plan's calls as a table that machine code walks.
 
-A row is the code, the parameters, a list to prefetch, and a base and an offset for each of four places. Arrays come
+A row is the code, the parameters, a list to prefetch, and a base and an offset for each of six places. Arrays come
 from main memory at a fraction of the speed of a cache. So while the micro-kernel computes, it prefetches the cache
 lines of the calls that follow it: a list has a base, an offset, a table of lines and their number for each.
 """

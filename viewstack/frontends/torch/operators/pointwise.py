@@ -115,7 +115,7 @@ def clamp(out: Result, x: Traced, low: Any, high: Any) -> Traced:
 def gelu(out: Result, x: Traced, approximate: str) -> Traced:
     if approximate == "tanh":
         return arithmetic(out, lambda x: x * _sigmoid(x * (x * x * 0.044715 + 1) * sqrt(8 / pi)), x)
-    return arithmetic(out, lambda x: x * 0.5 * (call("erf", x * sqrt(0.5)) + 1), x)
+    return arithmetic(out, partial(call, "gelu"), x)
 
 
 @converts("where.self")

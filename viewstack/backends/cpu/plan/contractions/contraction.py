@@ -1,8 +1,8 @@
 """The plan for a contraction or a reduction.
 
 A task packs a tile of each operand, lets the kernel sum into scratch, applies the epilogue there, and copies that to
-the result. So the kernel never sees the dtype, the strides or the padding of a user's array, and its unused lanes go
-nowhere.
+the result. So the kernel's unused lanes go nowhere. Where a tile of the result is whole vectors of the right dtype,
+the kernel applies the epilogue in its registers and writes there itself.
 """
 
 from collections.abc import Generator, Iterator, Sequence
@@ -15,6 +15,7 @@ import numpy as np
 
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.plan.contractions.boxes import PartlyReduced, taps_to_take_first, window_taps
+from viewstack.backends.cpu.plan.contractions.epilogues import KernelEpilogue
 from viewstack.backends.cpu.plan.contractions.loop_mapping import Lanes, depth_order, lay_out_lanes
 from viewstack.backends.cpu.plan.contractions.multiplying import Strides, bind_micro_kernel
 from viewstack.backends.cpu.plan.contractions.schedule import Problem, choose_schedule, is_prepacked, writes_in_place
@@ -68,7 +69,8 @@ class Contraction:
             for k, factor in enumerate(factors)
         ]
         kept = Layout(layouts[-1].dtype, extents, nest.target.distances)
-        plain = not (self._epilogue or node.accumulates or nest.target.couplings) and kept.dtype == self._dtype
+        self._in_kernel = KernelEpilogue.of(epilogue, extras) if len(factors) == 2 or epilogue == TOTAL else None
+        plain = bool(self._in_kernel) and not (node.accumulates or nest.target.couplings) and kept.dtype == self._dtype
         self._problem = problem = Problem(
             extents, depth, factors, prepackable, kept, plain, self._dtype, targets.host()
         )
@@ -114,11 +116,16 @@ class Contraction:
                 loops = lanes.kernel_loops(plan.mapping, self._depth.loops)
                 last, steps = level == self._depth.count - 1, self._writer.access_map.steps
                 in_place = last and plan.in_place and writes_in_place(self._problem, lanes, tile.extents, steps)
+                fused = self._in_kernel.within(variant, lanes) if self._in_kernel and in_place else None
+                variant, extras = fused or (variant, ())
+                in_place = fused is not None
                 c, c_strides = (self._writer.place(tile), steps) if in_place else (sums, lanes.sums.strides)
-                strides = Strides(a_strides, b_panel.strides, start_strides, c_strides)
+                strides = Strides(
+                    a_strides, b_panel.strides, start_strides, c_strides, tuple(own.access_map.steps for own in extras)
+                )
                 ahead = 0 if self._prepacked is None else b_panel.size
                 kernel = bind_micro_kernel(variant, loops, (tile & depth).extents, strides, lanes.vectors, splat, ahead)
-                yield KernelCall(kernel, (a, b, start, c))
+                yield KernelCall(kernel, (a, b, start, c, *(own.place(tile) for own in extras)))
                 if last and not in_place:
                     yield from self._finish(tile, sums, lanes.sums.strides)
                 if self._depth.count > 1:

@@ -32,12 +32,13 @@ class Strides(NamedTuple):
     b: Vector
     start: Vector
     c: Vector
+    extras: tuple[Vector, ...] = ()
 
 
 def bind_micro_kernel(
     variant: Variant, loops: Loops, extents: Vector, strides: Strides, vectors: int, splat: bool, ahead: int = 0
 ) -> BoundKernel:
-    """The kernel on the places `a`, `b`, `start` and `c`. With `splat`, one vector of `start` serves a whole row."""
+    """The kernel on the places `a`, `b`, `start`, `c` and the extras. With `splat`, one vector starts a whole row."""
     return _bind(targets.host(), variant, loops, extents, strides, vectors, splat, ahead)
 
 
@@ -57,16 +58,18 @@ def _bind(
     def picked(values: Sequence[int], *groups: Vector) -> list[int]:
         return [values[loop] for group in groups for loop in group]
 
-    (outer, rows, depth), (a, b, start, c), size = loops, strides, target.vector_bytes
+    (outer, rows, depth), (a, b, start, c, extras), size = loops, strides, target.vector_bytes
     tables = [
         offset_table(picked(extents, group), [picked(steps, group) for steps in used])
-        for group, used in ((outer, strides), (rows, (a, start, c)), (depth, (a, b)))
+        for group, used in ((outer, (a, b, start, c, *extras)), (rows, (a, start, c, *extras)), (depth, (a, b)))
     ]
+    widths = {"cell": variant.dtype.itemsize, "vector": vectors * size, None: 0}
     touched = (
-        (a, loops, {"cell": variant.dtype.itemsize, "vector": vectors * size, None: 0}[variant.left]),
+        (a, loops, widths[variant.left]),
         (b, (outer, depth), vectors * size * variant.step),
         (start, (outer, rows), size if splat else vectors * size),
         (c, (outer, rows), vectors * size),
+        *((steps, (outer, rows), widths[kind]) for steps, kind in zip(extras, variant.extras, strict=True)),
     )
     reaches = [reach(picked(extents, *groups), picked(steps, *groups), width) for steps, groups, width in touched]
     if holds_taps(target, variant, len(tables[2])):

@@ -24,7 +24,7 @@ _NR_MULTIPLES = (1024, 256, 64, 32, 16, 8, 4, 2, 1)
 class Problem(NamedTuple):
     """What a schedule depends on. `result` has an extent and a stride for each loop.
 
-    It is `plain` if it takes the sums as they are: strided, in their dtype, and with no epilogue.
+    It is `plain` if the kernel can write to it: strided, in the dtype of the sums, and with no epilogue but its own.
     """
 
     extents: Vector

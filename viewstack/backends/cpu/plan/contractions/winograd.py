@@ -17,6 +17,7 @@ from viewstack.backends.cpu.codegen.jit import kernel_address
 from viewstack.backends.cpu.plan.contractions.multiplying import Loops, Strides, bind_micro_kernel
 from viewstack.backends.cpu.plan.contractions.winograd_weights import Weights
 from viewstack.backends.cpu.plan.copying import Mover
+from viewstack.backends.cpu.plan.elementwise import Elementwise
 from viewstack.backends.cpu.plan.packing import TargetWriter, move, packers_of
 from viewstack.backends.cpu.runtime.calls import BoundKernel, KernelCall
 from viewstack.backends.cpu.runtime.memory import Argument, Literal, Place, Scratch
@@ -25,6 +26,7 @@ from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import Variant
 from viewstack.graph.dtypes import DType
+from viewstack.graph.elementwise.expressions import TOTAL, split_bias
 from viewstack.graph.layout import Layout, Vector, offset_table, reach, row_major_strides
 from viewstack.graph.nodes import Node
 from viewstack.lowering.nest import Nest
@@ -48,7 +50,12 @@ class Winograd:
 
     def __init__(self, node: Node, nest: Nest, layouts: Sequence[Layout], weights: Weights, threads: int) -> None:
         self._dtype, self._extents, self._weights, self._target = node.dtype, nest.extents, weights, targets.host()
-        self._image, _, *self._bias = packers_of(node, nest, layouts)
+        self._image, _, *extras = packers_of(node, nest, layouts)
+        bias, epilogue = split_bias(node.epilogue)
+        if bias is not None and node.extras[bias].labels != (GROUP, FILTER):
+            bias, epilogue = None, node.epilogue
+        self._bias = [] if bias is None else [extras[bias]]
+        self._epilogue = None if epilogue == TOTAL else Elementwise(epilogue, extras, nest, node.dtype)
         self._writer, self._checked = TargetWriter(node, nest, layouts), node.algorithm == "auto"
         # Near the result's own limit, rounding decides what overflows. A direct sum may pass a far larger value.
         narrow = np.finfo(np.float16).max / 2 if layouts[-1].dtype.name == "float16" else inf
@@ -109,6 +116,7 @@ class Winograd:
             )
             largest = Place(self._largest_room, number * self._largest.strides[0])
             yield KernelCall(kernel, (self._products.moved(start * size), self._cells, self._spare, largest))
+            yield from self._epilogue.pack(part, self._cells, strides) if self._epilogue else ()
             yield from self._writer.write(part, self._cells, strides)
 
     def _multiply(self, tile: Box, first: int, filters: int, a: Vector, c: Vector) -> Iterator[KernelCall]:

@@ -25,13 +25,13 @@ from viewstack.backends.cpu.plan.contractions.winograd import (
 from viewstack.backends.cpu.plan.contractions.winograd_weights import Compiler, Weights
 from viewstack.backends.cpu.plan.pieces import Plan, bounded
 from viewstack.backends.cpu.sizes import sizes_of
-from viewstack.graph.elementwise.expressions import PLUS_BIAS, PRODUCT, TOTAL
+from viewstack.graph.fusion.operands import seen_through
 from viewstack.graph.layout import Layout, Vector
-from viewstack.graph.nodes import Node
+from viewstack.graph.nodes import Node, Operand
 from viewstack.lowering.nest import Nest
 from viewstack.lowering.tiling import ceil_div
 from viewstack.lowering.toom_cook import TAPS
-from viewstack.views.stack import Axis, Level
+from viewstack.views.stack import Axis, Level, Stack
 from viewstack.views.view import View, stack_of
 
 # With fewer channels or filters in a group, the transforms cost more than they save.
@@ -50,12 +50,11 @@ def plan_winograd(
     compile: Compiler,
     direct: Callable[[], Plan],
 ) -> Plan | None:
-    """The plan, or None unless the node is a 3x3 convolution with stride 1, and perhaps a bias, that would gain.
+    """The plan, or None unless the node is a 3x3 convolution with stride 1 that would gain.
 
     `direct` gives the plan of the direct algorithm, to which "auto" falls back if a result is not finite.
     """
-    parts = node.reduction, node.body, len(node.operands), len(node.extras), node.epilogue
-    if parts not in (("sum", PRODUCT, 2, 0, TOTAL), ("sum", PRODUCT, 2, 1, PLUS_BIAS)) or node.dtype.kind != "f":
+    if not (node.multiplies and len(node.operands) == 2 and node.dtype.kind == "f"):
         return None
     patches, weights = node.operands
     if weights.shape[3:] != (TAPS, TAPS) or min(weights.shape[1:3]) < _FEWEST_CHANNELS:
@@ -65,7 +64,7 @@ def plan_winograd(
     kept = [*places[:1], group, filters, *places[1:]]
     if len(places) != 3 or sorted(patches.labels) != sorted({*places, group, channel, *taps}):
         return None
-    if sorted(node.target.labels) != sorted(kept) or any(bias.labels != (group, filters) for bias in node.extras):
+    if sorted(node.target.labels) != sorted(kept) or any(len(set(e.labels)) < len(e.labels) for e in node.extras):
         return None
     *below, windows = patches.view.levels
     axes = dict(zip(patches.labels, windows.axes, strict=True))
@@ -81,20 +80,30 @@ def plan_winograd(
     batch, _, _, *sizes = cast(Vector, result.shape)
     side = _choose_side(batch, sizes, prod(weights.shape[1:3]) * node.dtype.itemsize)
     widths = [(0, 0)] * 3 + [(0, -size % side) for size in sizes]
-    read, written = (
-        stack_of(view.pad(widths).window(span, axis=(3, 4), step=side))
-        for view, span in ((View(patches.view._replace(levels=(*below, top))), side + TAPS - 1), (result, side))
-    )
+
+    def in_windows(view: View, span: int = side) -> Stack:
+        return stack_of(view.pad(widths).window(span, axis=(3, 4), step=side))
+
+    def by_results(extra: Operand) -> Operand:
+        """One that is the same at every place, as a bias is, keeps only its group and its filter."""
+        own = View.contiguous(extra.shape).permute([extra.labels.index(k) for k in kept if k in extra.labels])
+        own = own[tuple(slice(None) if label in extra.labels else None for label in kept)]
+        if not any(extra.moves_along(label) for label in places):
+            return seen_through(
+                extra, Operand(0, stack_of(own[0, :, :, 0, 0].expand(result.shape[1:3])), (GROUP, FILTER))
+            )
+        return seen_through(extra, Operand(0, in_windows(own.expand(result.shape)), results))
+
+    results = BATCH, GROUP, FILTER, ROW, COLUMN, RESULT_ROW, RESULT_COLUMN
+    read = in_windows(View(patches.view._replace(levels=(*below, top))), side + TAPS - 1)
     # The weights keep their place among the reads, but only their transform is used.
     by_windows = node._replace(
-        target=node.target._replace(
-            view=written, labels=(BATCH, GROUP, FILTER, ROW, COLUMN, RESULT_ROW, RESULT_COLUMN)
-        ),
+        target=node.target._replace(view=in_windows(result), labels=results),
         operands=(
             patches._replace(view=read, labels=(BATCH, GROUP, CHANNEL, ROW, COLUMN, CELL_ROW, CELL_COLUMN)),
             weights._replace(labels=(GROUP, FILTER, CHANNEL, len(LOOPS), len(LOOPS) + 1)),
         ),
-        extras=tuple(bias._replace(labels=(GROUP, FILTER)) for bias in node.extras),
+        extras=tuple(map(by_results, node.extras)),
     )
     nr = sizes_of(target := targets.host()).widths[0] * target.vector_bytes // node.dtype.itemsize
     transformed = Weights(weights, layouts[1].dtype, node.dtype, side, nr, threads, compile)

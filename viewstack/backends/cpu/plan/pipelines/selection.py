@@ -8,7 +8,6 @@ from viewstack.errors import ShapeError
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.dtypes import CELL_TYPES, can_read_as
 from viewstack.graph.elementwise.expressions import FIRST
-from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, written_shape
 from viewstack.graph.passes import rewritten
 from viewstack.lowering.pipeline.factoring import writes_a_box
@@ -16,6 +15,7 @@ from viewstack.views.construct import whole
 
 # A product with fewer rows or columns than this has little for register tiles to reuse.
 _FEWEST_REUSED = 4
+_MANY_CHANNELS = 16
 _SMALL_BYTES = 2**16
 
 
@@ -84,9 +84,11 @@ def _has_stage_types(node: Node, graph: Graph) -> bool:
 def _multiplies_matrices(node: Node) -> bool:
     if not node.multiplies:
         return False
-    a, b = (
-        {label for label, axis in zip(own.labels, own.view.levels[-1].axes, strict=True) if axis.stride or axis.padded}
-        for own in node.operands[:2]
+    a, b = ({label for label in own.labels if own.moves_along(label)} for own in node.operands[:2])
+    rows, columns, batch = (
+        prod(node.sizes[k] for k in node.target.labels if k in side) for side in (a - b, b - a, a & b)
     )
-    kept: Vector = node.target.labels
-    return all(prod(node.sizes[k] for k in kept if k in side) >= _FEWEST_REUSED for side in (a - b, b - a))
+    # A depthwise layer reuses its weights from row to row, with the channels in the lanes.
+    return min(rows, columns) >= _FEWEST_REUSED or (
+        rows >= _FEWEST_REUSED and batch >= _MANY_CHANNELS and node.algorithm == "auto"
+    )

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import prod
-from typing import Any, NamedTuple, cast
+from math import gcd, prod
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -11,15 +11,16 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.jit import load_once
 from viewstack.backends.cpu.plan.copying import Mover
 from viewstack.backends.cpu.plan.following import compiled_view
-from viewstack.backends.cpu.runtime.memory import Memory
+from viewstack.backends.cpu.runtime.calls import BoundKernel
+from viewstack.backends.cpu.runtime.memory import Literal, Memory, Place
 from viewstack.backends.cpu.runtime.table import ABSOLUTE, SCRATCH
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import LoopVariant, Strided, Transport
 from viewstack.errors import LimitError, ShapeError
 from viewstack.expr.grid import exact_dtype
 from viewstack.graph.dtypes import SHORT_SUM, Array, DType, long_sum_dtype
-from viewstack.graph.elementwise.expressions import types_of
-from viewstack.graph.layout import Layout
+from viewstack.graph.elementwise.expressions import cost_of, types_of
+from viewstack.graph.layout import Layout, reach
 from viewstack.graph.nodes import WHOLE, Node, Operand
 from viewstack.lowering.access_map import AccessMap
 from viewstack.lowering.nest import trace
@@ -34,6 +35,8 @@ from viewstack.lowering.transfer import Stride
 _SHORT_BODY, _LONG_BODY = 24, 100
 # A copy of no more cells than this goes cell by cell, which is quickest to compile.
 _FEW_CELLS = 256
+# For each read and then the target: its dtype, its first byte, and the bytes to the next row and to the next column.
+_InScratch: TypeAlias = tuple[tuple[DType, int, int, int], ...]
 
 
 class Home(NamedTuple):
@@ -89,6 +92,33 @@ def stage_calls(stage: Stage, steps: Boxes, homes: Sequence[Home | None], contin
         calls.rows[chosen, 0], owner = _compiled(targets.host(), variant._replace(lanes=lanes, total=total))
         calls.owners.extend((owner, table))
     return calls
+
+
+def bind_in_scratch(node: Node, arrays: _InScratch, rows: int, columns: int) -> tuple[BoundKernel, Place]:
+    """A node on tiles of one scratch buffer, which is its first place, and its second. Any reduction is down the rows.
+
+    A target may be one of the reads: `columns` are whole vectors, so none overlaps another.
+    """
+    return _bind_in_scratch(targets.host(), _bare(node), arrays, rows, columns)
+
+
+@lru_cache(maxsize=256)
+def _bind_in_scratch(
+    target: Target, node: Node, arrays: _InScratch, rows: int, columns: int
+) -> tuple[BoundKernel, Place]:
+    kept, order = (1, -1) if node.reduction else (2, 1)
+    homes = [Home(Layout(dtype, (), ()), SCRATCH, 0, 0, np.zeros(0)) for dtype, *_ in arrays]
+    strided, table = _strided(homes, [list(own[2:][::order]) for own in arrays], kept - 1, kept)
+    body, widest = cost_of(node.body, node.operand_types, node.dtype)
+    lanes = gcd(columns, target.vector_bytes // widest * (4 if body <= _SHORT_BODY else 2))
+    variant = LoopVariant(node, _total_dtype(node, rows), strided, kept, 2 - kept, False, lanes, False)
+    code, owner = _compiled(target, variant)
+    end = max(start + reach((rows, columns), own, dtype.itemsize)[1] for dtype, start, *own in arrays)
+    kernel = BoundKernel(
+        code, [(0, end), (0, table.bytes.nbytes)], [*(rows, columns)[::order], *(own[1] for own in arrays)]
+    )
+    kernel.owner = owner
+    return kernel, Place(Literal(table.bytes.tobytes()))
 
 
 def _strided(
