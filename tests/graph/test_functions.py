@@ -1,5 +1,6 @@
 """The error of each elementary function, and the exact operations at every kind of edge."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
@@ -97,3 +98,23 @@ def _takes(ufunc, x):
     except TypeError:
         return False
     return True
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_a_choice_between_logic_and_one_of_its_own_operands(dtype, rng):
+    def function(a, b, c):
+        mixed = (a & 0x70F0F0F0) | (b & ~0x70F0F0F0), (a & c) | (b & ~c), a ^ (b & c)
+        return [np.where(c > k, own, value) for k, value in enumerate(mixed) for own in (a, b, c)]
+
+    arrays = rng.integers(-(2**31), 2**31, (3, 100)).astype(dtype)
+    for k in range(9):
+        np.testing.assert_array_equal(vs.jit(lambda *own, k=k: function(*own)[k])(*arrays), function(*arrays)[k])
+
+
+def test_an_exponential_linear_unit_of_bfloat16():
+    def elu(x):
+        wide = x.astype("f4")
+        return np.where(wide > 0, wide, np.expm1(wide))
+
+    x = np.linspace(-4, 4, 33).astype(ml_dtypes.bfloat16)
+    np.testing.assert_allclose(vs.jit(elu)(x), elu(x), rtol=1e-6)

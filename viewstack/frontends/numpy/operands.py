@@ -92,6 +92,7 @@ def compute(
 ) -> Traced:
     """`function` takes a cell of each operand, converted to its dtype."""
     dtypes = [cell_type(recording, dtype) for dtype in dtypes]
+    operands = [own.traced() if type(own) is Size else own for own in operands]
     if not any(type(own) is Traced for own in operands):
         operands = [as_traced(recording, _number(operands[0], dtypes[0])), *operands[1:]]
     arrays = {k: as_traced(recording, own) for k, own in enumerate(operands) if type(own) is Traced or np.ndim(own)}

@@ -121,7 +121,7 @@ class Partition:
         self._close()
         if self._attempt(node):
             return True
-        log.info("%s runs in PyTorch", ": ".join(filter(None, (name_of(node), str(self._why)))))
+        log.info("%s runs in PyTorch: %s", name_of(node), str(self._why) or "it is not converted")
         return False
 
     def _close(self) -> None:

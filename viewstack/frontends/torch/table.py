@@ -17,7 +17,7 @@ _Converter = TypeVar("_Converter", bound=Callable[..., Any])
 
 CONVERTERS: dict[Any, Callable[..., Any]] = {}
 # PyTorch has these decompositions too, but leaves them out of its default table.
-_MORE_DECOMPOSITIONS = "elu leaky_relu grid_sampler_2d upsample_bicubic2d glu softplus"
+_MORE_DECOMPOSITIONS = "elu leaky_relu grid_sampler_2d upsample_bicubic2d addmv"
 
 
 class Result(NamedTuple):

@@ -50,7 +50,15 @@ def _operate(k: Builder, op: str, given: DType, result: DType, arguments: list[V
         return to_memory(k, arguments[0], given, result)
     if name == "bitcast":
         return k.code.bitcast(arguments[0], vector_type(result, arguments[0].type.count))
+    if op.startswith("bitwise") and result.itemsize >= 4:
+        return _fenced(k, k.operate(name, *arguments), result)
     if name != "C":
         return getattr(k.code, name)(*details, *arguments) if details else k.operate(name, *arguments)
     mask, *own, otherwise = arguments
     return k.each_lane(details[0], mask, own, otherwise)
+
+
+def _fenced(k: Builder, bits: Value, dtype: DType) -> Value:
+    """On AVX-512, LLVM 22 joins logic and a choice after it into a masked VPTERNLOG with the wrong truth table."""
+    floats = k.code.bitcast(bits, vector_type(named(f"float{8 * dtype.itemsize}"), bits.type.count))
+    return k.code.bitcast(k.operate("llvm.arithmetic.fence", floats), bits.type)

@@ -9,7 +9,7 @@ import numpy as np
 from viewstack.errors import ShapeError
 from viewstack.expr.division import divide
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.torch.layouts import memory_order, permuted, reshaped, restored, widened
+from viewstack.frontends.torch.layouts import memory_order, permuted, reduced, reshaped, restored, widened
 from viewstack.frontends.torch.operators.pointwise import arithmetic
 from viewstack.frontends.torch.operators.reductions import mean_of
 from viewstack.frontends.torch.table import Result, converts, operator_named
@@ -102,8 +102,13 @@ def _avg_pool(count: int, out: Result, x: Traced, *options: Any) -> Traced:
     return _pooled(partial(avg_pool, ceil_mode=ceil_mode, count_include_pad=counts_padding), count, x, *sweeps)
 
 
-def _adaptive_avg_pool(out: Result, x: Traced, lengths: list[Any]) -> Traced:
-    """An axis at a time. Where its windows differ, each is a mean of its own."""
+def _adaptive_max_pool(out: Result, x: Traced, lengths: list[Any]) -> Any:
+    out.only_first("its indices")
+    return (_adaptive_pool(partial(reduced, "max"), out, x, lengths),)
+
+
+def _adaptive_pool(reduce: Callable[..., Traced], out: Result, x: Traced, lengths: list[Any]) -> Traced:
+    """An axis at a time. Where its windows differ in length, each is reduced by itself."""
     facts = out.recording.conditions.facts
     for axis in range(x.ndim - len(lengths), x.ndim):
         size, count = x.dims[axis], out.shape[axis]
@@ -112,12 +117,12 @@ def _adaptive_avg_pool(out: Result, x: Traced, lengths: list[Any]) -> Traced:
         side, rest = divide(size, count, facts)
         if rest == 0:
             windows = x.copied(x.layout.reshape((count, side), axes=(axis, axis + 1)))
-            x = reshaped(mean_of(windows, [axis + 1]), (*x.dims[:axis], count, *x.dims[axis + 1 :]))
+            x = reshaped(reduce(windows, [axis + 1]), (*x.dims[:axis], count, *x.dims[axis + 1 :]))
         else:
             spans = [
                 (divide(k * size, count, facts)[0], -divide(-(k + 1) * size, count, facts)[0]) for k in range(count)
             ]
-            parts = [mean_of(x.copied(x.layout.narrow(axis, start, stop - start)), [axis]) for start, stop in spans]
+            parts = [reduce(x.copied(x.layout.narrow(axis, start, stop - start)), [axis]) for start, stop in spans]
             x = np.concatenate(parts, axis)  # type: ignore[assignment]
     return x
 
@@ -125,4 +130,5 @@ def _adaptive_avg_pool(out: Result, x: Traced, lengths: list[Any]) -> Traced:
 for _count in (2, 3):
     converts(f"max_pool{_count}d_with_indices")(partial(_max_pool, _count))
     converts(f"avg_pool{_count}d")(partial(_avg_pool, _count))
-    converts(f"_adaptive_avg_pool{_count}d")(_adaptive_avg_pool)
+    converts(f"_adaptive_avg_pool{_count}d")(partial(_adaptive_pool, mean_of))
+    converts(f"adaptive_max_pool{_count}d")(_adaptive_max_pool)

@@ -13,7 +13,7 @@ from viewstack.frontends.numpy.functions.joining import concatenate
 from viewstack.frontends.numpy.functions.movement import extended, padded
 from viewstack.frontends.numpy.operands import broadcast, converted
 from viewstack.frontends.torch.layouts import memory_order, order_of_strides, permuted, reshaped, restored
-from viewstack.frontends.torch.table import Result, converts
+from viewstack.frontends.torch.table import CONVERTERS, Result, converts
 from viewstack.frontends.torch.tensors import to_array
 from viewstack.views.view import View, stack_of
 
@@ -25,6 +25,7 @@ def along(axis: int, rank: int, entry: Any) -> tuple[Any, ...]:
 
 # Conversion gives each result its dtype, and chooses its layout by itself.
 converts("clone alias detach lift_fresh_copy _to_copy")(lambda out, x, *_: x)
+CONVERTERS[torch.ops.prims.convert_element_type.default] = lambda out, x, _: x
 converts("view _unsafe_view unsqueeze squeeze.dim squeeze.dims")(lambda out, x, *_: reshaped(x, out.shape))
 converts("expand")(lambda out, x, *_: broadcast(x, out.shape))
 converts("copy")(lambda out, _, source, *rest: broadcast(source, out.shape))

@@ -10,7 +10,7 @@ import torch
 
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.torch.layouts import elementwise, widened
+from viewstack.frontends.torch.layouts import elementwise, reshaped, widened
 from viewstack.frontends.torch.table import Result, converts
 from viewstack.frontends.torch.tensors import dtype_of
 from viewstack.graph.dtypes import BOOL
@@ -49,7 +49,7 @@ for _name, _op in (("floor", "floor"), ("ceil", "ceil"), ("trunc", "trunc"), ("r
     _define(_name, _rounding(_op))
 for _name in ("maximum", "minimum", "fmax", "fmin", "hypot"):
     _define(_name, partial(call, _name), 2)
-for _name in ("fmod", "remainder", "bitwise_and", "bitwise_or", "bitwise_xor"):
+for _name in ("fmod", "remainder", "copysign", "bitwise_and", "bitwise_or", "bitwise_xor"):
     _define(f"{_name}.Tensor {_name}.Scalar", partial(call, _name), 2)
 _define("abs", abs)
 _define("neg", operator.neg)
@@ -74,10 +74,12 @@ converts("add.Tensor add.Scalar")(partial(_sum, operator.add))
 converts("sub.Tensor sub.Scalar")(partial(_sum, operator.sub))
 
 
-@converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def divide(out: Result, a: Any, b: Any, rounding: str | None = None) -> Traced:
     def truncated(a: Cell, b: Cell) -> Cell:
-        return call("trunc", a / b) if a.dtype.kind == "f" else call("floor_divide", a - call("fmod", a, b), b)
+        if a.dtype.kind == "f":
+            return call("trunc", (a / b).to(out.dtype).to(a.dtype))
+        return call("floor_divide", a - call("fmod", a, b), b)
 
     functions: dict[Any, Any] = {None: operator.truediv, "floor": partial(call, "floor_divide"), "trunc": truncated}
     return arithmetic(out, functions[rounding], a, b)
@@ -121,6 +123,14 @@ def gelu(out: Result, x: Traced, approximate: str) -> Traced:
 @converts("where.self")
 def choose(out: Result, condition: Traced, a: Traced, b: Traced) -> Traced:
     return elementwise(out.recording, where, [condition, a, b], [BOOL, out.dtype, out.dtype])
+
+
+@converts("index_put")
+def put_where(out: Result, x: Traced, indices: list[Any], value: Traced, accumulates: bool) -> Traced:
+    mask, *others = indices
+    if others or accumulates or mask is None or mask.dtype != BOOL or set(value.dims) - {1}:
+        raise ShapeError("only a number that is assigned through one mask is converted")
+    return choose(out, reshaped(mask, (*mask.dims, *[1] * (x.ndim - mask.ndim))), reshaped(value, ()), x)
 
 
 def _comparison(relation: Callable[[Cell, Cell], Cell], out: Result, a: Any, b: Any) -> Traced:

@@ -1,13 +1,14 @@
 """Reductions, and the normalizations that are made of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
 
-from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, interval, product
+from viewstack.expr.facts import minimum
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.functions.movement import padded
 from viewstack.frontends.numpy.operands import converted
@@ -17,7 +18,7 @@ from viewstack.frontends.torch.table import Result, converts
 from viewstack.graph.dtypes import BOOL, DType
 from viewstack.graph.elementwise.terms import Cell, call
 
-_LONGEST_SCAN = 2**40
+_LONGEST_SCAN = 2**32
 
 
 def _axes(x: Traced, given: Any) -> list[int]:
@@ -61,6 +62,23 @@ def mean(out: Result, x: Traced, axes: Any, *_: Any) -> Traced:
 
 
 converts("mean")(lambda out, x, _: mean(out, x, None))
+
+
+@converts("linalg_vector_norm")
+def vector_norm(out: Result, x: Traced, order: float, axes: Any, *_: Any) -> Traced:
+    def each(function: Callable[[Cell], Cell], array: Traced) -> Traced:
+        return elementwise(out.recording, function, [array], widened(out.dtype))
+
+    parts: dict[float, tuple[Callable[[Cell], Cell], str, Callable[[Cell], Cell]]] = {
+        0: (lambda x: x.differs(0).to(x.dtype), "sum", abs),
+        1: (abs, "sum", abs),
+        2: (lambda x: x * x, "sum", partial(call, "sqrt")),
+        inf: (abs, "max", abs),
+        -inf: (abs, "min", abs),
+    }
+    general = lambda x: call("power", abs(x), order), "sum", lambda x: call("power", x, 1 / order)
+    before, op, after = parts.get(order, general)
+    return reshaped(each(after, reduced(op, each(before, x), _axes(x, axes))), out.shape)
 
 
 def _position(find: Any, out: Result, x: Traced, axis: int | None, *_: Any) -> Traced:
@@ -166,11 +184,11 @@ def log_softmax(out: Result, x: Traced, axis: int, half_to_float: bool) -> Trace
 def running_sum(out: Result, x: Traced, axis: int, _: Any) -> Traced:
     """Each step adds up four sums of the last, so the steps are the logarithm of the axis's greatest length."""
     total, step = as_type(x, out.dtype), 1
-    if (longest := interval(x.dims[axis])[1] if x.ndim else 1) > _LONGEST_SCAN:
-        raise ShapeError("the axis has no greatest size: give its Dim a max")
-    while step < longest:
-        widths = [(3 * step * (k == axis % x.ndim), 0) for k in range(x.ndim)]
-        wide = padded(total, widths, np.zeros((), total.dtype))
-        total = reshaped(reduced("sum", wide.copied(wide.layout.window(4, axis=axis, dilation=step)), [x.ndim]), x.dims)
+    length = x.dims[axis] if x.ndim else 1
+    out.recording.require(_LONGEST_SCAN - length)
+    while step < min(interval(length)[1], _LONGEST_SCAN):
+        gap = minimum(step, length, out.recording.conditions.facts)
+        wide = padded(total, [(3 * gap * (k == axis % x.ndim), 0) for k in range(x.ndim)], np.zeros((), total.dtype))
+        total = reshaped(reduced("sum", wide.copied(wide.layout.window(4, axis=axis, dilation=gap)), [x.ndim]), x.dims)
         step *= 4
     return total
