@@ -35,6 +35,7 @@ test-install:
 bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/conv.py
 	.venv-peers/bin/python benchmarks/networks.py
+	.venv-peers/bin/python benchmarks/models.py
 	.venv-peers/bin/python benchmarks/jit.py
 	.venv-peers/bin/python benchmarks/gather.py
 	.venv-peers/bin/python benchmarks/chains.py

@@ -1,7 +1,8 @@
-"""Classify a photograph with a pretrained ResNet-18 whose convolutions all run in a separate process.
+"""Classify a photograph with a pretrained ResNet-18, which runs as one program in a separate process.
 
-Each `Conv` sends the executor a serialized window view with symbolic batch, height and width, so one network
-serves every image size. This needs the `examples` extra, and downloads 47 MB of weights on its first run.
+The network is a plain function, exported once for every batch and image size. With PyTorch at hand, `vs.from_torch`
+makes the same program from the model itself.
+This needs the `examples` extra, and downloads 47 MB of weights on its first run.
 """
 
 import argparse
@@ -21,6 +22,7 @@ MODEL = "timm/resnet18.a1_in1k"
 # The model's own repository does not name the ImageNet classes.
 CLASS_NAMES = "microsoft/resnet-50"
 BATCH_NORM_EPSILON = 1e-5
+NORM_PARTS = "weight", "bias", "running_mean", "running_var"
 
 
 def read_config(repository):
@@ -47,42 +49,25 @@ def preprocess(photograph, height, width):
     return ((pixels - config["mean"]) / config["std"]).transpose(2, 0, 1)[None].astype(np.float32)
 
 
-class ResNet18:
-    def __init__(self, weights, executor):
-        self._weights, self._executor = weights, executor
-        self._stem = self._layer("conv1", "bn1", stride=2)
-        self._blocks = [
-            self._block(f"layer{stage}.{block}", stride=2 if stage > 1 and block == 0 else 1)
-            for stage in (1, 2, 3, 4)
-            for block in (0, 1)
-        ]
+def export_network(weights):
+    """The program that gives the logits of `(N, 3, H, W)` images."""
 
-    def __call__(self, images):
-        """The logits for `(N, 3, H, W)` images."""
-        x = np.maximum(self._stem(images), 0)
-        x = vs.max_pool(x, 3, stride=2, padding=1, executor=self._executor)
-        for first, second, shortcut in self._blocks:
-            x = np.maximum(second(np.maximum(first(x), 0)) + (shortcut(x) if shortcut else x), 0)
-        features = x.mean(axis=(2, 3))
-        logits = vs.einsum("nc,fc->nf", features, self._weights["fc.weight"], executor=self._executor)
-        return logits + self._weights["fc.bias"]
-
-    def _block(self, name, stride):
-        shortcut = self._layer(f"{name}.downsample.0", f"{name}.downsample.1", stride) if stride > 1 else None
-        return (
-            self._layer(f"{name}.conv1", f"{name}.bn1", stride),
-            self._layer(f"{name}.conv2", f"{name}.bn2"),
-            shortcut,
-        )
-
-    def _layer(self, conv, norm, stride=1):
-        """A convolution with the batch norm after it folded in."""
-        gain, shift, mean, variance = (
-            self._weights[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var")
-        )
+    def layer(x, conv, norm, stride=1):
+        gain, shift, mean, variance = (weights[f"{norm}.{part}"] for part in NORM_PARTS)
         scale = gain / np.sqrt(variance + BATCH_NORM_EPSILON)
-        w = self._weights[f"{conv}.weight"] * scale[:, None, None, None]
-        return vs.Conv(w, shift - mean * scale, stride=stride, padding=w.shape[-1] // 2, executor=self._executor)
+        w, bias = weights[f"{conv}.weight"] * scale[:, None, None, None], shift - mean * scale
+        return vs.conv(x, w, bias, stride=stride, padding=w.shape[-1] // 2, channels_last=True, algorithm="auto")
+
+    def network(images):
+        x = layer(images.transpose(0, 2, 3, 1), "conv1", "bn1", 2).clip(0)
+        x = vs.max_pool(x, 3, stride=2, padding=1, channels_last=True)
+        for name in (f"layer{stage}.{block}." for stage in (1, 2, 3, 4) for block in (0, 1)):
+            halves = f"{name}downsample.0.weight" in weights
+            y = layer(layer(x, f"{name}conv1", f"{name}bn1", 1 + halves).clip(0), f"{name}conv2", f"{name}bn2")
+            x = (y + (layer(x, f"{name}downsample.0", f"{name}downsample.1", 2) if halves else x)).clip(0)
+        return x.mean(axis=(1, 2)) @ weights["fc.weight"].T + weights["fc.bias"]
+
+    return vs.export(network, vs.Input((vs.dim("N"), 3, vs.dim("H"), vs.dim("W"))))
 
 
 def main():
@@ -99,10 +84,10 @@ def main():
         parser.error(str(error))
 
     with vs.ProcessExecutor() as worker:
-        network = ResNet18(weights, worker)
-        network(images)  # Sends the weights and compiles the kernels.
+        network = export_network(weights)
+        network(images, executor=worker)  # Sends the weights and compiles the kernels.
         start = time.perf_counter()
-        logits = network(images)[0]
+        logits = network(images, executor=worker)[0]
         print(f"{1e3 * (time.perf_counter() - start):.0f} ms, with the convolutions in process {worker.pid}")
     odds = np.exp(logits - logits.max())
     for label in np.argsort(-odds)[:5]:

@@ -16,8 +16,8 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def pages_with(language):
-    # The GPU's page needs PyTorch, so the peers' tests run it.
-    pages = [page for page in PAGES if blocks(page, language) and page.name != "gpu.md"]
+    # The peers' tests run the pages that need PyTorch.
+    pages = [page for page in PAGES if blocks(page, language) and page.name not in ("gpu.md", "torch.md")]
     return pytest.mark.parametrize("page", pages, ids=attrgetter("name"))
 
 

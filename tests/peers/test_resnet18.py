@@ -36,21 +36,19 @@ def weights():
     return resnet18.read_weights()
 
 
-def test_logits_match_pytorch_at_two_sizes_through_the_same_views(weights, new_worker, monkeypatch):
-    network, cat = resnet18.ResNet18(weights, new_worker), resnet18.read_photograph(None)
+def test_logits_match_pytorch_at_two_sizes_through_one_graph(weights, new_worker, monkeypatch):
+    network, cat = resnet18.export_network(weights), resnet18.read_photograph(None)
     coffee = Image.fromarray(skimage.data.coffee())
-    graphs, views = sent_graphs(monkeypatch), []
+    graphs = sent_graphs(monkeypatch)
     for photographs, size in [([cat], (224, 224)), ([cat, coffee], (251, 333))]:
         images = np.concatenate([resnet18.preprocess(photograph, *size) for photograph in photographs])
-        graphs.clear()
-        np.testing.assert_allclose(network(images), torch_logits(weights, images), rtol=0, atol=1e-3)
-        layers = [graph for graph in graphs if len(graph["nodes"][0]["operands"]) == 2 and graph["inputs"] == 3]
-        views.append([graph["nodes"][0]["operands"][0]["view"] for graph in layers])
-    assert not any(graph["sent"] for graph in layers)
-    assert views[0] == views[1]
-    assert len(views[0]) == 20
-    for data in views[0]:
-        assert {symbol.name for symbol in vs.loads(data).free_symbols} == {"N", "H", "W"}
+        found = network(images, executor=new_worker)
+        np.testing.assert_allclose(found, torch_logits(weights, images), rtol=0, atol=1e-3)
+    assert [graph["sent"] for graph in graphs] == [True, False]
+    layers = [node for node in graphs[0]["nodes"] if node.get("algorithm") == "auto"]
+    assert len(layers) == 20
+    for node in layers:
+        assert {symbol.name for symbol in vs.loads(node["operands"][0]["view"]).free_symbols} == {"N", "H", "W"}
 
 
 def run_example(*arguments):

@@ -47,7 +47,11 @@ class AccessMap:
         self.constant = terms.get((), 0)
         self.couplings = _find_couplings(read, variables)
         self.coupled = {loop for coupling in self.couplings for loop in coupling.loops}
-        self.distances = tuple(_distance(read.offset, variable) for variable in variables)
+        plain = not calls or not calls_in([read.offset])
+        self.distances = tuple(
+            abs(own[0]) if plain else _distance(read.offset, variable)
+            for own, variable in zip(self.slopes, variables, strict=True)
+        )
         self.steps = tuple(0 if loop in self.coupled else slopes[0] for loop, slopes in enumerate(self.slopes))
 
     def uses(self, loop: int) -> bool:
@@ -84,6 +88,12 @@ class AccessMap:
             rebuild.known[atom] = rebuild(value) if isinstance(atom, Call) else value
         kept = self.access.conditions if conditions is None else conditions
         return AccessMap(Access(rebuild(self.access.offset), tuple(map(rebuild, kept))), variables)
+
+
+@lru_cache(maxsize=256)
+def shared_access_map(read: Access, variables: tuple[Symbol, ...]) -> AccessMap:
+    """Layers of a network read alike. What is planned for one map then serves them all."""
+    return AccessMap(read, variables)
 
 
 @lru_cache(maxsize=256)

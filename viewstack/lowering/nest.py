@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
+from functools import lru_cache
 from itertools import chain, permutations
 from typing import TypeAlias, cast
 
@@ -9,7 +10,7 @@ from viewstack.expr.core import Atom, Dim, index_variable, interval
 from viewstack.expr.facts import Facts
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node, Operand
-from viewstack.lowering.access_map import AccessMap
+from viewstack.lowering.access_map import AccessMap, shared_access_map
 from viewstack.lowering.tiling import Box
 from viewstack.views.construct import whole
 from viewstack.views.index.indexing import NOTHING, Access, access, unravel
@@ -31,7 +32,7 @@ class Nest:
 
         def trace_all(index: Callable[[int], Dim]) -> tuple[list[list[Access]], list[Dim]]:
             traced = [
-                trace(operand, list(map(index, operand.labels)), layout)
+                _shared_trace(operand, tuple(map(index, operand.labels)), layout)
                 for operand, layout in zip((*node.reads, node.target), layouts, strict=True)
             ]
             return traced, [value for *_, read in traced for value in (read.offset, *read.conditions)]
@@ -46,8 +47,8 @@ class Nest:
             splitting, traced, _ = split_loops(sizes, lambda own, _: trace_all(own.index), keep_windows=windows)
             self._labels, loops = [label for label in sizes for _ in splitting.loops([label])], splitting.loops(sizes)
         self.extents = cast(Vector, tuple(loop.extent for loop in loops))
-        variables = [loop.variable for loop in loops]
-        *self.reads, (self.target,) = ([AccessMap(layer, variables) for layer in layers] for layers in traced)
+        variables = tuple(loop.variable for loop in loops)
+        *self.reads, (self.target,) = ([shared_access_map(layer, variables) for layer in layers] for layers in traced)
         while not as_labelled and (pair := self._one_run(node.target.labels)):
             self._join(*pair)
         self._whole: Nest | None = None
@@ -125,6 +126,9 @@ def trace(operand: Operand, indices: Sequence[Dim], layout: Layout | None) -> li
             offset = 0 if isinstance(source, Operand) or memory is None else access((memory,), indices, facts).offset
         found.append(Access(0 if isinstance(source, Operand) else offset, found[-1].conditions + conditions))
     return found[1:]
+
+
+_shared_trace = lru_cache(maxsize=256)(trace)
 
 
 def sort_loops(

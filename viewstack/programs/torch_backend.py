@@ -1,5 +1,6 @@
 """The back end of `torch.compile(model, backend="viewstack")`, which PyTorch finds by its entry point."""
 
+import ctypes
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,11 +15,10 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
 from viewstack import limits
-from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.errors import ViewError
 from viewstack.frontends.torch.partition import Partition, Runner, log
-from viewstack.frontends.torch.table import decompositions
-from viewstack.frontends.torch.tensors import check_plain, to_array
+from viewstack.frontends.torch.table import decompositions, keeping_resampling
+from viewstack.frontends.torch.tensors import check_plain
 from viewstack.graph.program_file import ProgramData
 from viewstack.programs.program import Program
 
@@ -33,7 +33,8 @@ def compile_graph(module: Any, example_inputs: Sequence[Any]) -> Callable[..., A
         return module.forward  # type: ignore[no-any-return]
     table = decompositions(core_aten_decompositions())
     backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=_Inference, decompositions=table)
-    return backend(module, example_inputs)  # type: ignore[no-any-return]
+    with keeping_resampling():
+        return backend(module, example_inputs)  # type: ignore[no-any-return]
 
 
 @cache
@@ -58,12 +59,13 @@ class _Inference:
         metadata = TracingContext.get().fw_metadata
         steady = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
         self._hashes = {k: 0 for k in sorted(steady) if _is_plain(self._placeholders[k].meta["val"])}
+        self._memories = {k: _memory_type(self._placeholders[k].meta["val"]) for k in self._hashes}
         self._changes, self._lock = Counter[int](), Lock()
         self._run: Any = None
 
     def __call__(self, arguments: list[Any]) -> Any:
         with self._lock:
-            hashes = {k: xxhash.xxh3_128_intdigest(_bytes_of(arguments[k])) for k in self._hashes}
+            hashes = {k: self._hash(k, arguments[k]) for k in self._hashes}
             if self._run is None or hashes != self._hashes:
                 self._changes.update(k for k in hashes if self._run and hashes[k] != self._hashes[k])
                 hashes = {k: own for k, own in hashes.items() if self._changes[k] < _MOST_CHANGES}
@@ -75,6 +77,15 @@ class _Inference:
             # For an index outside its table, the error is then PyTorch's own.
             log.warning("the call runs in PyTorch: %s", error)
         return self._module(*arguments)
+
+    def _hash(self, position: int, weights: Any) -> int:
+        memory = self._memories[position]
+        if (
+            weights.untyped_storage().nbytes()
+            < ctypes.sizeof(memory) + weights.storage_offset() * weights.element_size()
+        ):
+            raise RuntimeError("the storage of a weight is too small for its shape")
+        return int(xxhash.xxh3_64_intdigest(memory.from_address(weights.data_ptr())))
 
     def _partition(self, weights: dict[Any, Any]) -> Any:
         try:
@@ -89,11 +100,13 @@ def _is_plain(example: Any) -> bool:
         check_plain(example)
     except (ViewError, AttributeError):
         return False
-    return all(isinstance(size, int) and size for size in example.shape)
+    return all(isinstance(size, int) for size in (*example.shape, *example.stride())) and example.numel() > 0
 
 
-def _bytes_of(tensor: Any) -> Any:
-    return Memory.spanning(to_array(tensor)).bytes
+def _memory_type(example: Any) -> Any:
+    """That of the bytes from a tensor's first cell to its last. PyTorch's guards keep its sizes and its strides."""
+    cells = 1 + sum((size - 1) * step for size, step in zip(example.shape, example.stride(), strict=True))
+    return ctypes.c_char * (cells * example.element_size())
 
 
 def _load(data: ProgramData) -> Runner:

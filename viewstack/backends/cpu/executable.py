@@ -19,7 +19,7 @@ from viewstack.backends.cpu.plan.pieces import DEPTH_OF_A_PIECE, Plan, a_depth_a
 from viewstack.backends.cpu.plan.pipelines.selection import staged_values, with_plain_scatters
 from viewstack.backends.cpu.plan.pipelines.tiles import Tiles
 from viewstack.backends.cpu.runtime.cores import default_threads
-from viewstack.backends.cpu.runtime.memory import Memory
+from viewstack.backends.cpu.runtime.memory import arena
 from viewstack.backends.cpu.sizes import sizes_of
 from viewstack.backends.cpu.strips import LARGE_BYTES, MOST_PRODUCTS, plan_strips
 from viewstack.backends.executor import Executable, Executor, Signature, layouts_of
@@ -122,15 +122,18 @@ class _Executable:
             # Generated code would write through a read-only mapping, which NumPy cannot stop.
             if not out.flags.writeable:
                 raise ShapeError("the array for the result is read-only")
-        values = [*inputs, *outputs]
-        if self._arena.offsets:
-            memory = Memory.empty(self._arena.size).bytes
-            for value, offset in self._arena.offsets.items():
-                dtype, shape, strides = self._layouts[value]
-                values.append(np.ndarray(shape, dtype, memory, offset, strides))
+        if not self._arena.offsets:
+            self._run([*inputs, *outputs])
+            return outputs
+        with arena(self._arena.size) as memory:
+            layouts = zip(self._layouts.values(), self._arena.offsets.values(), strict=True)
+            kept = (np.ndarray(shape, dtype, memory.bytes, at, strides) for (dtype, shape, strides), at in layouts)
+            self._run([*inputs, *outputs, *kept])
+        return outputs
+
+    def _run(self, values: list[Any]) -> None:
         for plan, places in self._plans:
             plan.run([values[place] for place in places])
-        return outputs
 
 
 def _unnumbered(node: Node) -> Node:

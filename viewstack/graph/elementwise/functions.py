@@ -86,6 +86,14 @@ def exp(x: Cell) -> Cell:
     return _exponential(x, float(_LN_2), lambda x: _reduced(x, _LN_2, 2))
 
 
+def quick_exp(x: Cell) -> Cell:
+    """Scaled in one step. So it is 0 for most subnormal results, and infinite from 0.71 times the largest float on."""
+    low, high = (float(_LN_2) * power for power in (np.finfo(x.dtype).minexp - 1, np.finfo(x.dtype).maxexp))
+    above = where(x < low, low, x)
+    r, whole = _reduced(where(above > high, high, above), _LN_2, 2)
+    return _series(r, lambda n: 1 / factorial(n), 0.35, 1) * _two_to(whole)
+
+
 def exp2(x: Cell) -> Cell:
     return _exponential(x, 1, lambda x: ((x - _nearest(x)[0]) * float(_LN_2), _nearest(x)[1]))
 

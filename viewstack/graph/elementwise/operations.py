@@ -47,10 +47,10 @@ def _power(x: Cell, y: Cell) -> Cell:
 
 _FUNCTIONS = (
     "exp exp2 expm1 expit log log2 log10 log1p logaddexp logaddexp2 cbrt hypot erf sin cos tan arcsin arccos arctan"
-    " arctan2 sinh cosh tanh arcsinh arccosh arctanh gelu"
+    " arctan2 sinh cosh tanh arcsinh arccosh arctanh gelu quick_exp"
 )
 
-# What a graph may use. The names and the meanings are those of NumPy's and SciPy's ufuncs, and PyTorch's gelu.
+# What a graph may use. But for the last two functions, the names and the meanings are those of NumPy and SciPy.
 OPERATIONS = {
     "add": _instruction(2, "{0} + {1}", f="fadd", iu="add"),
     "subtract": _instruction(2, "{0} - {1}", f="fsub", iu="sub"),

@@ -5,8 +5,9 @@ from viewstack.backends.cpu.target import Target
 from viewstack.backends.cpu.variants import POINTERS
 from viewstack.lowering.panel import CACHE_LINE
 
-# A worker gives up after looking this often at an empty mailbox, which takes a few tenths of a millisecond.
-_PATIENCE = 1000
+# A worker gives up after looking this often at an empty mailbox, which takes a millisecond or two. That spans a
+# round trip to an executor, and a worker that sleeps may wake on the core of its caller.
+_PATIENCE = 8000
 
 
 def walk_kernel(_: Target) -> str:

@@ -143,7 +143,7 @@ def _through(
 
 
 # One cache serves every plan, since the copies of a tile that is listed cell by cell take megabytes.
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _copies(access_map: AccessMap, transport: Transport, tile: Box, strides: Vector, generated: bool) -> _Copies:
     source, result, combine, inward, reads, fills = transport
     (real, padding), found = find_transfer(access_map, tile, strides), []

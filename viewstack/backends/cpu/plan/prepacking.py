@@ -19,8 +19,9 @@ from viewstack.lowering.tiling import Box, round_up
 
 # The kernel's last vector may reach this far past a tile.
 _OVERHANG = 4 * CACHE_LINE
-# The packings that one constant keeps. It needs another only for another dtype or tuned path.
-_KEPT = 4
+# A constant keeps this many packings, or more if between them they are no larger than as many copies. It needs another
+# for another dtype or schedule, and one for each phase of a transposed convolution.
+_KEPT, _SMALL_BYTES = 4, 2**18
 
 _Packing = TypeVar("_Packing")
 
@@ -67,5 +68,8 @@ def kept(constant: Constant, key: Hashable, make: Callable[[], _Packing]) -> _Pa
     if found is None:
         with compiling():
             found = make()
-        constant.packed = dict([*constant.packed.items(), (key, found)][-_KEPT:])
+        entries, most = [*constant.packed.items(), (key, found)], _KEPT * constant.array.nbytes + _SMALL_BYTES
+        while len(entries) > _KEPT and sum(getattr(own, "nbytes", 0) for _, own in entries) > most:
+            del entries[0]
+        constant.packed = dict(entries)
     return found

@@ -2,6 +2,8 @@
 
 import ctypes
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from viewstack.graph.layout import Layout
 from viewstack.lowering.panel import CACHE_LINE
 
 _BYTE = np.dtype(np.uint8)
+_LARGEST_KEPT_ARENA = 2**27
 
 
 def address_of(array: Array) -> int:
@@ -91,6 +94,7 @@ class Place(NamedTuple):
 
 class _Kept(threading.local):
     memory = Memory.zeros(0)
+    arena = Memory.zeros(0)
 
 
 _kept = _Kept()
@@ -101,3 +105,16 @@ def take_scratch(size: int) -> Memory:
     if _kept.memory.bytes.size < size:
         _kept.memory = Memory.zeros(size)
     return _kept.memory
+
+
+@contextmanager
+def arena(size: int) -> Iterator[Memory]:
+    """The calling thread's arena, kept from call to call so that its pages stay mapped. A run inside has another."""
+    memory, _kept.arena = _kept.arena, _Kept.arena
+    if memory.bytes.size < size:
+        del memory
+        memory = Memory.empty(size)
+    try:
+        yield memory
+    finally:
+        _kept.arena = memory if memory.bytes.size <= _LARGEST_KEPT_ARENA else _Kept.arena

@@ -1,6 +1,6 @@
 """Attention, as two products with reductions between them. The CPU runs those a few queries at a time."""
 
-from math import inf, log
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -61,10 +61,8 @@ def _attend(
     most = compute(recording, lambda most: where(most.equals(-inf), 0, most), [scores.max(-1, keepdims=True)], [dtype])
 
     def weight(score: Cell, most: Cell) -> Cell:
-        """One that would be subnormal is zero. It is lost in the sum, and some processors are slow to multiply it."""
-        exponent = score - most if late is None else (score - most) * late
-        vanishes = exponent < log(np.finfo(dtype).smallest_normal) + 1
-        return where(vanishes, 0, call("exp", where(vanishes, 0, exponent)))
+        """A subnormal one would be lost in the sum, and some processors are slow to multiply it."""
+        return call("quick_exp", score - most if late is None else (score - most) * late)
 
     weights: Any = compute(recording, weight, [scores, most], [dtype] * 2)
     share = compute(

@@ -31,7 +31,7 @@ def _rounding(op: str) -> Callable[[Cell], Cell]:
 
 
 def _sigmoid(x: Cell) -> Cell:
-    return call("expit", x)
+    return 1 / (1 + call("quick_exp", -x))
 
 
 def _clamped(x: Cell, low: Any, high: Any) -> Cell:
@@ -57,7 +57,7 @@ _define("sign", lambda x: where(x.equals(x), call("sign", x), 0))
 _define("reciprocal", lambda x: 1 / x)
 _define("rsqrt", lambda x: 1 / call("sqrt", x))
 _define("sigmoid", _sigmoid)
-_define("silu", lambda x: x / (1 + call("exp", -x)))
+_define("silu", lambda x: x / (1 + call("quick_exp", -x)))
 _define("relu", lambda x: _clamped(x, 0, None))
 _define("mul.Tensor mul.Scalar", operator.mul, 2)
 _define("atan2", partial(call, "arctan2"), 2)

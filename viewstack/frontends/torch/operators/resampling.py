@@ -52,7 +52,7 @@ def _linear(out: Result, x: Traced, align_corners: bool, scales: list[Any]) -> T
         raise ShapeError("it interpolates integers")
     for axis, scale in reversed(list(enumerate(scales, 2))):
         size, length = x.dims[axis], out.shape[axis]
-        if size == length and scale in (None, 1):
+        if size == length:
             continue
         step, start, divisor = _sampling(out, size, length, align_corners, scale)
         wide = with_boundary(x, "replicate", [(k == axis, k == axis) for k in range(x.ndim)])

@@ -68,8 +68,25 @@ def choose_schedule(problem: Problem, threads: int) -> Schedule:
     mapping = possible_mappings(
         [factor.access_map for factor in problem.factors], kept, problem.extents, problem.result.strides
     )
-    options = (option for choice in mapping for option in _options(problem, choice, threads))
+    options = (option for choice in _promising(problem, list(mapping)) for option in _options(problem, choice, threads))
     return min(options, key=lambda option: option[:2]).schedule
+
+
+def _promising(problem: Problem, mappings: list[LoopMapping]) -> list[LoopMapping]:
+    """Weights that are packed once, and whose lanes are whole vectors of the result, leave nothing to gain."""
+    size, lanes = problem.dtype.itemsize, problem.target.vector_bytes // problem.dtype.itemsize
+
+    def is_ideal(mapping: LoopMapping) -> bool:
+        if not (
+            mapping.left == "cell" and mapping.rows and len(mapping.columns) == 1 and is_prepacked(problem, mapping)
+        ):
+            return False
+        return (
+            problem.result.strides[mapping.columns[0]] == size
+            and problem.extents[mapping.columns[0]] % (4 * lanes) == 0
+        )
+
+    return list(filter(is_ideal, mappings)) or mappings
 
 
 def is_prepacked(problem: Problem, mapping: LoopMapping) -> bool:

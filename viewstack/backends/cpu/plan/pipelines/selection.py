@@ -15,7 +15,7 @@ from viewstack.views.construct import whole
 
 # A product with fewer rows or columns than this has little for register tiles to reuse.
 _FEWEST_REUSED = 4
-_MANY_CHANNELS = 16
+_MANY_CHANNELS, _DEEP = 16, 64
 _SMALL_BYTES = 2**16
 
 
@@ -88,7 +88,8 @@ def _multiplies_matrices(node: Node) -> bool:
     rows, columns, batch = (
         prod(node.sizes[k] for k in node.target.labels if k in side) for side in (a - b, b - a, a & b)
     )
+    depth = prod(node.sizes[k] for k in node.reduced)
+    if min(rows, columns) >= (2 if depth >= _DEEP and max(rows, columns) >= _FEWEST_REUSED else _FEWEST_REUSED):
+        return True
     # A depthwise layer reuses its weights from row to row, with the channels in the lanes.
-    return min(rows, columns) >= _FEWEST_REUSED or (
-        rows >= _FEWEST_REUSED and batch >= _MANY_CHANNELS and node.algorithm == "auto"
-    )
+    return rows >= _FEWEST_REUSED and batch >= _MANY_CHANNELS and node.algorithm == "auto"

@@ -1,0 +1,174 @@
+import logging
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import viewstack as vs
+from viewstack.programs import torch_backend
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def runs(monkeypatch):
+    """The programs that have run."""
+    found, run = [], vs.Program._run
+    monkeypatch.setattr(vs.Program, "_run", lambda self, *given: (run(self, *given), found.append(self))[0])
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield found
+
+
+def compiled(model, **options):
+    return torch.compile(model, backend="viewstack", **options)
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_stride=True)
+
+
+def network():
+    return nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Upsample(scale_factor=2)).eval()
+
+
+def test_the_back_end_needs_no_import():
+    script = "import sys, torch; assert torch.compile(torch.exp, backend='viewstack')(torch.zeros(1)) == 1"
+    subprocess.run([sys.executable, "-c", script + "; assert 'llvmlite' in sys.modules"], check=True)
+
+
+def test_what_is_not_converted_runs_between_programs(runs, caplog):
+    conv = nn.Conv2d(3, 4, 3)
+
+    def model(x):
+        y = conv(x).relu()
+        values, order = y.view(len(x), 4, -1).sort()
+        return (values[..., 1:] * 2).lgamma().T.sum(0) + y.mean(), order, y[0].T, x
+
+    with caplog.at_level(logging.INFO, "viewstack"), pytest.warns(UserWarning, match="x.T"):
+        assert_same(compiled(model)(x := torch.randn(2, 3, 6, 7)), model(x))
+    assert len(runs) == 3
+    assert [message.split()[0] for message in caplog.messages] == ["aten.sort.default", "aten.lgamma.default"]
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_results_have_the_strides_that_pytorch_gives(layout, mode, runs):
+    model, x = network(), torch.randn(2, 3, 8, 9).to(memory_format=layout)
+    with mode():
+        assert_same(compiled(model)(x), model(x))
+    assert len(runs) == 1
+
+
+def test_an_input_that_is_changed_in_place(runs):
+    def step(x, cache):
+        cache[1:] += x.relu_()[:-1]
+        return cache * 2, cache[0]
+
+    fast, ours = compiled(step), [torch.randn(4, 3), torch.randn(4, 3)]
+    theirs = [tensor.clone() for tensor in ours]
+    for _ in range(2):
+        assert_same((found := fast(*ours), ours), (step(*theirs), theirs))
+        ours[0].sub_(1), theirs[0].sub_(1)
+    assert found[1].data_ptr() == ours[1].data_ptr()
+    assert runs
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model[0].weight.mul_(2),
+        lambda model: model[0].weight.data[3, 1, 2, 0].add_(1),
+        lambda model: model[1].running_var.numpy().__imul__(3),
+        lambda model: setattr(model[0], "bias", nn.Parameter(torch.randn(16))),
+        lambda model: model.load_state_dict(network().state_dict()),
+    ],
+)
+def test_weights_that_change_between_calls(change, runs):
+    fast, x = compiled(model := network()), torch.randn(1, 3, 8, 8)
+    for _ in range(6):
+        assert_same(fast(x), model(x))
+        change(model)
+    assert len(runs) == 6
+    assert len(set(runs)) <= 3
+
+
+def test_models_of_one_class_keep_their_own_weights():
+    models, x = [network() for _ in range(3)], torch.randn(1, 3, 8, 8)
+    for model, fast in [(model, compiled(model)) for model in models] * 2:
+        assert_same(fast(x), model(x))
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_sizes_that_change(dynamic, runs):
+    fast = compiled(model := network(), dynamic=dynamic)
+    for shape in [(2, 3, 8, 9), (3, 3, 11, 7), (4, 3, 12, 20), (5, 3, 6, 13)]:
+        assert_same(fast(x := torch.randn(shape)), model(x))
+    assert len(runs) == 4
+    assert len(set(runs)) <= 2
+
+
+def test_numbers_that_change():
+    def function(x, shift, scale):
+        return x.roll(shift, 0)[: abs(shift)] * scale + shift
+
+    fast, x = compiled(function), torch.randn(9)
+    for numbers in [(2, 0.5), (3, 1.5), (5, 2.0), (0, 1.0), (1, 1.0), (-4, 3.0), (-2, 3.0), (4, 1.0)]:
+        assert_same(fast(x, *numbers), function(x, *numbers))
+
+
+def test_a_number_that_is_only_added_may_have_any_sign(caplog):
+    fast, x = compiled(lambda x, n: x + n, dynamic=True), torch.arange(3)
+    for number in (5, -7, 0, 2**40):
+        assert_same(fast(x, number), x + number)
+
+
+def test_sizes_that_depend_on_data():
+    def function(x):
+        return (x.exp()[x > 0] * 2).sum() + x.argmax().item()
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        fast = compiled(function, fullgraph=True)
+        for x in torch.randn(3, 20):
+            assert_same(fast(x), function(x))
+
+
+def test_random_numbers_and_training_statistics_are_pytorchs():
+    ours, theirs = (nn.Sequential(nn.BatchNorm1d(4), nn.Dropout()) for _ in range(2))
+    fast, x = compiled(ours), torch.randn(8, 4)
+    first, second = fast(x), fast(x)
+    theirs(x), theirs(x)
+    assert not first.equal(second)
+    assert_same(ours.state_dict(), theirs.state_dict())
+
+
+def test_an_index_outside_its_table_is_pytorchs_error():
+    fast = compiled(nn.Embedding(5, 3))
+    fast(torch.tensor([0, 4]))
+    with pytest.raises(IndexError, match="index out of range in self"):
+        fast(torch.tensor([0, 5]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16, torch.complex64])
+def test_other_dtypes(dtype, runs):
+    def function(x, w):
+        return functional.linear(x, w).tanh() * 2
+
+    x, w = torch.randn(2, 8, 8).to(dtype)
+    torch.testing.assert_close(compiled(function)(x, w), function(x, w))
+    assert len(runs) == (not dtype.is_complex)
+
+
+def test_gradients_are_pytorchs_with_one_warning(runs):
+    torch_backend._warn_of_gradients.cache_clear()
+    model, x = network(), torch.randn(1, 3, 8, 8)
+    with torch.enable_grad():
+        with pytest.warns(UserWarning, match="inference"):
+            found = torch.autograd.grad(compiled(model)(x).sum(), model[0].weight)
+        assert_same(found, torch.autograd.grad(model(x).sum(), model[0].weight))
+        assert compiled(torch.exp)(x.requires_grad_()).requires_grad
+    assert not runs
