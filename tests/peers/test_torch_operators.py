@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 from torch.testing._internal.opinfo.core import SampleInput
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 import viewstack as vs
 from viewstack.frontends.torch import conversion
@@ -23,11 +23,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # For each OpInfo and dtype. The variable takes more of them.
 SAMPLES = int(os.environ.get("VIEWSTACK_OPINFO_SAMPLES", 6))
-INFOS = {
-    ".".join(filter(None, (info.name, info.variant_test_name))).removeprefix("nn.functional."): info for info in op_db
-}
+INFOS = {".".join(filter(None, (info.name, info.variant_test_name))): info for info in op_db}
 # The OpInfos that reach an operator, where that is not the one of its own name.
 REACHED_BY = {
+    "im2col": "nn.functional.unfold",
     "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
     "_adaptive_avg_pool3d": "adaptive_avg_pool3d",
     "_log_softmax": "log_softmax",
@@ -65,6 +64,10 @@ WITHOUT_SAMPLES = {
 }
 
 
+def info_named(name):
+    return INFOS.get(name) or INFOS[f"nn.functional.{name}"]
+
+
 def packet_of(op):
     return op.overloadpacket.__name__
 
@@ -76,14 +79,14 @@ def shuffled(info, dtype):
 
 
 def as_function(op, sample):
-    """A function of just the sample's tensors, and those."""
+    """A function of just the sample's tensors, and those. It copies its results, since views alone stay in PyTorch."""
     leaves, spec = tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [k for k, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
 
     def function(*tensors):
         given = dict(zip(places, tensors, strict=True))
         first, args, kwargs = tree_unflatten([given.get(k, leaf) for k, leaf in enumerate(leaves)], spec)
-        return op(first, *args, **kwargs)
+        return tree_map_only(torch.Tensor, torch.clone, op(first, *args, **kwargs))
 
     return function, [leaves[k] for k in places]
 
@@ -97,7 +100,7 @@ def assert_close(found, expected):
 
 @pytest.fixture
 def converted(monkeypatch):
-    """The operators that have been converted so far. No weight is folded away, since the samples have none."""
+    """The operators that have been converted so far."""
     names, operate = [], conversion.Conversion._operate
 
     def spy(self, node):
@@ -106,6 +109,7 @@ def converted(monkeypatch):
         return found
 
     monkeypatch.setattr(conversion.Conversion, "_operate", spy)
+    # Otherwise PyTorch would compute each tensor that is made from numbers.
     monkeypatch.setattr("viewstack.frontends.torch.folding._MOST_NEW_CELLS", -1)
     return names
 
@@ -113,7 +117,7 @@ def converted(monkeypatch):
 @pytest.mark.parametrize("packet", sorted(set(map(packet_of, CONVERTERS)) - WITHOUT_SAMPLES))
 def test_the_samples_of_an_operator(packet, converted, caplog):
     total = 0
-    for info in map(INFOS.get, REACHED_BY.get(packet, packet).split()):
+    for info in map(info_named, REACHED_BY.get(packet, packet).split()):
         for dtype in sorted({torch.float32, torch.int64} & info.supported_dtypes("cpu"), key=str):
             converted.clear()
             for number, sample in enumerate(shuffled(info, dtype)[: 8 * SAMPLES]):
@@ -138,7 +142,7 @@ class Module(torch.nn.Module):
 
 
 def test_the_samples_of_attention(converted):
-    for sample in shuffled(INFOS["scaled_dot_product_attention"], torch.float32):
+    for sample in shuffled(info_named("scaled_dot_product_attention"), torch.float32):
         without_dropout = SampleInput(sample.input, args=sample.args, kwargs=sample.kwargs | {"dropout_p": 0.0})
         function, tensors = as_function(functional.scaled_dot_product_attention, without_dropout)
         torch.compiler.reset()

@@ -53,6 +53,16 @@ def unfold(out: Result, x: Traced, axis: int, size: Any, step: Any) -> Traced:
     return x.copied(x.layout.window(size, axis=axis, step=step)) if x.ndim else reshaped(x, out.shape)
 
 
+@converts("im2col")
+def patches(
+    out: Result, x: Traced, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
+) -> Traced:
+    images = x if x.ndim == 4 else reshaped(x, (1, *x.dims))
+    wide = padded(images, [(0, 0), (0, 0), *((width, width) for width in padding)], np.zeros((), x.dtype))
+    windows = wide.layout.window(kernel, axis=(2, 3), step=stride, dilation=dilation)
+    return wide.copied(windows.permute(0, 1, 4, 5, 2, 3).reshape(out.shape))
+
+
 @converts("roll")
 def roll(out: Result, x: Traced, shifts: list[Any], axes: list[int]) -> Traced:
     view = x.layout if axes and x.ndim else x.layout.reshape(-1)
