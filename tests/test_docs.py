@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def pages_with(language):
-    # The peers' tests run the pages that need PyTorch.
+    # The peers' tests run the pages and examples that need PyTorch.
     pages = [page for page in PAGES if blocks(page, language) and page.name not in ("gpu.md", "torch.md")]
     return pytest.mark.parametrize("page", pages, ids=attrgetter("name"))
 
@@ -28,7 +28,7 @@ def run(command):
 @pages_with("python")
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_python(page)
+    run_python(page, leave_out="import torch")
 
 
 @pages_with("console")

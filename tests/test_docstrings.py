@@ -88,7 +88,8 @@ def test_the_type_hints_resolve_in_a_fresh_process(name, hint_problems):
 @pytest.mark.parametrize("name", THINGS)
 def test_options_are_visible_in_the_signature(name):
     hidden = [p.name for p in parameters(THINGS[name]) if p.kind is p.VAR_KEYWORD]
-    assert hidden == (["values"] if name.endswith(".bind") else [])
+    # These are the user's own names, and no options.
+    assert hidden == {"bind": ["values"], "find_copies": ["kwargs"]}.get(name.rpartition(".")[2], [])
 
 
 def test_the_hints_hold_sympys_own_classes():

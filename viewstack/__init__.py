@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from viewstack.backends.process.executor import ProcessExecutor
     from viewstack.backends.triton.executor import GpuExecutor
     from viewstack.expr.sympy_types import floordiv, mod
+    from viewstack.frontends.copies import find_copies
     from viewstack.ops.conv import Conv, conv
     from viewstack.ops.conv_transpose import conv_transpose
     from viewstack.ops.einsum import einsum
@@ -65,6 +66,7 @@ __all__ = [
     "dumps",
     "einsum",
     "export",
+    "find_copies",
     "floordiv",
     "from_torch",
     "gather",
@@ -87,6 +89,7 @@ _DEFERRED = {
     "backends.triton.executor": ("GpuExecutor",),
     "backends.process.executor": ("ProcessExecutor",),
     "expr.sympy_types": ("floordiv", "mod"),
+    "frontends.copies": ("find_copies",),
     "ops.conv": ("Conv", "conv"),
     "ops.conv_transpose": ("conv_transpose",),
     "ops.einsum": ("einsum",),

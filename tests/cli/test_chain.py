@@ -69,7 +69,7 @@ def test_what_a_chain_may_hold(text, expected):
         ("__import__('os').system('true')", "column 1: a chain starts with"),
         ("contiguous(open('x'))", "column 12: a chain starts with"),
         ("contiguous(2).__class__()", "column 15: __class__ is not an op"),
-        ("contiguous(2).transpose()", "column 15: .* use permute"),
+        ("contiguous(2).transpose()", "column 15: .* use swapaxes"),
         ("contiguous([k for k in (1,)])", "column 12: an argument is made of"),
         ("contiguous((höhe, 3)).flip(2)", "column 23: cannot flip"),
         ("contiguous(4)\n  .pad([(1, N / 2)])", "line 2, column 13: sizes are integers"),

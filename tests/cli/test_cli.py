@@ -259,7 +259,7 @@ def test_a_bad_file_is_one_line_and_exit_2(tmp_path, content, message):
         (["show", IM2COL, "--bind", "H=3.5"], "--bind takes names and integers"),
         (["trace", "contiguous(4)", 4], "index 4 is outside axis 0"),
         (["trace", "contiguous(4)", "1,1"], "2 indices do not fit"),
-        (["show", "contiguous(2, 3).flatten()"], "use reshape(-1)"),
+        (["show", "contiguous(2, 3).flatten()"], "use reshape(-1, axes=(start, stop))"),
         (["show", "contiguous(2, 3).T()"], "use T without brackets"),
         (["show", "contiguous(2, 3).shape"], "shape gives no view"),
         (["show", "contiguous(2).pad((1, 1))"], "a list of one pair"),
@@ -322,3 +322,45 @@ def test_a_program_is_shown_and_run(tmp_path, monkeypatch):
         code, output = viewstack(command)
         assert (code, message in output) == (2, True), output
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "b.npy", "both", "x.npy", "y.npy"]
+
+
+SHUFFLE = "torch.arange(16).view(4, 2, 2).view(2, 2, 2, 2).permute(2, {}, 3, {}).reshape(4, 4)"
+
+
+def test_cells_show_coordinates_and_outer_slices_have_gaps():
+    lines = run("draw", "np.arange(8).reshape(2, 2, 2).transpose(2, 0, 1)", "--coordinates").splitlines()
+    assert words(lines[2]) == "0,0 0,0,0 0,1,0 0,0 0,0,0 0,0,1"
+    assert [bool(line) for line in lines[2:]] == [True, True, False, True, True]
+
+
+def test_cells_of_one_source_index_have_one_colour():
+    def colours(axis):
+        parts = list(
+            ElementTree.fromstring(run("draw", "contiguous(3, 4).T", "--coordinates", "--color", axis, "-o", "-"))
+        )
+        return {(box.get("fill"), text.text.split(",")[axis]) for box, text in pairwise(parts[1:]) if "rect" in box.tag}
+
+    for axis, size in ((0, 3), (-1, 4)):
+        assert len(colours(axis)) == len(dict(colours(axis))) == size
+    assert "has no axis 2" in run("draw", "contiguous(3, 4)", "--colour", 2, status=2)
+
+
+def test_diff_gives_coordinates_and_marks_the_cells_that_differ(tmp_path):
+    right, wrong = SHUFFLE.format(0, 1), SHUFFLE.format(1, 0)
+    assert "cell (1, 0, 0) of (4, 2, 2) and cell (2, 0, 0) of (4, 2, 2)" in run("diff", right, wrong, status=1)
+    assert run("diff", right, wrong, "--draw", status=1).count("[") == 16
+    run("diff", right, wrong, "--svg", tmp_path / "diff.svg", status=1)
+    assert sum("stroke" in part.attrib for part in ElementTree.parse(tmp_path / "diff.svg").getroot()) == 16
+    far = run("diff", "contiguous(n, 99)", "contiguous(n, 99)[:, :98].pad([(0, 0), (0, 1)])", "--draw", status=1)
+    assert re.search(r"\[ *98\].*\[ *\N{MIDDLE DOT}\]", far, re.DOTALL)
+    assert "first (3,)" in run("diff", "contiguous(3)", "contiguous(2, 2)", "--draw", status=1)
+
+
+def test_a_cute_layout_is_a_view_and_a_format(tmp_path):
+    layout = "((4,8),(2,2)):((32,1),(16,8))"
+    assert "view (32, 4)" in run("draw", layout)
+    run("convert", layout, tmp_path / "atom.txt", "--format", "cute")
+    (tmp_path / "atom.txt").write_bytes(b"\xef\xbb\xbf# An atom\r\n" + (tmp_path / "atom.txt").read_bytes())
+    assert run("convert", tmp_path / "atom.txt", "-", "--format", "cute") == f"{layout}\n"
+    assert "no CuTe layout" in run("convert", "contiguous(3).flip()", "-", "--format", "cute", status=2)
+    assert "a swizzle is not a view" in run("show", "Sw<3,3,3> o _0 o (8,64):(64,1)", status=2)

@@ -50,6 +50,7 @@ def with_statistics(model):
 def test_the_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_python(DOCS / "torch.md")
+    run_python(DOCS / "guide.md")
 
 
 @pytest.mark.parametrize("name", [*model_cases.MAIN, *model_cases.OTHERS])

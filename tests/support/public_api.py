@@ -59,4 +59,4 @@ def run_examples(name, thing):
 
 
 def needs_torch(name):
-    return name.partition(".")[0] in ("GpuExecutor", "from_torch")
+    return name.partition(".")[0] in ("GpuExecutor", "find_copies", "from_torch")

@@ -1,8 +1,10 @@
 """The commands."""
 
 import signal
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,19 +13,41 @@ import typer
 import viewstack
 from viewstack.cli import report, run
 from viewstack.cli.chain import read_chain
-from viewstack.cli.inputs import concrete, is_program, read_given, read_integers, read_values, read_view, read_views
-from viewstack.cli.options import VIEW_HELP, Bind, Device, DeviceOption, ViewArgument, examples, new_app
-from viewstack.cli.output import console, print_all, refusals, writing
-from viewstack.display import svg
-from viewstack.display.picture import draw as draw_grids
+from viewstack.cli.inputs import (
+    concrete,
+    is_program,
+    read_each,
+    read_given,
+    read_integers,
+    read_values,
+    read_view,
+)
+from viewstack.cli.options import (
+    VIEW_HELP,
+    Bind,
+    Colour,
+    Columns,
+    Coordinates,
+    Device,
+    DeviceOption,
+    Rows,
+    Svg,
+    ViewArgument,
+    examples,
+    new_app,
+)
+from viewstack.cli.output import console, is_stdout, print_all, refusals, writing
+from viewstack.display import picture, svg
+from viewstack.display.picture import Grid, Style
 from viewstack.display.recognition import counted
-from viewstack.errors import FormatError
+from viewstack.errors import BindError, FormatError
 from viewstack.serde.files import format_of
-from viewstack.views.view import stack_of
+from viewstack.views.binding import bind_all
+from viewstack.views.view import View, stack_of
 
 app = new_app()
 
-_TERMINAL_ROWS, _MOST_DRAWN = 20, 256
+_TERMINAL_ROWS = 20
 
 
 class Language(StrEnum):
@@ -36,6 +60,7 @@ class Language(StrEnum):
 class Format(StrEnum):
     MSGPACK = "msgpack"
     JSON = "json"
+    CUTE = "cute"
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,8 +72,8 @@ def _print_version(wanted: bool) -> None:
 @app.callback(
     epilog=examples(
         "show 'contiguous((N,3,H,W)).window((3,3), axis=(2,3))'",
-        "explain 'contiguous((2,4,6)).permute(0,2,1).reshape(2,24)'",
-        "draw 'contiguous((4,4)).roll(1, axis=0).T'",
+        "explain 'torch.randn(2,4,6).transpose(1,2).view(2,24)'",
+        "draw '((4,8),(2,2)):((32,1),(16,8))'",
     )
 )
 def main(
@@ -58,7 +83,8 @@ def main(
 ) -> None:
     """Inspect, compare and run tensor views.
 
-    A view is a file, - for standard input, or a chain typed as in Python, in which bare names are dims.
+    A view is a file, - for standard input, a CuTe layout, or a chain typed as in Python, PyTorch or
+    NumPy, in which bare names are dims.
     """
 
 
@@ -90,7 +116,7 @@ def explain(
     bind: Bind = None,
 ) -> None:
     """Follow a chain op by op, and say why blocks are pushed."""
-    (view, text), values = read_given(chain), read_values(bind)
+    (view, text, _), values = read_given(chain), read_values(bind)
     # The chain goes first, since its refusal has a column.
     links, bound = text and read_chain(text, values), view.bind(values)
     if links:
@@ -120,23 +146,33 @@ def trace(
 def draw(
     view: ViewArgument,
     bind: Bind = None,
-    path: Annotated[
-        Path | None, typer.Option("--svg", "--output", "-o", metavar="FILE", help="Write SVG here, or to - for stdout.")
-    ] = None,
-    rows: Annotated[int | None, typer.Option(min=1, max=_MOST_DRAWN, help="The most rows to draw.")] = None,
-    columns: Annotated[int | None, typer.Option(min=1, max=_MOST_DRAWN, help="The most columns to draw.")] = None,
+    path: Svg = None,
+    rows: Rows = None,
+    columns: Columns = None,
+    coordinates: Coordinates = False,
+    colour: Colour = None,
 ) -> None:
     """Draw the offsets as a coloured grid beside the source."""
-    stack = concrete(read_view(view, bind))
+    (given,) = read_each([view], values := read_values(bind))
+    _picture(
+        partial(picture.draw, concrete(given.pictured(values)), style=Style(coordinates, colour)), path, rows, columns
+    )
+
+
+def _picture(
+    grids: Callable[[int, int], Sequence[Grid]], path: Path | None, rows: int | None, columns: int | None
+) -> None:
+    """`grids` takes the most rows and columns."""
     if path is None:
         screen = console()
-        fit = screen.is_terminal or not columns
-        print_all([report.picture(stack, rows or _TERMINAL_ROWS, columns or screen.width // 2, screen.width, fit)])
+        fit, count = screen.is_terminal or not columns, columns or screen.width // 2
+        print_all([report.picture(partial(grids, rows or _TERMINAL_ROWS), count, screen.width, fit)])
     elif path.suffix.lower() in (".png", ".jpg", ".jpeg", ".gif", ".pdf"):
         raise FormatError(f"the picture is SVG, so it cannot be written as {path}")
     else:
+        text = svg.as_svg(grids(rows or svg.ROWS, columns or svg.COLUMNS))
         with writing(path, binary=False) as file:
-            file.write(svg.as_svg(draw_grids(stack, rows or svg.ROWS, columns or svg.COLUMNS)).encode())
+            file.write(text.encode())
 
 
 @app.command(epilog=examples("index 'im2col((N,3,H,W), 3, padding=1)' --lang c --name patch_index"))
@@ -158,15 +194,31 @@ def diff(
     first: Annotated[str, typer.Argument(metavar="FIRST", help=VIEW_HELP)],
     second: Annotated[str, typer.Argument(metavar="SECOND", help="Likewise.")],
     bind: Bind = None,
+    drawn: Annotated[bool, typer.Option("--draw", help="Draw both, with the cells that differ marked.")] = False,
+    path: Svg = None,
+    rows: Rows = None,
+    columns: Columns = None,
+    coordinates: Coordinates = False,
+    colour: Colour = None,
 ) -> None:
     """Say whether two views mean the same. Exit 1 if they differ."""
     from viewstack.ops.compare import compare
 
-    a, b = read_views([first, second], values := read_values(bind))
-    difference, sampled = compare(a, b)
+    values = read_values(bind)
+    a, b = (given.pictured(values) for given in read_each([first, second], values))
+    difference, sampled, found, at = compare(a, b)
     if difference:
-        at = f" (at {', '.join(f'{name}={value}' for name, value in values.items())})" if values else ""
-        print_all([f"the views differ{at}: {difference}"])
+        where = f" (at {', '.join(f'{name}={value}' for name, value in values.items())})" if values else ""
+        lines = [f"the views differ{where}: {difference}"]
+        # One that refuses the binding has nothing to show.
+        with suppress(BindError):
+            stacks = [bind_all(stack_of(view), found) for view in (a, b)]
+            if at is not None and any(len(own.source) > 1 for own in stacks):
+                lines.append(report.source_cells(stacks, at))
+            if drawn or path or rows or columns or coordinates or colour is not None:
+                pair = partial(picture.draw_pair, stacks, style=Style(coordinates, colour), at=at or ())
+                _picture(pair, path, rows, columns)
+        print_all([] if path and is_stdout(path) else lines)
         raise typer.Exit(1)
     caveat = f"the views agree at {counted(sampled, 'binding')}: they are symbolic, so they were only sampled"
     print_all([caveat if sampled else "the views are the same"])
@@ -184,13 +236,24 @@ def convert(
         Format | None, typer.Option(case_sensitive=False, help="By default json for *.json, and else msgpack.")
     ] = None,
 ) -> None:
-    """Write a view as msgpack or JSON."""
+    """Write a view as msgpack, as JSON or in CuTe's notation."""
+    if format is Format.CUTE:
+        return _write_cute(View(concrete(read_view(view, bind))), output)
     chosen = format_of(output) or "msgpack" if format is None else "json" if format is Format.JSON else "msgpack"
     if format_of(output) not in (None, chosen):
         raise FormatError(f"{output} would not load, since its suffix says {format_of(output)} and not {chosen}")
     data = viewstack.dumps(read_view(view, bind), chosen)
     with writing(output, binary=chosen == "msgpack") as file:
         file.write(data)
+
+
+def _write_cute(view: View, output: Path) -> None:
+    if format_of(output):
+        raise FormatError(f"{output} would not load, since its suffix says {format_of(output)} and not cute")
+    if (text := view.to_cute()) is None:
+        raise FormatError("no CuTe layout was found: one has no padding, no offset, no negative stride and no wrap")
+    with writing(output, binary=False) as file:
+        file.write(f"{text}\n".encode())
 
 
 app.add_typer(run.app, name="run")

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import operator
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -12,48 +11,26 @@ from typing import Any, NamedTuple
 
 import viewstack
 from viewstack import limits
+from viewstack.cli.arithmetic import compute
+from viewstack.cli.dialects import numpy_spelling, own, torch_spelling
+from viewstack.cli.dialects.dialect import Dialect, Pieces
+from viewstack.cli.dialects.torch_memory import Tensor
 from viewstack.errors import FormatError, LimitError, ShapeError, ViewError
-from viewstack.expr.public import is_sympy
 from viewstack.views.blocks import Block, RDim
-from viewstack.views.movable import Movable
-from viewstack.views.view import View, im2col
+from viewstack.views.view import View
 
-STARTS: dict[str, Callable[..., View]] = {
-    "contiguous": View.contiguous,
-    "strided": View.strided,
-    "from_blocks": View.from_blocks,
-    "im2col": im2col,
+_DIALECTS = own.DIALECT, torch_spelling.DIALECT, numpy_spelling.DIALECT
+_STARTS = {name: dialect for dialect in _DIALECTS for name in dialect.starts}
+_FUNCTION_NAMES = {name for dialect in _DIALECTS for name in dialect.functions}
+# How a name may begin, and how the dialects write that.
+_PREFIXES = {
+    **dict.fromkeys(("viewstack.View.", "vs.View.", "viewstack.", "vs.", "View."), ""),
+    **{"torch.nn.functional.": "F.", "nn.functional.": "F.", "functional.": "F.", "numpy.": "np."},
 }
-_OPS = [name for name, value in vars(Movable).items() if inspect.isfunction(value) and not name.startswith("_")]
-_OPS += ["bind", "invert", "rebased", "simplify", "then"]
-_PREFIXES = ("", "View.", "vs.", "vs.View.", "viewstack.", "viewstack.View.")
+_MODULES = ("torch", "np", "F", "einops")
+_ASSIGNMENT = re.compile(r"\A\s*\w+\s*=(?!=)")
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"}
 _FUNCTIONS = {"floordiv": "//", "mod": "%", "min": "min", "max": "max", "Min": "min", "Max": "max"}
-_ON_INTS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "**": operator.pow,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "min": min,
-    "max": max,
-}
-# What other libraries call the ops.
-_KNOWN_AS = {
-    "broadcast_to": "expand",
-    "expand_dims": "unsqueeze",
-    "flatten": "reshape(-1)",
-    "moveaxis": "permute",
-    "ravel": "reshape(-1)",
-    "sliding_window_view": "window",
-    "T": "T without brackets",
-    "t": "T",
-    "transpose": "permute",
-    "unflatten": "reshape",
-    "unfold": "window",
-    "view": "reshape",
-}
 _BEFORE_AN_OP = re.compile(r"(?:[\s()]|#.*)*")
 _EXCERPT = 72
 
@@ -65,11 +42,12 @@ class ChainError(FormatError):
 
 
 class ChainLink(NamedTuple):
-    """One op of a chain, as it was typed, and its result."""
+    """One op of a chain, as it was typed, and its result. `note` says what PyTorch would do there."""
 
     op: str
     text: str
     view: View
+    note: str = ""
 
 
 def read_chain(text: str, numbers: Mapping[str, int] | None = None) -> list[ChainLink]:
@@ -88,7 +66,7 @@ class _Reader:
         self._numbers = numbers
         self._dims: dict[str, Any] = {}
         # Inside brackets, a chain may be indented and may break its lines anywhere.
-        self._source = "(\n" + "\n".join(self._lines) + "\n)"
+        self._source = "(\n" + _without_assignment("\n".join(self._lines)) + "\n)"
 
     def parse(self) -> ast.expr:
         try:
@@ -99,9 +77,9 @@ class _Reader:
         above, indent = 1, 0
         if len(self._lines) == 1:
             try:
-                _parsed(self._lines[0].lstrip())
+                _parsed(bare := _without_assignment(self._lines[0]).lstrip())
             except (SyntaxError, ValueError) as error:
-                failure, above, indent = error, 0, len(self._lines[0]) - len(self._lines[0].lstrip())
+                failure, above, indent = error, 0, len(self._lines[0]) - len(bare)
         if not isinstance(failure, SyntaxError):
             raise FormatError("the chain is not valid text")
         line = min(max((failure.lineno or 1) - above, 1), len(self._lines))
@@ -111,49 +89,84 @@ class _Reader:
 
     def links(self, node: ast.expr) -> list[ChainLink]:
         pending = []
-        while not (isinstance(node, ast.Call) and _name_of(node.func) in STARTS):
-            inner = node.func if isinstance(node, ast.Call) else node
-            if not isinstance(inner, ast.Attribute | ast.Subscript) or _name_of(inner):
-                with self._at(inner):
-                    raise FormatError(f"a chain starts with a call of {_choices(_name_of(inner), list(STARTS))}")
-            pending.append((node, inner))
-            node = inner.value
-        links = [ChainLink(_name_of(node.func), self._text(node), self._call(STARTS[_name_of(node.func)], node, node))]
-        for outer, inner in reversed(pending):
-            op = inner.attr if isinstance(inner, ast.Attribute) else "index"
-            links.append(ChainLink(op, self._text(outer, inner.value), self._apply(links[-1].view, outer, inner)))
+        while not (isinstance(node, ast.Call) and _name_of(node.func) in _STARTS):
+            pending.append(node)
+            node = self._subject(node)
+        assert isinstance(node, ast.Call)
+        dialect, text = _STARTS[name := _name_of(node.func)], ""
+        made = self._call(name, dialect.starts[name], node, node, dialect)
+        links = [ChainLink(name, self._text(node), _view_of(made))]
+        for step in reversed(pending):
+            op, made = self._apply(dialect, made, step)
+            text += self._text(step, self._subject(step))
+            if not isinstance(made, Pieces):
+                links.append(ChainLink(dialect.causes.get(op, op), text, _view_of(made), getattr(made, "note", "")))
+                text = ""
+        if isinstance(made, Pieces):
+            with self._at(pending[0].func if isinstance(pending[0], ast.Call) else pending[0]):
+                raise FormatError("this gives several pieces: choose one, as in [0]")
         return links
 
-    def _apply(self, view: View, outer: ast.expr, inner: ast.Attribute | ast.Subscript) -> View:
+    def _subject(self, node: ast.expr) -> ast.expr:
+        """What a step of the chain is applied to."""
+        inner = node.func if isinstance(node, ast.Call) else node
+        if isinstance(node, ast.Call) and node.args and _name_of(inner) in _FUNCTION_NAMES:
+            return node.args[0]
+        if isinstance(inner, ast.Subscript) or (isinstance(inner, ast.Attribute) and not _name_of(inner)):
+            return inner.value
         with self._at(inner):
-            if isinstance(inner, ast.Subscript) and outer is inner:
-                return view[self._value(inner.slice)]
-            name = inner.attr if isinstance(inner, ast.Attribute) else "[]"
-            if name == "T" and outer is inner:
-                return view.T
-            if name not in _OPS:
-                if name[0] not in "T_" and hasattr(View, name):
-                    raise FormatError(f"{name} gives no view, so it cannot be in a chain")
-                raise FormatError(
-                    f"{name} is not an op to call: use {_KNOWN_AS.get(name) or _choices(name, sorted(_OPS))}"
-                )
-            if not isinstance(outer, ast.Call):
-                raise FormatError(f"{name} must be called: write {name}(...)")
-            result: View | None = self._call(getattr(view, name), outer, inner)
-            if result is None:
-                raise ShapeError("no inverse was found")
-            return result
+            close = get_close_matches(_name_of(inner).lower(), _STARTS, 1, 0.87)
+            if _name_of(inner).partition(".")[0] in _MODULES and not close:
+                raise FormatError(f"{_name_of(inner)} is not a start of a chain, nor a function that only moves data")
+            starts = (
+                close[0] if close else f"{', '.join(own.DIALECT.starts)}, torch.empty, np.empty or one of their kin"
+            )
+            raise FormatError(f"a chain starts with a call of {starts}")
 
-    def _call(self, function: Callable[..., Any], node: ast.Call, place: ast.expr) -> Any:
+    def _apply(self, dialect: Dialect, made: Any, step: ast.expr) -> tuple[str, Any]:
+        """The op's name, and its result."""
+        inner = step.func if isinstance(step, ast.Call) else step
+        with self._at(inner):
+            if isinstance(step, ast.Subscript):
+                return "index", made[self._value(step.slice)]
+            if isinstance(made, Pieces):
+                raise FormatError("the step before this gives several pieces: choose one, as in [0]")
+            if isinstance(step, ast.Call) and (name := _name_of(inner)):
+                if name not in dialect.functions:
+                    raise FormatError(f"{name} is of another library than the start of the chain")
+                return name.rpartition(".")[2], self._call(name, dialect.functions[name], step, inner, dialect, made)
+            name = inner.attr if isinstance(inner, ast.Attribute) else "[]"
+            if name in dialect.properties and step is inner:
+                return name, dialect.properties[name](made)
+            if name not in dialect.methods:
+                raise FormatError(_why_no_op(name, dialect))
+            if not isinstance(step, ast.Call):
+                raise FormatError(f"{name} must be called: write {name}(...)")
+            if (result := self._call(name, dialect.methods[name], step, inner, dialect, made)) is None:
+                raise ShapeError("no inverse was found")
+            return name, result
+
+    def _call(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        node: ast.Call,
+        place: ast.expr,
+        dialect: Dialect = own.DIALECT,
+        *made: Any,
+    ) -> Any:
+        """`made` is the subject of a method, or takes the place of a function's first argument."""
         with self._at(place):
-            arguments = [self._value(argument) for argument in node.args]
-            keywords = {keyword.arg or "**": self._value(keyword.value) for keyword in node.keywords}
+            given = node.args[bool(made and _name_of(node.func)) :]
+            arguments = [*made, *map(self._value, given)]
+            named = [keyword for keyword in node.keywords if keyword.arg not in dialect.ignored]
+            keywords = {keyword.arg or "**": self._value(keyword.value) for keyword in named}
             try:
-                if len(keywords) < len(node.keywords):
+                if len(keywords) < len(named):
                     raise TypeError("a keyword is repeated")
                 inspect.signature(function).bind(*arguments, **keywords)
             except TypeError as error:
-                raise FormatError(f"{function.__name__}: {error}") from None
+                raise FormatError(f"{name}: {error}") from None
             return function(*arguments, **keywords)
 
     def _value(self, node: ast.expr | None) -> Any:
@@ -170,19 +183,21 @@ class _Reader:
                 case ast.Name(name):
                     return self._numbers[name] if name in self._numbers else self._dim(name)
                 case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-                    return _compute(_SIGNS[ast.Sub if isinstance(sign, ast.USub) else ast.Add], 0, self._value(operand))
+                    return compute(_SIGNS[ast.Sub if isinstance(sign, ast.USub) else ast.Add], 0, self._value(operand))
                 case ast.BinOp(left, sign, right) if type(sign) in _SIGNS:
-                    return _compute(_SIGNS[type(sign)], self._value(left), self._value(right))
+                    return compute(_SIGNS[type(sign)], self._value(left), self._value(right))
                 case ast.BinOp(_, ast.Div(), _):
                     raise FormatError("sizes are integers: divide with //")
                 case ast.Call(function, [left, right], []) if _name_of(function) in _FUNCTIONS:
-                    return _compute(_FUNCTIONS[_name_of(function)], self._value(left), self._value(right))
+                    return compute(_FUNCTIONS[_name_of(function)], self._value(left), self._value(right))
                 case ast.Call(function) if _name_of(function) == "dim":
-                    symbol = self._call(viewstack.dim, node, node)
+                    symbol = self._call("dim", viewstack.dim, node, node)
                     self._dims[symbol.name] = symbol
                     return self._numbers.get(symbol.name, symbol)
                 case ast.Call(function) if _name_of(function) in ("Block", "RDim"):
-                    return self._call(Block if _name_of(function) == "Block" else RDim, node, node)
+                    return self._call(kind := _name_of(function), Block if kind == "Block" else RDim, node, node)
+                case ast.Attribute() if _name_of(node):
+                    return None if _name_of(node) == "np.newaxis" else _name_of(node)
                 case ast.Call() | ast.Attribute() | ast.Subscript():
                     return self.links(node)[-1].view
             raise FormatError("an argument is made of numbers, names, + - * // %, min, max, tuples and lists")
@@ -194,7 +209,9 @@ class _Reader:
         """What was typed for a node, on one line, less the part `before` it."""
         typed = ast.get_source_segment(self._source, node) or ""
         if before is not None:
-            typed = typed.split(ast.get_source_segment(self._source, before), 1)[-1]
+            ahead, _, typed = typed.partition(ast.get_source_segment(self._source, before) or "")
+            # A function has its subject inside it.
+            typed = f"{ahead}...{typed}" if isinstance(node, ast.Call) and _name_of(node.func) else typed
         return " ".join(_BEFORE_AN_OP.sub("", typed, 1).split())
 
     @contextmanager
@@ -228,44 +245,35 @@ def _parsed(source: str) -> ast.expr:
         return ast.parse(source, mode="eval").body
 
 
+def _without_assignment(text: str) -> str:
+    """A pasted line may begin with one. The columns stay as they were."""
+    return _ASSIGNMENT.sub(lambda found: re.sub(r"\S", " ", found[0]), text)
+
+
+def _view_of(made: View | Tensor) -> View:
+    return made.view if isinstance(made, Tensor) else made
+
+
 def _name_of(node: ast.expr) -> str:
-    """The name, if the node is one, alone or after a prefix such as `vs.`."""
+    """The name, if the node is one: alone, after a prefix such as `vs.`, or in a library such as `torch.`."""
     parts: list[str] = []
-    while isinstance(node, ast.Attribute) and len(parts) < 2:
+    while isinstance(node, ast.Attribute) and len(parts) < 3:
         parts.append(node.attr)
         node = node.value
-    if not isinstance(node, ast.Name):
-        return ""
-    prefix, dot, name = ".".join([node.id, *parts[::-1]]).rpartition(".")
-    return name if prefix + dot in _PREFIXES else ""
+    name = ".".join([node.id, *parts[::-1]]) if isinstance(node, ast.Name) else ""
+    prefix = next((prefix for prefix in _PREFIXES if name.startswith(prefix)), "")
+    name = _PREFIXES.get(prefix, "") + name.removeprefix(prefix)
+    return name if "." not in name or name.partition(".")[0] in _MODULES else ""
+
+
+def _why_no_op(name: str, dialect: Dialect) -> str:
+    if name in dialect.properties:
+        return f"{name} is not an op to call: use {name} without brackets"
+    if name not in dialect.hints and not name.startswith("_") and hasattr(View, name) and dialect is own.DIALECT:
+        return f"{name} gives no view, so it cannot be in a chain"
+    return f"{name} is not an op to call: use {dialect.hints.get(name) or _choices(name, sorted(dialect.methods))}"
 
 
 def _choices(given: str, names: list[str]) -> str:
     close = get_close_matches(given.lower(), names, 1, 0.7)
     return close[0] if close else f"{', '.join(names[:-1])} or {names[-1]}"
-
-
-def _compute(op: str, a: Any, b: Any) -> Any:
-    if op == "+" and type(a) is type(b) and isinstance(a, list | tuple):
-        return a + b
-    if op == "*" and {type(a), type(b)} in ({list, int}, {tuple, int}):
-        items, count = (a, b) if type(b) is int else (b, a)
-        limits.check(max(len(items), 1) * count, limits.RANK, "the length of a repeated list")
-        if any(isinstance(part, list | tuple) for item in items if isinstance(item, list | tuple) for part in item):
-            raise LimitError("a repeated list holds numbers or pairs, and nothing deeper")
-        return items * max(count, 0)
-    if not all(type(value) is int or is_sympy(value) for value in (a, b)):
-        raise ShapeError(f"{op} takes integers and dims, not {a!r:.40} and {b!r:.40}")
-    if op == "**" and not (type(b) is int and 0 <= b <= limits.DEGREE):
-        raise ShapeError(f"an exponent is a number from 0 to {limits.DEGREE}")
-    if op in ("//", "%") and b == 0:
-        raise ShapeError("it divides by zero")
-    function = _ON_INTS[op]
-    if is_sympy(a) or is_sympy(b):
-        import sympy
-
-        function = {"//": viewstack.floordiv, "%": viewstack.mod, "min": sympy.Min, "max": sympy.Max}.get(op, function)
-    result = function(a, b)
-    for number in [result] if type(result) is int else result.atoms(sympy.Integer):
-        limits.check_integer(int(number), "a number in the chain")
-    return result

@@ -15,21 +15,30 @@ from viewstack.serde import binary
 from viewstack.serde.fields import located
 from viewstack.serde.files import Format, format_of, loads
 from viewstack.views.binding import bind, check_known, merge_bindings
+from viewstack.views.interop.cute import looks_like_cute
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
 
-_CALL = re.compile(r"(?:\s|#[^\n]*\n)*+[\w.\s]*+[(\[]")
+_CALL = re.compile(r"(?:\s|#[^\n]*\n)*+(?:\w+\s*=)?[\w.\s]*+[(\[]")
 _INTEGER = r"[+-]?[0-9]{1,30}"
 
 
 class Given(NamedTuple):
-    """A view, and the chain that made it, if one did."""
+    """A view, and the chain that made it, if one did. `source` is the shape that a chain first gives a flat source."""
 
     view: View
     chain: str | None = None
+    source: View | None = None
+
+    def pictured(self, values: Mapping[str, int]) -> View:
+        """Bound, and over the source that the user has in mind, as in `arange(24).view(2, 3, 4)`."""
+        stack = stack_of(self.view)
+        return View(bind(stack._replace(source=stack_of(self.source).shape) if self.source else stack, values))
 
 
 def read_given(argument: str) -> Given:
+    if looks_like_cute(argument) and not os.path.exists(argument):
+        return Given(View.from_cute(argument))
     typed = _CALL.match(argument) and Path(argument).suffix.lower() not in (".view", ".json", ".zyx", ".program")
     if typed and not os.path.exists(argument):
         return _from_chain(argument)
@@ -39,7 +48,10 @@ def read_given(argument: str) -> Given:
         with open(argument, "rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
     format = "msgpack" if data.startswith(binary.MAGIC) else format_of(argument) or _format_in(data)
-    if format is None and _CALL.match(text := TextIOWrapper(BytesIO(data), "utf-8-sig", "replace").read()):
+    text = TextIOWrapper(BytesIO(data), "utf-8-sig", "replace").read() if format is None else ""
+    if looks_like_cute(re.sub("#.*", "", text)):
+        return Given(View.from_cute(re.sub("#.*", "", text)))
+    if _CALL.match(text):
         return _from_chain(text)
     with located("standard input" if argument == "-" else argument):
         return Given(loads(data, format))
@@ -56,13 +68,13 @@ def read_view(argument: str, bindings: Sequence[str] | None) -> View:
     return read_given(argument).view.bind(read_values(bindings))
 
 
-def read_views(arguments: Sequence[str], values: Mapping[str, int]) -> list[View]:
+def read_each(arguments: Sequence[str], values: Mapping[str, int]) -> list[Given]:
     """Views that share the bindings, each of which one of them must know."""
     if list(arguments).count("-") > 1:
         raise FormatError("standard input holds only one view")
-    stacks = [stack_of(read_given(argument).view) for argument in arguments]
-    check_known(values, *stacks)
-    return [View(bind(stack, values)) for stack in stacks]
+    given = list(map(read_given, arguments))
+    check_known(values, *(stack_of(own.view) for own in given))
+    return given
 
 
 def concrete(view: View) -> Stack:
@@ -91,7 +103,9 @@ def read_integers(text: str, what: str) -> tuple[int, ...]:
 
 
 def _from_chain(text: str) -> Given:
-    return Given(read_chain(text)[-1].view, text)
+    first, second, *_ = (links := read_chain(text)) * 2
+    shaped = first.op.endswith(".arange") and second.view.is_contiguous and second.view.size == first.view.size
+    return Given(links[-1].view, text, second.view if shaped else None)
 
 
 def _format_in(data: bytes) -> Format | None:

@@ -1,14 +1,23 @@
 """The arguments that several commands share."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-VIEW_HELP = "A file (msgpack, JSON or zyx), - for standard input, or a chain typed as in Python."
+_MOST_DRAWN = 256
+VIEW_HELP = "A file (msgpack, JSON or zyx), - for standard input, a chain (ours, PyTorch or NumPy) or a CuTe layout."
 
 ViewArgument = Annotated[str, typer.Argument(metavar="VIEW", help=VIEW_HELP, show_default=False)]
 Bind = Annotated[list[str] | None, typer.Option("--bind", "-b", metavar="H=32,W=32", help="Values for symbols.")]
+Svg = Annotated[
+    Path | None, typer.Option("--svg", "--output", "-o", metavar="FILE", help="Write SVG here, or to - for stdout.")
+]
+Rows = Annotated[int | None, typer.Option(min=1, max=_MOST_DRAWN, help="The most rows to draw.")]
+Columns = Annotated[int | None, typer.Option(min=1, max=_MOST_DRAWN, help="The most columns to draw.")]
+Coordinates = Annotated[bool, typer.Option("--coordinates", help="Draw source coordinates in place of offsets.")]
+Colour = Annotated[int | None, typer.Option("--colour", "--color", metavar="AXIS", help="Colour by this source axis.")]
 
 
 class Device(StrEnum):

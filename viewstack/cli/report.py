@@ -1,7 +1,6 @@
 """A view, a chain, a trace and a picture, laid out for the terminal."""
 
-from collections.abc import Iterator, Sequence
-from math import prod
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from rich import box
@@ -13,7 +12,7 @@ from rich.text import Text
 
 from viewstack.cli.chain import ChainLink
 from viewstack.display import tables
-from viewstack.display.picture import Grid, draw
+from viewstack.display.picture import Cell, Grid, coordinates_of
 from viewstack.display.reasons import why_pushed
 from viewstack.display.recognition import TIMES, counted, recognize
 from viewstack.expr.text import show_comparison, show_shape
@@ -53,9 +52,10 @@ def explain(links: Sequence[ChainLink]) -> Iterator[RenderableType]:
         else:
             outcome = Text(f"in place, and dropped {counted(-more, 'block')}" if more else "in place", "green")
         notes = [Text.assemble(f"shape {show_shape(after.shape)}, ", outcome)]
-        if before and more > 0:
-            notes.append(Text(why_pushed(link.op, before, after)))
+        if before and more > 0 and not link.note.endswith(why := why_pushed(link.op, before, after)):
+            notes.append(Text(why))
         notes += [Text(f"needs {show_comparison(*g)}") for g in after.guards if not before or g not in before.guards]
+        notes += [Text(link.note, "magenta")] if link.note else []
         yield Text(link.text, "bold")
         yield Padding(Group(*notes), (0, 0, 0, 4))
         before = after
@@ -81,16 +81,30 @@ def trace(stack: Stack, index: Sequence[int]) -> Iterator[RenderableType]:
         lines.append(f"offset {' + '.join([str(level.offset)] * bool(level.offset or not terms) + terms)} = {offset}")
         yield _labelled([(name, Text("\n".join(lines)))])
         below = cast(Sequence[int], stack.levels[number - 1].shape if number else stack.source)
-        index = [offset // prod(below[k + 1 :]) % size for k, size in enumerate(below)]
+        index = coordinates_of(offset, below)
     cell_text = f"cell {show_shape(index)} of {show_shape(stack.source)}, at offset {offset}"
     yield _labelled([("source", Text(cell_text, "green"))])
 
 
-def picture(stack: Stack, rows: int, count: int, width: int, fit: bool) -> RenderableType:
-    """With `fit`, no more of the `count` columns than fit the width."""
-    grids = draw(stack, rows, count)
+def source_cells(stacks: Sequence[Stack], index: Sequence[int]) -> str:
+    """Where two views read at one index."""
+
+    def cell(stack: Stack) -> str:
+        offset, source = cast(int | None, layout.offset_at(stack, index)), cast(Sequence[int], stack.source)
+        return (
+            "padding"
+            if offset is None
+            else f"cell {show_shape(coordinates_of(offset, source))} of {show_shape(source)}"
+        )
+
+    return f"in the source, that is {' and '.join(map(cell, stacks))}"
+
+
+def picture(draw: Callable[[int], Sequence[Grid]], count: int, width: int, fit: bool) -> RenderableType:
+    """`draw` takes the most columns. With `fit`, there are no more of the `count` than fit the width."""
+    grids = draw(count)
     while fit and count > 1 and max(map(_width, grids)) > width:
-        grids = draw(stack, rows, count := min(count, max(len(grid.columns) for grid in grids)) - 1)
+        grids = draw(count := max(min(count, max(len(grid.columns) for grid in grids)) - 1, 1))
     texts = [_grid_text(grid) for grid in grids]
     if sum(max(_width(grid), len(grid.title), len(grid.note)) for grid in grids) + 4 <= width:
         return Columns(texts, padding=(0, 4))
@@ -116,12 +130,17 @@ def _width(grid: Grid) -> int:
 
 
 def _grid_text(grid: Grid) -> Text:
-    def row(label: str, cells: Sequence[tuple[str, str]]) -> Text:
-        parts = ((f" {text:>{width}} ", style) for text, style in cells)
+    """A marked cell has brackets, which show where colour does not."""
+
+    def row(label: str, cells: Sequence[tuple[str, str, bool]]) -> Text:
+        parts = ((f"[{text:>{width}}]" if marked else f" {text:>{width}} ", style) for text, style, marked in cells)
         return Text.assemble((f"{label:>{indent}} ", "dim"), *parts)
 
+    def styled(cell: Cell) -> tuple[str, str, bool]:
+        return cell.text, "bold " * cell.marked + (f"#111827 on {cell.colour}" if cell.colour else "dim"), cell.marked
+
     width, indent = grid.cell_width, grid.label_width
-    lines = [Text(grid.title, "bold"), row("", [(label, "dim") for label in grid.columns])]
-    for label, cells in grid.rows:
-        lines.append(row(label, [(text, f"#111827 on {colour}" if colour else "dim") for text, colour in cells]))
+    lines = [Text(grid.title, "bold"), row("", [(label, "dim", False) for label in grid.columns])]
+    for number, (label, cells) in enumerate(grid.rows):
+        lines += [Text()] * (number in grid.gaps) + [row(label, list(map(styled, cells)))]
     return Text("\n").join([*lines, *([Text(grid.note, "italic")] if grid.note else [])])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from math import prod
+from types import MappingProxyType
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -21,10 +22,15 @@ _SAMPLED_CELLS = 2**21
 
 
 class Comparison(NamedTuple):
-    """`difference` is in words, or None. `sampled` counts the bindings, where they stood in for a proof."""
+    """`difference` is in words, or None. `sampled` counts the bindings, where they stood in for a proof.
+
+    A difference is at the `values` of the symbols, and at the index `place` unless it is in the shapes or guards.
+    """
 
     difference: str | None
     sampled: int = 0
+    values: Mapping[str, int] = MappingProxyType({})
+    place: tuple[int, ...] | None = None
 
 
 def compare(a: View, b: View, bindings: Iterable[Mapping[str, int]] | None = None) -> Comparison:
@@ -36,7 +42,7 @@ def compare(a: View, b: View, bindings: Iterable[Mapping[str, int]] | None = Non
         for values in bindings:
             check_known(values, *stacks)
             if difference := _compare_at(a, b, values, limits.COMPARED_CELLS):
-                return Comparison(difference)
+                return difference
         return Comparison(None)
     if a == b:
         return Comparison(None)
@@ -47,7 +53,7 @@ def compare(a: View, b: View, bindings: Iterable[Mapping[str, int]] | None = Non
         seen.add(key)
         try:
             if difference := _compare_at(a, b, values, _SAMPLED_CELLS):
-                return Comparison(difference)
+                return difference
             compared += 1
         except BindError:
             continue
@@ -60,7 +66,7 @@ def compare(a: View, b: View, bindings: Iterable[Mapping[str, int]] | None = Non
     return Comparison(None, compared) if compared else compare(a, b, large[:2])._replace(sampled=len(large[:2]))
 
 
-def _compare_at(a: View, b: View, values: Mapping[str, int], budget: int) -> str | None:
+def _compare_at(a: View, b: View, values: Mapping[str, int], budget: int) -> Comparison | None:
     at = f"with {', '.join(f'{name}={value}' for name, value in sorted(values.items()))}, " if values else ""
     bound, refusals = [], []
     for ordinal, view in (("first", a), ("second", b)):
@@ -71,14 +77,15 @@ def _compare_at(a: View, b: View, values: Mapping[str, int], budget: int) -> str
     if len(refusals) == 2 or any(s.name not in values for view in (a, b) for s in stack_of(view).symbols):
         raise refusals[0][1]
     if refusals:
-        return f"{at}only the {refusals[0][0]} view is refused: {refusals[0][1]}"
+        return Comparison(f"{at}only the {refusals[0][0]} view is refused: {refusals[0][1]}", 0, values)
     a, b = bound
     if a.shape != b.shape:
-        return f"{at}the shapes are {show_shape(stack_of(a).shape)} and {show_shape(stack_of(b).shape)}"
+        shapes = " and ".join(show_shape(stack_of(view).shape) for view in bound)
+        return Comparison(f"{at}the shapes are {shapes}", 0, values)
     if (index := _first_difference(a, b, budget)) is None:
         return None
     first, second = ("padding" if (offset := v.offset_at(index)) is None else f"offset {offset}" for v in bound)
-    return f"{at}index {index} is {first} in the first view and {second} in the second"
+    return Comparison(f"{at}index {index} is {first} in the first view and {second} in the second", 0, values, index)
 
 
 def _first_difference(a: View, b: View, budget: int) -> tuple[int, ...] | None:

@@ -1,6 +1,7 @@
 """The public `View`: a thin front for the modules beside it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -17,6 +18,7 @@ from viewstack.views.arguments import is_sequence, items
 from viewstack.views.blocks import Block, RDim, to_block, to_level
 from viewstack.views.draft import Draft, build
 from viewstack.views.index_expr import IndexExpr
+from viewstack.views.interop import arrays, cute
 from viewstack.views.movable import Axes, Dims, Movable, Padding
 from viewstack.views.movement import compose, quick
 from viewstack.views.movement.patches import read_sweeps, take_patches
@@ -79,6 +81,49 @@ class View(Movable):
             construct.assemble(draft, [to_level(draft, block) for block in given], source)
 
         return cls(build("make a view", None, fill))
+
+    @classmethod
+    def from_array(cls, array: Any, base: Any = None) -> Self:
+        """The view that a strided NumPy `array` or PyTorch tensor is of the C-contiguous `base`.
+
+        Without `base`, the source is the smallest flat run of memory that holds the array.
+
+        >>> x = np.zeros((2, 3))
+        >>> vs.offsets(vs.View.from_array(x.T[1:], x)).tolist()
+        [[1, 4], [2, 5]]
+        """
+        return cls(build("find an array's view", None, arrays.read_array, array, base))
+
+    @classmethod
+    def from_function(cls, function: Callable[[Any], Any], source: Any) -> Self:
+        """The view that a `function` of movement ops makes of its one argument. Any other operation is refused.
+
+        `source` is a shape, perhaps symbolic, for a NumPy function, or an example tensor for a PyTorch one.
+
+        >>> vs.View.from_function(lambda x: np.pad(x, 1).T, (vs.dim("H"), 3)).shape
+        (5, H + 2)
+        """
+        # The tracers are built on views, and load NumPy or PyTorch.
+        return cls(import_module("viewstack.frontends.numpy.movements").view_of_function(function, source))
+
+    @classmethod
+    def from_cute(cls, text: str) -> Self:
+        """The view of a layout whose `text` is in CuTe's notation, over the smallest flat source that holds it.
+
+        Each top-level mode is an axis, and the modes nested in it count first-fastest.
+
+        >>> vs.offsets(vs.View.from_cute("(2,(2,2)):(4,(2,1))")).tolist()
+        [[0, 2, 1, 3], [4, 6, 5, 7]]
+        """
+        return cls(build("read a CuTe layout", None, cute.read_cute, text))
+
+    def to_cute(self) -> str | None:
+        """The view in CuTe's notation, or None where no layout is found, as for padding, an offset or a dim.
+
+        >>> vs.View.contiguous((2, 3)).T.reshape(6).to_cute()
+        '((2,3)):((3,1))'
+        """
+        return cute.write_cute(self._stack)
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -203,6 +248,8 @@ class View(Movable):
     @property
     def is_contiguous(self) -> bool:
         """Whether the view is one unpadded row-major run, at any offset.
+
+        It counts positions in the source, and not memory. For how an array lies in memory, use `from_array`.
 
         >>> vs.View.contiguous((4, 3))[1:3].is_contiguous
         True

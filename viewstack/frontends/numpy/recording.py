@@ -36,6 +36,9 @@ class Cells(NamedTuple):
 class Recording:
     """`conditions` has every dim of the inputs, and every guard that the function needs."""
 
+    # Whether a short roll reads a circular boundary, which is quicker to compute through than its view.
+    has_boundaries = True
+
     def __init__(self) -> None:
         self.conditions, self.is_open = Draft(), True
         # The operation that is being traced, and the first refusal, which the function may have caught.

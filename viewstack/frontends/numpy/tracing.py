@@ -31,7 +31,7 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, 
     recording, code = Recording(), getattr(original, "__code__", None)
     arrays = [Traced(recording, recording.input(*each), read_only="an input") for each in inputs]
     try:
-        returned = _unless_refused(recording, function, arrays)
+        returned = unless_refused(recording, function, arrays)
         results = [as_traced(recording, value) for value in returned]
         graph, constants = recording.finish([result.cells for result in results])
     except ViewError as error:
@@ -49,9 +49,7 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, 
     )
 
 
-def _unless_refused(
-    recording: Recording, function: Callable[..., Sequence[Any]], arrays: list[Traced]
-) -> Sequence[Any]:
+def unless_refused(recording: Recording, function: Callable[..., Sequence[Any]], arrays: list[Traced]) -> Sequence[Any]:
     """The function, or NumPy, may have caught a refusal and gone another way, or raised something else in its place."""
     try:
         returned = function(*arrays)

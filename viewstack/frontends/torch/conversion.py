@@ -32,8 +32,14 @@ for _module in ("attention", "creation", "layers", "lookups", "movement", "point
 class Conversion:
     """One program. `declare` is as for `Sizes`, and `missing` gives the value of a node that was not converted."""
 
-    def __init__(self, constants: Constants, declare: Callable[[Any], Any], missing: Callable[[Any], Any]) -> None:
-        self.recording, self._constants, self._missing = Recording(), constants, missing
+    def __init__(
+        self,
+        constants: Constants,
+        declare: Callable[[Any], Any],
+        missing: Callable[[Any], Any],
+        recording: Recording | None = None,
+    ) -> None:
+        self.recording, self._constants, self._missing = recording or Recording(), constants, missing
         self.sizes, self.values = Sizes(self.recording, declare), dict[Any, Any]()
         self._shapes: list[Shape] = []
         # The batch norms that are already in the convolutions before them.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from viewstack.expr.core import Dim, product
+from viewstack.expr.core import product
 from viewstack.expr.walk import typical
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.functions.reductions import Axes, total_of
@@ -16,6 +16,7 @@ from viewstack.frontends.numpy.operands import as_operand, as_traced, compute
 from viewstack.frontends.numpy.recording import Recording
 from viewstack.graph.dtypes import BOOL, Array, DType, kind_of, named
 from viewstack.graph.elementwise.terms import Cell
+from viewstack.views.analysis.layout import order_of_strides
 
 
 def permuted(array: Traced, order: Sequence[int]) -> Traced:
@@ -29,13 +30,6 @@ def restored(array: Traced, order: Sequence[int]) -> Traced:
 
 def reshaped(array: Traced, shape: Sequence[Any]) -> Traced:
     return array.copied(array.layout.reshape(tuple(shape)))
-
-
-def order_of_strides(sizes: Sequence[Dim], strides: Sequence[Dim]) -> list[int]:
-    """The axes from the outermost in memory. One that does not move keeps its place."""
-    moving = [k for k, stride in enumerate(strides) if stride != 0 and sizes[k] != 1]
-    falling = iter(sorted(moving, key=lambda k: -abs(typical(strides[k]))))
-    return [next(falling) if k in moving else k for k in range(len(sizes))]
 
 
 def memory_order(*arrays: Traced) -> list[int]:

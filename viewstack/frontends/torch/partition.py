@@ -15,10 +15,11 @@ import torch
 from viewstack.errors import ShapeError
 from viewstack.frontends.torch.conversion import Conversion, name_of
 from viewstack.frontends.torch.folding import Constants, is_number, is_view
-from viewstack.frontends.torch.layouts import order_of_strides, permuted
+from viewstack.frontends.torch.layouts import permuted
 from viewstack.frontends.torch.sizes import declared, expression_of
 from viewstack.frontends.torch.tensors import to_array, to_tensor
 from viewstack.graph.program_file import ProgramData
+from viewstack.views.analysis.layout import order_of_strides
 
 log = logging.getLogger("viewstack")
 # It takes arrays, and gives a sequence of them.

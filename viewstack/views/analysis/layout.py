@@ -9,7 +9,7 @@ from viewstack.expr.core import Dim, from_terms, product
 from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import by_index
 from viewstack.expr.text import show_shape
-from viewstack.expr.walk import atoms_in
+from viewstack.expr.walk import atoms_in, typical
 from viewstack.views.analysis import merging, traversal
 from viewstack.views.construct import has_real_cell, reach
 from viewstack.views.draft import Draft, build
@@ -34,6 +34,13 @@ def is_contiguous(stack: Stack) -> bool:
     level, *others = merging.simplify(stack).levels
     merged = runs(level.axes, standing_facts(stack))
     return 0 in stack.shape or (not others and merged in ([], [Axis(product(stack.shape), 1)]))
+
+
+def order_of_strides(sizes: Sequence[Dim], strides: Sequence[Dim]) -> list[int]:
+    """The axes from the outermost in memory. One that does not move keeps its place."""
+    moving = [k for k, stride in enumerate(strides) if stride != 0 and sizes[k] != 1]
+    falling = iter(sorted(moving, key=lambda k: (-abs(typical(strides[k])), -typical(sizes[k]))))
+    return [next(falling) if k in moving else k for k in range(len(sizes))]
 
 
 def is_blank(stack: Stack) -> bool:

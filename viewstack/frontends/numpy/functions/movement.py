@@ -236,7 +236,7 @@ def roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
         )
     proves = a.recording.conditions.facts.proves
     near = {k for k, step in moves.items() if type(step) is int and abs(step) <= _NEAR and proves(a.dims[k] - 1)}
-    sizes = a.dims
+    sizes, near = a.dims, near if a.recording.has_boundaries else set()
     view = (a := extended(a, "circular", [(_NEAR * (k in near),) * 2 for k in range(a.ndim)]) if near else a).layout
     for k, step in moves.items():
         view = view.narrow(k, _NEAR - step, sizes[k]) if k in near else view.roll(step, k)

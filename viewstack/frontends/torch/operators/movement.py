@@ -12,9 +12,10 @@ from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.functions.joining import concatenate
 from viewstack.frontends.numpy.functions.movement import extended, padded
 from viewstack.frontends.numpy.operands import broadcast, converted
-from viewstack.frontends.torch.layouts import memory_order, order_of_strides, permuted, reshaped, restored
+from viewstack.frontends.torch.layouts import memory_order, permuted, reshaped, restored
 from viewstack.frontends.torch.table import CONVERTERS, Result, converts
 from viewstack.frontends.torch.tensors import to_array
+from viewstack.views.analysis.layout import order_of_strides
 from viewstack.views.view import View, stack_of
 
 

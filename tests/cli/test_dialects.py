@@ -1,0 +1,119 @@
+import re
+
+import einops
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from numpy.lib.stride_tricks import sliding_window_view
+
+import viewstack as vs
+from tests.support import drawn, spellings
+from tests.support.chains import assert_same, walk_blocks
+from viewstack.cli.chain import ChainError, read_chain
+
+NAMES = {"np": np, "einops": einops, "rearrange": einops.rearrange, "sliding_window_view": sliding_window_view}
+
+
+@settings(max_examples=300)
+@given(drawn.randoms)
+def test_a_numpy_chain_means_what_it_does_in_numpy(rnd):
+    start = eval(text := spellings.numpy_start(rnd), NAMES)
+    x = np.arange(start.size).reshape(start.shape, order="F" if "'F'" in text else "C")
+    for _ in range(5):
+        step = spellings.numpy_step(rnd, x.shape)
+        try:
+            after = np.asarray(eval(step.format("x"), NAMES | {"x": x}))
+        except (ValueError, IndexError, einops.EinopsError):
+            with pytest.raises(ChainError):
+                read_chain(step.format(text))
+            continue
+        assert_same(walk_blocks(read_chain(step.format(text))[-1].view), after, step.format(text))
+        if after.ndim and 0 < after.size < 2000 and after.ndim < 7:
+            x, text = after, step.format(text)
+
+
+@settings(max_examples=600)
+@given(drawn.randoms)
+def test_a_mistyped_chain_is_a_view_or_a_view_error(rnd):
+    start, step = rnd.choice(
+        [(spellings.numpy_start, spellings.numpy_step), (spellings.torch_start, spellings.torch_step)]
+    )
+    text = start(rnd)
+    tokens = re.split(r"(-?\b\d+\b|'.*?')", step(rnd, read_chain(text)[-1].view.shape).format(text))
+    slips = [
+        "None",
+        "N",
+        "N - 9",
+        "-3",
+        "0",
+        "1.5",
+        "'a'",
+        "()",
+        "[[1]]",
+        "(1, 'a')",
+        "...",
+        "True",
+        "2**62",
+        "np.eye(2)",
+        "1j",
+    ]
+    if len(tokens) > 1:
+        tokens[rnd.randrange(1, len(tokens), 2)] = rnd.choice(slips)
+    try:
+        view = read_chain("".join(tokens))[-1].view
+    except vs.ViewError:
+        return
+    assert isinstance(view, vs.View)
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("y = torch.randn(B, T, 3*C, device='cuda').chunk(3, -1)[1]", "contiguous(B, T, 3*C).narrow(2, C, C)"),
+        (
+            "torch.empty(B, T, C).view(B, T, 2, C // 2).transpose(1, 2)",
+            "contiguous(B, T, C).reshape(B, T, 2, -1).swapaxes(1, 2)",
+        ),
+        ("torch.arange(n).split(4)[1]", "contiguous(n)[4:8]"),
+        ("torch.empty(B, C).split([2, C - 2], 1)[0].flatten()", "contiguous(B, C)[:, :2].reshape(-1)"),
+        ("torch.empty(B, C).repeat(2, 1)", "numpy.tile(numpy.empty((B, C), dtype=np.float32), (2, 1))"),
+        ("torch.rand(B, C).rearrange('b (h d) -> b h d', h=2)", "contiguous(B, C).rearrange('b (h d) -> b h d', h=2)"),
+        ("np.ones((B, C)).rearrange('b c -> (c b)')", "np.ones((B, C)).ravel(order='F')"),
+    ],
+)
+def test_two_spellings_of_a_symbolic_view(text, same):
+    views = [read_chain(own)[-1].view for own in (text, same)]
+    values = {symbol.name: {"n": 7, "C": 4}.get(symbol.name, 3) for symbol in views[0].free_symbols}
+    assert_same(*(walk_blocks(view.bind(values)) for view in views))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("contiguous(2, 3).transpose(0, 1)", "column 18: .* swapaxes for two axes, as PyTorch does"),
+        ("contiguous(2, 3).flatten(1)", r"reshape\(-1, axes=\(start, stop\)\).* start with torch.empty"),
+        ("torch.empty(4).chunk(2)", "column 16: this gives several pieces"),
+        ("torch.empty(4).chunk(2).t()", "choose one"),
+        ("torch.empty(4).chunk(2)[2]", "no piece 2 among 2"),
+        ("torch.empty(4)[::-1]", "no negative step"),
+        ("torch.empty(4).softmax(0)", "column 16: softmax is not an op"),
+        ("torch.exp(torch.empty(4))", "column 7: torch.exp is not a start of a chain, nor a function that only moves"),
+        ("np.flip(torch.empty(4))", "np.flip is of another library"),
+        ("np.zeros(4).flip(0)", r"use np.flip\(...\)"),
+        ("np.zeros(4).ravel('K')", "'C' or 'F'"),
+        ("x.view(2, 3)", "column 1: a chain starts with .* torch.empty"),
+        ("torch.arange(6).rearrange('(a b) -> a b', a=4)", "column 17: .*6 .* 4"),
+    ],
+)
+def test_a_refusal_has_a_place_and_a_cause(text, message):
+    with pytest.raises(ChainError, match=message):
+        read_chain(text)
+
+
+def test_a_copy_is_not_a_pushed_block():
+    links = read_chain("torch.empty(2, 3).t().contiguous().view(6).flip(0)[::2].unfold(0, 2, 1).view(4)")
+    assert [len(link.view.blocks) for link in links[:5]] == [1, 1, 1, 2, 2]
+    assert [link.note.partition(":")[0] for link in links] == [
+        *("", "", "PyTorch copies", "", "PyTorch copies", "", ""),
+        "PyTorch's view would raise here, and its reshape would copy",
+    ]

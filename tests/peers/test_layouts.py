@@ -1,0 +1,179 @@
+"""The ways in from PyTorch and CuTe, against the libraries themselves."""
+
+import importlib
+import inspect
+from pathlib import Path
+
+import einops
+import numpy as np
+import pytest
+import tensor_layouts
+import torch
+import transformers
+from hypothesis import given, settings
+from torch.nn import functional
+
+import viewstack as vs
+from tests.support import drawn, spellings
+from tests.support.chains import assert_same, walk_blocks
+from viewstack.cli.chain import ChainError, read_chain
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*[Pp]rofiler:UserWarning")
+
+NAMES = {"torch": torch, "F": functional, "einops": einops, "rearrange": einops.rearrange}
+
+
+def numbered(start):
+    return torch.arange(start.numel()).as_strided(start.shape, start.stride())
+
+
+def as_function(step):
+    return eval(f"lambda x: {step.format('x')}", NAMES)
+
+
+@settings(max_examples=600)
+@given(drawn.randoms)
+def test_a_chain_means_what_it_does_in_pytorch_and_copies_where_that_does(rnd):
+    x = numbered(eval(text := spellings.torch_start(rnd), NAMES))
+    for _ in range(6):
+        step, raises = spellings.torch_step(rnd, tuple(x.shape)), False
+        try:
+            try:
+                after = as_function(step)(x)
+            except RuntimeError as error:
+                if not (raises := "view size is not compatible" in str(error)):
+                    raise
+                after = as_function(step.replace(".view(", ".reshape("))(x)
+        except (RuntimeError, IndexError):
+            with pytest.raises(ChainError):
+                read_chain(step.format(text))
+            continue
+        link = read_chain(step.format(text))[-1]
+        assert_same(walk_blocks(link.view), after.numpy(), step.format(text))
+        if after.numel():
+            copied = after.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()
+            assert (bool(link.note), "raise" in link.note) == (copied, raises), step.format(text)
+        if 0 < after.ndim < 7 and 0 < after.numel() < 2000:
+            x, text = after, step.format(text)
+
+
+@settings(max_examples=120)
+@given(drawn.randoms)
+def test_a_drawn_function_is_a_view_and_its_copies_are_found(rnd):
+    x = torch.arange(48).view(2, 4, 6).permute(rnd.sample(range(3), 3))
+    assert_same(walk_blocks(vs.View.from_array(x, x._base)), x.numpy())
+    function = as_function(step := spellings.torch_step(rnd, tuple(x.shape)))
+    try:
+        expected = function(x)
+    except (RuntimeError, IndexError):
+        return
+    if "as_strided" not in step:
+        assert_same(vs.gather(x, vs.View.from_function(function, x), -1), expected.numpy(), step)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            copies = vs.find_copies(function, x)
+        assert bool(copies) == (expected.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()), step
+        if len(copies) == 1:
+            assert copies[0].nbytes == 8 * expected.numel()
+            assert_same(walk_blocks(copies[0].view).ravel(), expected.numpy().ravel(), step)
+
+
+def test_patch_merging_and_im2col_are_views():
+    def merged(x):
+        return functional.unfold(torch.cat([x[..., j::2, i::2] for i in (0, 1) for j in (0, 1)], 1), 2, padding=1)
+
+    x = torch.randn(2, 3, 4, 6)
+    assert_same(vs.gather(x, vs.View.from_function(merged, x)), merged(x).numpy())
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: x.T * 2, "aten.mul"),
+        (lambda x: x.sort()[0], "aten.sort"),
+        (lambda x: x.half(), "aten._to_copy"),
+        (lambda x: x[[0, 2, 1]], "aten.index"),
+    ],
+)
+def test_a_function_that_computes_is_refused(function, name):
+    with pytest.raises(vs.ViewError, match=name):
+        vs.View.from_function(function, torch.ones(3, 4))
+
+
+def test_a_copy_has_its_line_its_op_and_the_reason_that_explain_gives():
+    def heads(x):
+        y = x.transpose(1, 2).reshape(2, 24)
+        return (y + 1).double().contiguous().view(2, 6, 4).mT.contiguous()
+
+    first, second = copies = vs.find_copies(heads, x=torch.ones(2, 4, 6))
+    line = inspect.getsourcelines(heads)[1]
+    assert [copy[:4] for copy in copies] == [
+        (__file__, line + 1, "reshape", 192),
+        (__file__, line + 2, "contiguous", 384),
+    ]
+    assert first.reason in read_chain("torch.ones(2, 4, 6).transpose(1, 2).reshape(2, 24)")[-1].note
+    assert str(copies).index(second.reason) < str(copies).index(first.reason)
+    assert str(vs.find_copies(torch.exp, torch.ones(2))) == "no copies"
+
+
+def profiled_bytes(function, *inputs):
+    """What PyTorch's profiler sees allocated under the outermost operators that only copy."""
+    copying = {f"aten::{name}" for name in ("clone", "roll", "flip", "cat", "constant_pad_nd", "repeat")}
+    with torch.profiler.profile(profile_memory=True, record_shapes=True) as profile:
+        function(*inputs)
+
+    def kept(event):
+        if event.name == "aten::masked_fill":  # It computes its result in a clone.
+            return 0
+        return event.cpu_memory_usage if event.name in copying else sum(map(kept, event.cpu_children))
+
+    return sum(kept(event) for event in profile.events() if event.cpu_parent is None)
+
+
+@settings(max_examples=60)
+@given(drawn.randoms)
+def test_the_copies_in_a_matmul_are_those_that_the_profiler_sees(rnd):
+    batch, sizes = rnd.choice([(), (3,), (2, 3)]), [rnd.choice([2, 5, 16]) for _ in range(3)]
+
+    def factor(*shape):
+        order = rnd.sample(range(len(shape)), len(shape))
+        dense = torch.empty_permuted((*shape[:-1], 2 * shape[-1]), order).zero_()
+        return dense[..., ::2] if rnd.random() < 0.4 else dense[..., : shape[-1]]
+
+    a, b = factor(*batch, *sizes[:2]), factor(*rnd.choice([batch, batch[1:], ()]), *sizes[1:])
+    copies = vs.find_copies(torch.matmul, a, b)
+    assert sum(copy.nbytes for copy in copies) == profiled_bytes(torch.matmul, a, b)
+    assert {copy.op for copy in copies} <= {"matmul"}
+
+
+@pytest.mark.parametrize("kind", ["swin", "bert"])
+def test_the_copies_of_a_transformer_are_those_that_the_profiler_sees(kind):
+    sizes = {"depths": [2, 1], "num_heads": [3, 6]} if kind == "swin" else {"num_hidden_layers": 1, "vocab_size": 9}
+    model = transformers.AutoModel.from_config(
+        transformers.AutoConfig.for_model(kind, **sizes), attn_implementation="eager"
+    )
+    x = torch.randn(2, 3, 112, 112) if kind == "swin" else torch.ones(2, 16, dtype=torch.long)
+    with torch.no_grad():
+        copies = vs.find_copies(model.eval(), x)
+        assert sum(copy.nbytes for copy in copies) == profiled_bytes(model, x)
+    assert {Path(copy.file).name for copy in copies} == {f"modeling_{kind}.py"}
+    assert {"matmul", "contiguous", *["roll", "pad", "cat"] * (kind == "swin")} <= {copy.op for copy in copies}
+
+
+@pytest.mark.parametrize("maker", ["nv", "amd", "amx", "xe"])
+def test_the_layouts_of_the_mma_atoms(maker):
+    atoms = vars(importlib.import_module(f"tensor_layouts.atoms_{maker}")).values()
+    layouts = {
+        str(own): own
+        for atom in atoms
+        if isinstance(atom, tensor_layouts.MMAAtom)
+        for own in (atom.a_layout, atom.b_layout, atom.c_layout)
+    }
+    assert layouts
+    for text, layout in layouts.items():
+        view = vs.View.from_cute(text)
+        found = walk_blocks(view).ravel("F")
+        assert view.ndim == tensor_layouts.rank(layout)
+        places = np.random.default_rng(0).integers(tensor_layouts.size(layout), size=200).tolist()
+        again = tensor_layouts.Layout(*map(eval, view.to_cute().split(":")))
+        assert found[places].tolist() == list(map(layout, places)) == list(map(again, places)), text

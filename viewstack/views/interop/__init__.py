@@ -1,0 +1,1 @@
+"""Layouts as other libraries hold or write them."""
