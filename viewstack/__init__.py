@@ -13,6 +13,7 @@ from viewstack.views.blocks import Block, RDim
 from viewstack.views.index.axis_maps import AxisMap
 from viewstack.views.index.steps import Step
 from viewstack.views.index_expr import IndexExpr
+from viewstack.views.loop_nest import LoopNest
 from viewstack.views.view import Shard, View, im2col
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ __all__ = [
     "Input",
     "LazyArray",
     "LimitError",
+    "LoopNest",
     "ProcessExecutor",
     "Program",
     "RDim",

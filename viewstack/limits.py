@@ -7,6 +7,7 @@ RANK = 64
 BLOCKS = 256
 SYMBOLS = 256
 GUARDS = 1024
+NEST_VIEWS = 1024
 NAME_LENGTH = 128
 
 # One symbolic dim, multiplied out.

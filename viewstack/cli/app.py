@@ -6,13 +6,14 @@ from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 import viewstack
 from viewstack.cli import report, run
 from viewstack.cli.chain import read_chain
+from viewstack.cli.index_source import index_source
 from viewstack.cli.inputs import (
     concrete,
     is_program,
@@ -42,7 +43,8 @@ from viewstack.display.picture import Grid, Style
 from viewstack.display.recognition import counted
 from viewstack.errors import BindError, FormatError
 from viewstack.serde.files import format_of
-from viewstack.views.binding import bind_all
+from viewstack.views import binding
+from viewstack.views.index.render import Bits
 from viewstack.views.view import View, stack_of
 
 app = new_app()
@@ -175,17 +177,26 @@ def _picture(
             file.write(text.encode())
 
 
-@app.command(epilog=examples("index 'im2col((N,3,H,W), 3, padding=1)' --lang c --name patch_index"))
+@app.command(
+    epilog=examples(
+        "index 'im2col((N,3,H,W), 3, padding=1)' --lang c --name patch_index",
+        "index 'contiguous(H*W)' 'contiguous((H,W)).T.reshape(-1)' --nest",
+    )
+)
 @refusals()
 def index(
-    view: ViewArgument,
+    views: Annotated[list[str], typer.Argument(metavar="VIEW...", help=VIEW_HELP, show_default=False)],
     bind: Bind = None,
     lang: Annotated[Language, typer.Option(case_sensitive=False, help="The language to write.")] = Language.PYTHON,
     name: Annotated[str, typer.Option(help="The function's name.")] = "view_index",
     coordinates: Annotated[bool, typer.Option("--coordinates", help="Give an index per source axis.")] = False,
+    nest: Annotated[bool, typer.Option("--nest", help="Split and join the axes into loops first.")] = False,
+    bits: Annotated[int, typer.Option(metavar="32|64", help="The width of the integers.")] = 64,
 ) -> None:
-    """Print the index function as source code."""
-    typer.echo(read_view(view, bind).index().render(lang.value, name, coordinates=coordinates), nl=False)
+    """Print the index function of a view, or one function for several views of one shape."""
+    values = read_values(bind)
+    stacks = [binding.bind(stack_of(given.view), values) for given in read_each(views, values)]
+    typer.echo(index_source(stacks, lang.value, name, coordinates, nest, cast(Bits, bits)), nl=False)
 
 
 @app.command(epilog=examples("diff old.view new.view", "diff 'contiguous(n).flip(0)' 'contiguous(n)[::-1]'"))
@@ -212,7 +223,7 @@ def diff(
         lines = [f"the views differ{where}: {difference}"]
         # One that refuses the binding has nothing to show.
         with suppress(BindError):
-            stacks = [bind_all(stack_of(view), found) for view in (a, b)]
+            stacks = [binding.bind_all(stack_of(view), found) for view in (a, b)]
             if at is not None and any(len(own.source) > 1 for own in stacks):
                 lines.append(report.source_cells(stacks, at))
             if drawn or path or rows or columns or coordinates or colour is not None:

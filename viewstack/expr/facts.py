@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import inf
+from typing import cast
 
 from viewstack.errors import LimitError
 from viewstack.expr import intervals
@@ -25,6 +26,8 @@ from viewstack.expr.polynomial import exact_quotient, linear_parts, split_on
 
 # What one proof may spend, counted in terms visited. Counting work, not time, keeps the results repeatable.
 _FUEL = 600
+# How far into nested calls an assumption is followed.
+_LEVELS = 3
 
 
 class Facts:
@@ -43,7 +46,7 @@ class Facts:
         self._known: dict[Atom, list[tuple[Dim, Dim]]] = {}
         self._fuel = 0
 
-    def assume(self, value: Dim) -> None:
+    def assume(self, value: Dim, levels: int = _LEVELS) -> None:
         """Take `value >= 0` as true from now on."""
         if isinstance(value, int) or interval(value, self._ranges)[0] >= 0:
             return
@@ -58,6 +61,21 @@ class Facts:
             known = self._known.setdefault(atom, [])
             if (slope, rest) not in known:
                 known.append((slope, rest))
+        if levels and isinstance(slope, int) and isinstance(atom, Call) and not atom.indexed:
+            for consequence in list(self._consequences(atom, slope, rest)):
+                self.assume(consequence, levels - 1)
+
+    def _consequences(self, atom: Call, slope: int, rest: Dim) -> Iterator[Dim]:
+        """What `slope * atom + rest >= 0` says of the atom's children. The search would lose it with the atom."""
+        a, b = atom.children
+        if atom.op == ("min" if slope > 0 else "max"):
+            yield from (slope * a + rest, slope * b + rest)
+        elif atom.op in ("min", "max"):
+            for chosen, other in ((a, b), (b, a)):
+                if self.proves(-slope * other - rest - 1):
+                    yield from (slope * chosen + rest, slope * (chosen - atom.expr))
+        elif atom.op == "//" and abs(slope) == 1 and self.proves(b - 1):
+            yield rest * b + (a if slope > 0 else b - 1 - a)
 
     def narrow(self, form: Expr, bounds: Interval) -> None:
         """Take an atom, or a sum with no constant, to lie within `bounds` from now on."""
@@ -170,13 +188,28 @@ def _multiple_in(value: Expr, form: Expr) -> int:
 def minimum(a: Dim, b: Dim, facts: Facts) -> Dim:
     if facts.proves(b - a):
         return a
-    return b if facts.proves(a - b) else call("min", a, b)
+    return b if facts.proves(a - b) else _choice("min", a, b, facts)
 
 
 def maximum(a: Dim, b: Dim, facts: Facts) -> Dim:
     if facts.proves(a - b):
         return a
-    return b if facts.proves(b - a) else call("max", a, b)
+    return b if facts.proves(b - a) else _choice("max", a, b, facts)
+
+
+def _choice(op: str, a: Dim, b: Dim, facts: Facts) -> Dim:
+    """`max(max(p, q) + r, b) == max(p + r, b)` if `q + r <= b`, and likewise for `min`."""
+    sign = 1 if op == "max" else -1
+    for value, other in ((a, b), (b, a)):
+        for atom in sorted(value.atoms(), key=atom_order) if isinstance(value, Expr) else ():
+            if not isinstance(atom, Call) or atom.op not in ("min", "max") or atom.indexed:
+                continue
+            slope, rest = split_on(cast(Expr, value), atom)
+            if isinstance(slope, int) and (atom.op == "max") == (slope * sign > 0):
+                for kept, dropped in (atom.children, atom.children[::-1]):
+                    if facts.proves(sign * (other - slope * dropped - rest)):
+                        return (maximum if sign > 0 else minimum)(slope * kept + rest, other, facts)
+    return call(op, a, b)
 
 
 def clamp(value: Dim, high: Dim, facts: Facts) -> Dim:

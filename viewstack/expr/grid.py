@@ -10,6 +10,9 @@ from viewstack import limits
 from viewstack.expr.core import Atom, Dim, terms_of
 from viewstack.expr.walk import OPERATORS, calls_in, evaluate
 
+# The most cells to list. Past it, only what the simplifier proves is known.
+CAP = 2**22
+
 _ON_ARRAYS = OPERATORS | {"min": np.minimum, "max": np.maximum}
 
 
@@ -22,6 +25,12 @@ def exact_dtype(values: Sequence[Dim]) -> Any:
         for value in sums
     )
     return np.int64 if fits else object
+
+
+def grid_of(variables: Sequence[Atom], ranges: Sequence[range], dtype: Any) -> dict[Atom, Any]:
+    """Each variable's values along an axis of its own."""
+    axes = np.meshgrid(*(np.arange(own.start, own.stop, dtype=dtype) for own in ranges), indexing="ij", sparse=True)
+    return dict(zip(variables, axes, strict=True))
 
 
 def evaluate_on_grid(

@@ -95,6 +95,11 @@ def by_index(value: Dim) -> dict[Monomial, Dim]:
     return {key: from_dict(groups[key]) for key in sorted(groups, key=monomial_order)}
 
 
+def index_terms(value: Dim) -> list[Dim]:
+    """The terms of `by_index`, each with its coefficient."""
+    return [scale * from_terms([(monomial, 1)]) for monomial, scale in by_index(value).items()]
+
+
 def affine_parts(value: Dim) -> tuple[dict[Symbol, Dim], Dim] | None:
     """The scale of each index variable and the constant, if `value` is affine in them."""
     groups = by_index(value)

@@ -14,6 +14,7 @@ from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts
 from viewstack.expr.sympy_types import Bounded, floordiv, mod
 from viewstack.expr.text import products, sides
+from viewstack.expr.torch_functions import without_torch_function
 from viewstack.expr.walk import atoms_in, tree_size
 
 Fraction = tuple[Dim, Dim]
@@ -66,7 +67,11 @@ class Reader:
             for other in others:
                 result = self._binary(value, result, other)
             return result
-        raise ShapeError(f"a dim is made of integers, symbols, + - * // %, Min and Max, not {value!s:.80}")
+        if (plain := without_torch_function(value)) is not None:
+            return self._fraction(plain)
+        raise ShapeError(
+            f"a dim is made of integers, symbols, + - * // %, Min and Max, not {value!s:.80}, a {type(value).__name__}"
+        )
 
     def _power(self, base: Fraction, exponent: int) -> Fraction:
         limits.check(abs(exponent), limits.DEGREE, "the degree of a dim")

@@ -7,6 +7,7 @@ import sympy
 
 from viewstack.expr.core import Symbol
 from viewstack.expr.declare import as_int
+from viewstack.expr.sympy_c import write_integers_in_c
 
 
 class Bounded(sympy.Symbol):  # type: ignore[misc]
@@ -81,3 +82,6 @@ class mod(_Division):
     """
 
     _imp_ = staticmethod(operator.mod)
+
+
+write_integers_in_c(Bounded, (floordiv, mod))

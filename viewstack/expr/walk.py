@@ -102,9 +102,11 @@ def evaluate(values: Sequence[Dim], symbols: Mapping[Atom, Any], operators: Mapp
     return [combine(value, known) for value in values]
 
 
-def typical(value: Dim) -> int:
-    """The value where each dim is large, within its bounds. It serves to weigh costs, and never decides a result."""
-    sizes: dict[Atom, int] = {own: int(min(max(_LARGE, own.range[0]), own.range[1])) for own in symbols_in([value])}
+def typical(value: Dim, near: Mapping[Atom, int] | None = None) -> int:
+    """The value where each dim is large, or `near` a given size, within its bounds. It only serves to weigh costs."""
+    sizes: dict[Atom, int] = {
+        own: int(min(max((near or {}).get(own, _LARGE), own.range[0]), own.range[1])) for own in symbols_in([value])
+    }
     try:
         return int(evaluate([value], sizes)[0])
     except ZeroDivisionError:

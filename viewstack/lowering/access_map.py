@@ -7,11 +7,14 @@ from math import ceil
 from typing import NamedTuple, cast
 
 from viewstack.expr.core import Atom, Call, Dim, Symbol, call, from_terms, interval, terms_of
+from viewstack.expr.facts import Facts
 from viewstack.expr.intervals import Interval
 from viewstack.expr.walk import OPERATORS, Substitution, calls_in, coupled_parts, ranges_over
 from viewstack.graph.layout import Vector
 from viewstack.lowering.tiling import Box
 from viewstack.views.index.indexing import Access
+from viewstack.views.index.interiors import steps_inside, whole_box
+from viewstack.views.index.splitting import slopes_of
 
 # An access map with more divisions than this is no simpler within a tile.
 _MOST_DECIDED = 12
@@ -42,8 +45,7 @@ class AccessMap:
         self.access, self.variables = read, variables
         terms = terms_of(read.offset)
         self._calls = calls = calls_in([read.offset, *read.conditions])
-        sums = [terms_of(value) for value in (*read.conditions, *(child for atom in calls for child in atom.children))]
-        self.slopes = [tuple(row.get((variable,), 0) for row in (terms, *sums)) for variable in variables]
+        self.slopes = cast(list[Vector], slopes_of(read, variables))
         self.constant = terms.get((), 0)
         self.couplings = _find_couplings(read, variables)
         self.coupled = {loop for coupling in self.couplings for loop in coupling.loops}
@@ -59,13 +61,11 @@ class AccessMap:
 
     def inside(self, loop: int) -> range:
         """The steps of a loop at which no condition on it fails, wherever the other loops stand."""
-        variable = self.variables[loop]
-        low, high = 0, int(variable.range[1])
+        variable, facts = self.variables[loop], Facts()
+        box = whole_box(self.variables)
         for condition in self.access.conditions:
-            if slope := terms_of(condition).get((variable,), 0):
-                room = int(interval(condition - slope * variable.expr)[0]) // abs(slope)
-                low, high = (max(low, -room), high) if slope > 0 else (low, min(high, room))
-        return range(low, high + 1)
+            box[variable] = steps_inside(variable, condition, box, facts) or box[variable]
+        return range(*cast(Vector, box[variable]))
 
     def within(self, tile: Box) -> "AccessMap":
         """The same map in this tile, without the edges that it does not cross. Inner tiles then all look alike."""

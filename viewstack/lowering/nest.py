@@ -14,7 +14,7 @@ from viewstack.lowering.access_map import AccessMap, shared_access_map
 from viewstack.lowering.tiling import Box
 from viewstack.views.construct import whole
 from viewstack.views.index.indexing import NOTHING, Access, access, unravel
-from viewstack.views.index.splitting import Loop, split_loops
+from viewstack.views.index.splitting import Loop, is_one_run, split_loops
 
 # The offsets of the first and the last element that a piece may touch.
 Stretch: TypeAlias = tuple[int, int]
@@ -92,7 +92,7 @@ class Nest:
         maps = [*chain.from_iterable(self.reads), self.target]
         for outer, inner in permutations(sorted(set().union(*(own.coupled for own in maps))), 2):
             if (self._labels[outer] in kept) == (self._labels[inner] in kept) and all(
-                own.slopes[outer] == tuple(slope * self.extents[inner] for slope in own.slopes[inner]) for own in maps
+                is_one_run(own.slopes[outer], own.slopes[inner], self.extents[inner]) for own in maps
             ):
                 return outer, inner
         return None

@@ -1,9 +1,9 @@
 """Giving values to symbols, by name or from the shape of an array."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from math import prod
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, Symbol, symbol
@@ -15,9 +15,10 @@ from viewstack.expr.text import show, show_bounds, show_comparison, show_shape
 from viewstack.expr.walk import Substitution, atoms_in, simplified_call, symbols_in
 from viewstack.views.construct import assemble
 from viewstack.views.draft import Draft
-from viewstack.views.stack import Axis, Level, Stack
+from viewstack.views.stack import Stack, rewritten_levels
 
 Values: TypeAlias = tuple[tuple[str, int], ...]
+_Value = TypeVar("_Value", bound=Dim)
 
 
 class BoundView(NamedTuple):
@@ -44,29 +45,33 @@ def bind_view(stack: Stack, given: Values, array_shape: tuple[int, ...] | None) 
 
 def read_bindings(given: object) -> dict[str, int]:
     """A user's mapping from names or symbols to integers."""
+    return read_values(given, as_int)
+
+
+def read_values(given: object, read: Callable[[object, str], _Value]) -> dict[str, _Value]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
         raise BindError(f"bindings must map names to integers, not {given!r:.80}")
-    values: dict[str, int] = {}
+    values: dict[str, _Value] = {}
     for key, value in given.items():
         name = key.name if is_sympy(key) and key.is_Symbol else key
         if not isinstance(name, str):
             raise BindError(f"a binding is keyed by a name or a symbol, not {key!r:.80}")
         try:
-            merge_bindings(values, {name: as_int(value, f"the value of {name}")})
+            merge_bindings(values, {name: read(value, f"the value of {name}")})
         except ShapeError as error:
             raise BindError(str(error)) from None
     return values
 
 
-def merge_bindings(values: dict[str, int], more: Mapping[str, int]) -> None:
+def merge_bindings(values: dict[str, _Value], more: Mapping[str, _Value]) -> None:
     for name, value in more.items():
         if values.setdefault(name, value) != value:
-            raise BindError(f"{name} is given as both {values[name]} and {value}")
+            raise BindError(f"{name} is given as both {show(values[name])} and {show(value)}")
 
 
-def check_known(values: Mapping[str, int], *stacks: Stack, also: Iterable[str] = ()) -> None:
+def check_known(values: Mapping[str, Dim], *stacks: Stack, also: Iterable[str] = ()) -> None:
     """Refuse a name that is neither a symbol of the stacks nor in `also`."""
     names = {*also, *(declared.name for stack in stacks for declared in stack.symbols)}
     if unknown := sorted(values.keys() - names):
@@ -74,13 +79,13 @@ def check_known(values: Mapping[str, int], *stacks: Stack, also: Iterable[str] =
         raise BindError(f"no symbol is named {unknown[0]!r}: {known}")
 
 
-def bind(stack: Stack, values: Mapping[str, int]) -> Stack:
-    """The stack with those of its symbols that `values` names replaced."""
+def bind(stack: Stack, values: Mapping[str, Dim], draft: Draft | None = None) -> Stack:
+    """The stack with those of its symbols that `values` names replaced. `draft` is the one that read the values."""
     used = {declared.name: values[declared.name] for declared in stack.symbols if declared.name in values}
     if not used:
         return stack
     try:
-        return _substitute(stack, used)
+        return _substitute(stack, used, draft or Draft())
     except (ShapeError, ZeroDivisionError) as error:
         cause = error if isinstance(error, ShapeError) else "a dim divides by zero"
         given = ", ".join(f"{name}={show(value)}" for name, value in used.items())
@@ -94,9 +99,7 @@ def bind_all(stack: Stack, values: Mapping[str, int]) -> Stack:
     return bind(stack, values)
 
 
-def _substitute(stack: Stack, values: Mapping[str, int]) -> Stack:
-    """While a function is traced, a value may be an expression in the dims of its inputs."""
-    draft = Draft()
+def _substitute(stack: Stack, values: Mapping[str, Dim], draft: Draft) -> Stack:
     draft.adopt(symbols_in(values.values()))
     substitute = Substitution({}, partial(simplified_call, facts=draft.facts))
     for declared in symbols_in(declared.expr for declared in stack.symbols):
@@ -106,11 +109,8 @@ def _substitute(stack: Stack, values: Mapping[str, int]) -> Stack:
         if not draft.holds(substitute(guard.value), guard.relation):
             raise ShapeError(f"the view needs {show_comparison(*guard)}")
     source = tuple(map(substitute, stack.source))
-    levels = [
-        Level(tuple(Axis(*map(substitute, axis)) for axis in level.axes), substitute(level.offset))
-        for level in stack.levels
-    ]
-    if len(values) == len(stack.symbols):
+    levels = rewritten_levels(stack.levels, substitute)
+    if not draft.symbols:
         # A symbolic view from a file is only known to stay inside its source once it has numbers.
         assemble(draft, levels, source)
     else:
@@ -119,7 +119,7 @@ def _substitute(stack: Stack, values: Mapping[str, int]) -> Stack:
     return draft.finish()
 
 
-def _bind_symbol(draft: Draft, declared: Symbol, value: int | None, substitute: Substitution) -> Dim:
+def _bind_symbol(draft: Draft, declared: Symbol, value: Dim | None, substitute: Substitution) -> Dim:
     low = substitute(declared.minimum)
     high = None if declared.maximum is None else substitute(declared.maximum)
     if value is None:

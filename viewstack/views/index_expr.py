@@ -2,27 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-from viewstack.errors import BindError, ShapeError
+from viewstack.errors import ShapeError
 from viewstack.expr import guards
 from viewstack.expr.core import Atom, Dim, Symbol, call, symbol
-from viewstack.expr.declare import declare
 from viewstack.expr.facts import Facts
-from viewstack.expr.public import SympyCondition, SympyExpr, SympySymbol, is_sympy
+from viewstack.expr.public import SympyCondition, SympyExpr, SympySymbol
 from viewstack.expr.text import show, show_comparison
 from viewstack.expr.walk import Substitution, atoms_in, symbols_in
 from viewstack.views.analysis import merging
+from viewstack.views.analysis.reading import best_read
 from viewstack.views.arguments import items
 from viewstack.views.draft import Draft, build
 from viewstack.views.index.axis_maps import AxisMap, axis_map
 from viewstack.views.index.indexing import NOTHING, Access, access, as_indices, coordinates_of, index_variables, require
+from viewstack.views.index.parameters import inputs_of
 from viewstack.views.index.polish import polish, standing_facts
-from viewstack.views.index.render import render
+from viewstack.views.index.render import Bits, Language, render
 from viewstack.views.index.steps import Listing, Step, list_steps
 from viewstack.views.stack import Stack
-
-Language: TypeAlias = Literal["python", "triton", "c", "cuda"]
 
 # Merging first removes divisions that are constant or affine only by coincidence. It pays for a stack up to this deep.
 _DEEPEST_MERGED = 16
@@ -45,11 +44,12 @@ class IndexExpr:
         if indices is None:
             self._variables = index_variables(stack)
             self._indices = as_indices(self._variables)
-            read = merging.read_of(self._stack)
+            self._offset, self._conditions = best_read(self._stack)
         else:
             self._adopt(items(indices, "the indices"))
             read = self._trace(guards.facts_from(self._stack.guards))
-        (self._offset,), self._conditions = polish(self._stack, [read.offset], read.conditions, self._indices)
+            (self._offset,), conditions = polish(self._stack, [read.offset], read.conditions, self._indices)
+            self._conditions = tuple(conditions)
 
     @cached_property
     def variables(self) -> tuple[SympySymbol, ...]:
@@ -97,7 +97,7 @@ class IndexExpr:
         ['input', 'input', 'mul', 'add', 'output', 'output']
         """
         inputs = [*self._variables, *self._stack.symbols]
-        return list_steps(Listing(inputs, [self._offset], self._conditions, standing_facts(self._stack)), inputs)
+        return list_steps(Listing(inputs, [self._offset], [self._conditions], standing_facts(self._stack)), inputs)
 
     def axis_maps(self) -> tuple[AxisMap | None, ...]:
         """Each source axis as `(Σ index·scale + offset) // divisor`, or None where it is not of that form.
@@ -117,12 +117,14 @@ class IndexExpr:
         *,
         params: Iterable[str | SympySymbol] | None = None,
         coordinates: bool = False,
+        bits: Bits = 64,
     ) -> str:
         """The source, in `language`, of a function called `name`. It takes `variables`, then `params`.
 
         `params` are symbols or their names, by default all of the view's, sorted by name. "python" and "triton"
         return `(offset, valid)`, and "c" and "cuda" the offset or -1. With `coordinates`, the source's indices take the
         offset's place: C writes them through a last parameter, and returns 0 or -1. The function checks no guards.
+        With 32 `bits`, it raises `LimitError` unless the bounds of the dims prove that every value fits.
 
         >>> print(vs.View.contiguous((2, 3)).index().render("python", "at"), end="")
         def at(i0, i1):
@@ -131,11 +133,10 @@ class IndexExpr:
             return offset, valid
         """
         values, conditions = self._coordinates if coordinates else ([self._offset], self._conditions)
-        inputs = (
-            [*self._variables, *self._stack.symbols] if params is None else self._inputs(params, values + conditions)
-        )
-        listing = Listing(inputs, values, conditions, standing_facts(self._stack))
-        return render(listing, inputs, language, name, bool(coordinates))
+        symbols = [*(variable for variable in self._variables if variable in self._callers), *self._stack.symbols]
+        inputs = inputs_of(self._variables, symbols, params, [*values, *conditions])
+        listing = Listing(inputs, values, [conditions], standing_facts(self._stack))
+        return render(listing, inputs, language, name, "coordinates" if coordinates else "offset", bits)
 
     def __repr__(self) -> str:
         valid = " and ".join(show_comparison(">=", condition) for condition in self._conditions)
@@ -182,17 +183,3 @@ class IndexExpr:
         from viewstack.expr.sympy_bridge import Writer
 
         return tuple(map(Writer(values, self._callers).write, values))
-
-    def _inputs(self, params: Iterable[Any], values: Sequence[Dim]) -> list[Symbol]:
-        names = [getattr(p, "name", p) if is_sympy(p) else p for p in items(params, "params")]
-        movable = [variable for variable in self._variables if variable in self._callers]
-        declared = {known.name: known for known in (*self._stack.symbols, *movable)}
-        # A name that the view does not use is kept, so that several views can share one signature.
-        listed = [declared.get(spare.name, spare) for spare in (declare(name, 0, None, 1) for name in names)]
-        inputs = [variable for variable in self._variables if variable not in listed] + listed
-        if len({known.name for known in inputs}) < len(inputs):
-            raise BindError(f"params {names} repeat a name, or use that of an index")
-        for atom in atoms_in(values):
-            if isinstance(atom, Symbol) and atom not in inputs:
-                raise BindError(f"params {names} leave out {atom.name}, which the index needs")
-        return inputs

@@ -7,6 +7,8 @@ from typing import Any, Literal, Self, TypeAlias
 from viewstack.errors import ShapeError
 from viewstack.expr.core import product
 from viewstack.expr.public import UserDim, to_user
+from viewstack.views.analysis.merging import simplify
+from viewstack.views.analysis.rolls import count_rolls
 from viewstack.views.draft import build
 from viewstack.views.movement import arrange, quick, resample, slicing
 from viewstack.views.movement.reshape import reshape
@@ -16,6 +18,9 @@ Dims: TypeAlias = UserDim | Sequence[UserDim]
 Pairs: TypeAlias = Sequence[Sequence[UserDim]]
 Axes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Dims | Sequence[Dims] | Literal["same", "valid"]
+
+# Each roll pushes a block. Past this many they are merged, so that a loop of rolls meets no limit.
+_MOST_ROLLS = 12
 
 
 class Movable(ABC):
@@ -183,7 +188,8 @@ class Movable(ABC):
         >>> vs.offsets(vs.View.contiguous(4).roll(1, axis=0))
         array([3, 0, 1, 2])
         """
-        return self._move("roll", resample.roll, shift, axis)
+        piled = count_rolls(self._stack.levels) > _MOST_ROLLS
+        return (self._or_self(simplify(self._stack)) if piled else self)._move("roll", resample.roll, shift, axis)
 
     def tile(self, reps: Dims) -> Self:
         """Repeat the whole `reps` times along each of the last axes, as NumPy's `tile`.

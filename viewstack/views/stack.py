@@ -5,7 +5,7 @@ legal binding, `left` and `right` are not negative and fit in `size`, and each r
 the level below.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from viewstack import limits
@@ -94,6 +94,10 @@ def runs(axes: Iterable[Axis], facts: Facts) -> list[Axis]:
                 continue
         merged.append(axis)
     return merged
+
+
+def rewritten_levels(levels: Iterable[Level], rewrite: Callable[[Dim], Dim]) -> tuple[Level, ...]:
+    return tuple(Level(tuple(Axis(*map(rewrite, axis)) for axis in axes), rewrite(offset)) for axes, offset in levels)
 
 
 def canonical_levels(levels: Sequence[Level], settled: int = 0) -> tuple[Level, ...]:

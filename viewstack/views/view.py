@@ -12,11 +12,14 @@ from viewstack.expr.core import product
 from viewstack.expr.public import SympyCondition, SympySymbol, UserDim, to_user
 from viewstack.expr.text import show_shape
 from viewstack.views import binding, construct
-from viewstack.views.analysis import inversion, layout, merging, sharding, traversal
+from viewstack.views.analysis import inversion, layout, merging, sharding, traversal, vectors
+from viewstack.views.analysis.interior import interior
+from viewstack.views.analysis.reading import best_read
 from viewstack.views.analysis.windows import Windows, find_windows
 from viewstack.views.arguments import is_sequence, items
 from viewstack.views.blocks import Block, RDim, to_block, to_level
 from viewstack.views.draft import Draft, build
+from viewstack.views.index.indexing import index_variables
 from viewstack.views.index_expr import IndexExpr
 from viewstack.views.interop import arrays, cute
 from viewstack.views.movable import Axes, Dims, Movable, Padding
@@ -166,18 +169,20 @@ class View(Movable):
         writer = Writer(guard.value for guard in self._stack.guards)
         return tuple(writer.comparison(*guard) for guard in self._stack.guards)
 
-    def bind(self, mapping: Mapping[Any, int] | None = None, /, **values: int) -> Self:
+    def bind(self, mapping: Mapping[Any, UserDim] | None = None, /, **values: UserDim) -> Self:
         """Give values to some or all symbols: in `mapping`, by symbol or by name, or as the keywords `values`.
 
-        Raises `BindError` for an unknown name, a value outside its bounds, or one that breaks a guard.
+        A value is a number, or an expression in dims, and all are put in at once. Raises `BindError` for an unknown
+        name, a value outside its bounds, or one that breaks a guard.
 
-        >>> vs.View.contiguous((vs.dim("n"), vs.dim("m"))).bind(n=2).shape
-        (2, m)
+        >>> vs.View.contiguous((vs.dim("n"), vs.dim("m"))).bind(n=2, m=2 * vs.dim("k")).shape
+        (2, 2*k)
         """
-        bindings = binding.read_bindings(mapping)
-        binding.merge_bindings(bindings, binding.read_bindings(values))
+        draft = Draft()
+        bindings = binding.read_values(mapping, draft.dim)
+        binding.merge_bindings(bindings, binding.read_values(values, draft.dim))
         binding.check_known(bindings, self._stack)
-        return self._with_stack(binding.bind(self._stack, bindings)) if bindings else self
+        return self._with_stack(binding.bind(self._stack, bindings, draft)) if bindings else self
 
     def simplify(self) -> Self:
         """The same offsets in as few blocks as can be found: one, whenever one can give them.
@@ -197,6 +202,27 @@ class View(Movable):
         3*row + 2
         """
         return IndexExpr(self._stack, indices)
+
+    def interior(self) -> tuple[tuple[UserDim, UserDim], ...]:
+        """A `(start, stop)` for each axis: a box that holds no padding, as large as can be found. It may be empty.
+
+        >>> vs.View.contiguous(vs.dim("n", min=2)).pad([(1, 1)]).window(3, axis=0).interior()
+        ((1, n - 1), (0, 3))
+        """
+        stack = merging.simplify(self._stack)
+        spans = interior([stack], index_variables(stack), best_read(stack).conditions)
+        return tuple((to_user(start), to_user(stop)) for start, stop in spans)
+
+    def vector_width(self, axis: int = -1, limit: int = 16) -> int:
+        """How many elements along `axis` one aligned load can read: a power of two, up to `limit`.
+
+        It divides the axis. At every legal binding, each aligned group of that many elements is all padding, or reads
+        consecutive cells from a multiple of it.
+
+        >>> vs.View.contiguous((5, 12)).pad([(0, 0), (4, 0)]).vector_width()
+        4
+        """
+        return vectors.vector_width(self._stack, axis, limit)
 
     def then(self, outer: "View") -> Self:
         """The view `outer` applied to this view's result, which must fit its source as an array would.

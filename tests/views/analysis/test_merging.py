@@ -9,7 +9,7 @@ from tests import oracle
 from tests.support import chains, drawn
 from tests.support.chains import assert_same
 from viewstack import View
-from viewstack.views.analysis import enumeration
+from viewstack.expr import grid
 
 B, L = vs.dim("B"), vs.dim("L")
 
@@ -78,7 +78,7 @@ def test_views_far_past_the_cap_merge_by_algebra(chain):
     n = 2**24
     view = chain(View.contiguous((n, n)), n)
     simple = view.simplify()
-    assert n > enumeration.CAP
+    assert n > grid.CAP
     assert len(simple.blocks) == 1
     for corner in (slice(7), slice(-7, None)):
         assert_same(*(chains.walk_blocks(v[(corner,) * v.ndim]) for v in (simple, view)))

@@ -67,7 +67,7 @@ class KernelSource:
         sums = [sum(t for t in terms if set() < variables_in(t) <= set(group.variables)) for group in tile]
         values = [offset - sum(sums), *sums]
         variables = sorted({v for value in (offset, *conditions) for v in variables_in(value)}, key=atom_order)
-        listing = Listing(variables, values, [c for c in conditions if not isinstance(c, int)], Facts())
+        listing = Listing(variables, values, [[c for c in conditions if not isinstance(c, int)]], Facts())
         printer = Printer(listing, variables, "triton", f"t{len(self._lines)}_")
         for temporary, text in printer.assignments:
             self.line(f"{temporary} = {text}")
@@ -77,7 +77,7 @@ class KernelSource:
             text if text != "0" else f"0 * {group.name}" for group, text in zip(tile, printer.values[1:], strict=True)
         ]
         fixed = [f"image * {name}_step"] * (pointer.step is not None)
-        tests = [*(f"{group.name}_ok" for group in tile), *[f"({printer.valid})"] * (printer.valid != "1")]
+        tests = [*(f"{group.name}_ok" for group in tile), *(f"({valid})" for valid in printer.valids if valid != "1")]
         never = any(isinstance(condition, int) and condition < 0 for condition in conditions)
         offsets = " + ".join(f"({part})" for part in (*fixed, printer.values[0], *parts))
         return offsets, " & ".join(tests + [f"({tile[0].name} < 0)"] * never)

@@ -11,22 +11,17 @@ import sympy
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.expr.public import dim
-from viewstack.expr.sympy_types import floordiv, mod
+from viewstack.expr.torch_functions import TORCH_FUNCTIONS
 from viewstack.frontends.numpy.operands import as_traced, converted
 from viewstack.frontends.numpy.recording import Recording
 from viewstack.frontends.numpy.sizes import size_of
 from viewstack.views.stack import Shape
 
-# By the name of PyTorch's class. A size that is cut towards zero is positive.
+# A size that is cut towards zero is positive.
 _EXACT: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), floordiv),
-    **dict.fromkeys(("PythonMod", "Mod"), mod),
-    **dict.fromkeys(("FloorToInt", "TruncToInt", "floor"), sympy.floor),
-    **dict.fromkeys(("CeilToInt", "ceiling"), sympy.ceiling),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), lambda a, b: a / b),
-    **dict.fromkeys(("ToFloat", "Identity"), lambda a: a),
-    **dict.fromkeys(("Pow", "PowByNatural"), sympy.Pow),
-    **{name: getattr(sympy, name) for name in ("Add", "Mul", "Min", "Max")},
+    **TORCH_FUNCTIONS,
+    **{name: getattr(sympy, name) for name in ("Add", "Mul", "Pow", "floor", "ceiling")},
+    "TruncToInt": sympy.floor,
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), np.divide),

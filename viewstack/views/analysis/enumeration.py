@@ -7,10 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from viewstack.expr.core import Dim, Symbol
-from viewstack.expr.grid import evaluate_on_grid, exact_dtype
-
-# The most cells to enumerate. Past it, only what the simplifier proves is merged.
-CAP = 2**22
+from viewstack.expr.grid import CAP, evaluate_on_grid, exact_dtype, grid_of
 
 _PROBED_FROM = 2**12
 _PROBES = 128
@@ -36,9 +33,7 @@ def fit_box(
     shape = tuple(map(len, ranges))
     if prod(shape) > CAP or (prod(shape) > _PROBED_FROM and _probes_refute(at, ranges, dtype)):
         return None
-    last = len(shape) - 1
-    grids = [np.arange(r.start, r.stop, dtype=dtype).reshape((-1,) + (1,) * (last - k)) for k, r in enumerate(ranges)]
-    real, results = at(grids, shape)
+    real, results = evaluate_on_grid(values, conditions, grid_of(variables, ranges, dtype), shape)
     count = np.count_nonzero(real)
     if not count:
         return "empty"

@@ -12,7 +12,7 @@ from viewstack.expr.division import ceildiv, floordiv
 from viewstack.expr.facts import Facts, clamp, is_negative, maximum, minimum
 from viewstack.expr.guards import undivided
 from viewstack.expr.intervals import Interval
-from viewstack.expr.polynomial import affine_parts, by_index
+from viewstack.expr.polynomial import affine_parts, index_terms
 from viewstack.expr.walk import Coupled, coupled_parts
 from viewstack.views.index.indexing import NOTHING, Access
 from viewstack.views.stack import Axis, Level
@@ -45,7 +45,7 @@ def fit_level(read: Access, variables: Sequence[Symbol], facts: Facts) -> Level 
     """The level, with an axis per variable. `facts` must hold for padding too, and `read` divide nothing by zero."""
     fit = _Fit(variables, facts)
     outcomes = ["empty"] if read == NOTHING else []
-    terms = (scale * from_terms([(monomial, 1)]) for monomial, scale in by_index(read.offset).items())
+    terms = index_terms(read.offset)
     for part in () if outcomes else coupled_parts(terms, (undivided(value, facts) for value in read.conditions)):
         # One empty part makes the whole view padding, so a failure does not settle a part that has conditions.
         if part.conditions or "no" not in outcomes:
@@ -92,11 +92,11 @@ def _fit_by_enumeration(part: Coupled, order: Sequence[Symbol], fit: _Fit) -> Ou
     if any(map(is_parametric, [*values, *part.conditions])):
         return "no"
     variables = [variable for variable in order if variable in part.variables]
-    limits = _narrowed(variables, part.conditions)
-    ranges = [range(int(limits[variable][0]), int(limits[variable][1]) + 1) for variable in variables]
+    ranges = narrowed(variables, part.conditions)
     if not all(ranges):
         return "empty"
     offset = affine_parts(part.offset)
+    limits: dict[Atom, Interval] = {v: (own[0], own[-1]) for v, own in zip(variables, ranges, strict=True)}
     if offset is not None and all(interval(condition, limits)[0] >= 0 for condition in part.conditions):
         _set_box(fit, variables, ranges)
         fit.strides |= offset[0]
@@ -122,7 +122,7 @@ def _set_box(fit: _Fit, variables: Sequence[Symbol], box: Sequence[range]) -> No
         fit.stops[variable] = minimum(fit.stops[variable], cells.stop, fit.facts)
 
 
-def _narrowed(variables: Sequence[Symbol], conditions: Sequence[Dim]) -> dict[Atom, Interval]:
+def narrowed(variables: Sequence[Symbol], conditions: Sequence[Dim]) -> list[range]:
     """Ranges that hold every real cell: each variable must make up for what the rest of a condition cannot."""
     limits: dict[Atom, Interval] = {variable: variable.range for variable in variables}
     for condition in [*conditions] * len(variables):
@@ -132,5 +132,5 @@ def _narrowed(variables: Sequence[Symbol], conditions: Sequence[Dim]) -> dict[At
                 most = interval(condition - scale * variable.expr, limits)[1]
                 limits[variable] = (max(low, -(most // scale)), high) if scale > 0 else (low, min(high, most // -scale))
                 if limits[variable][0] > limits[variable][1]:
-                    return limits
-    return limits
+                    return [range(0)] * len(variables)
+    return [range(int(low), int(high) + 1) for low, high in limits.values()]

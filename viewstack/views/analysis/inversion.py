@@ -9,6 +9,7 @@ from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import affine_parts
 from viewstack.views.analysis import merging, traversal
 from viewstack.views.analysis.layout import cropped, is_blank
+from viewstack.views.analysis.reduction import reduced, restored
 from viewstack.views.construct import reach
 from viewstack.views.draft import Draft
 from viewstack.views.index.nesting import nesting_order
@@ -40,7 +41,7 @@ class _Layer(NamedTuple):
 
 def is_disjoint(stack: Stack) -> bool:
     simple = merging.simplify(stack)
-    if is_blank(simple) or any(_layers(form, _facts_if_real(form)) for form in (cropped(simple), stack)):
+    if is_blank(simple) or any(_layers(form, _facts_if_real(form)) for form in _forms(stack, simple)):
         return True
     size = product(stack.shape)
     if stack.symbols or cast(int, size) > _MOST_COMPARED:
@@ -56,14 +57,20 @@ def invert(stack: Stack) -> Stack | None:
     if is_blank(simple):
         nothing = Level((Axis(1, 0, 1),)), Level(tuple(Axis(size, 0) for size in stack.source))
         return Draft(stack._replace(levels=nothing, source=stack.shape)).finish()
-    for form in (cropped(simple), stack):
-        draft = Draft(stack._replace(levels=(Level(tuple(row_major(stack.shape))),), source=stack.shape))
+    for form in _forms(stack, simple):
+        draft = Draft(form._replace(levels=(Level(tuple(row_major(form.shape))),), source=form.shape))
         real = all(draft.facts.proves(axis.real - 1) for level in form.levels for axis in level.axes)
         if real and (layers := _layers(form, draft.facts)):
             for layer in layers:
                 _undo(draft, layer)
-            return merging.simplify(draft.finish())
+            levels = restored(draft.finish().levels, stack.guards, stack.source)
+            return merging.simplify(stack._replace(levels=levels, source=stack.shape))
     return None
+
+
+def _forms(stack: Stack, simple: Stack) -> list[Stack]:
+    """Ways to write the stack. A proof may be found for one and not for another."""
+    return list(dict.fromkeys([cropped(simple), stack, reduced(simple), reduced(stack)]))
 
 
 def _facts_if_real(stack: Stack) -> Facts:

@@ -6,11 +6,16 @@ from functools import lru_cache
 
 from viewstack.errors import LimitError
 from viewstack.expr import guards
+from viewstack.expr.equalities import equalities_of
+from viewstack.expr.walk import calls_in
 from viewstack.views.analysis.fitting import fit_level
 from viewstack.views.analysis.probing import promising_shape
+from viewstack.views.analysis.reduction import reduced, restored
+from viewstack.views.analysis.rolls import count_rolls, rolled, unrolled
 from viewstack.views.index.indexing import Access, access, as_indices, index_variables
 from viewstack.views.index.polish import polish, standing_facts
-from viewstack.views.stack import Level, Stack, canonical_levels, check_stack_limits, row_major
+from viewstack.views.index.splitting import split_stacks
+from viewstack.views.stack import Level, Shape, Stack, canonical_levels, check_stack_limits, row_major, runs
 
 # The whole stack is always tried. Of the other runs of levels, only those up to this long are.
 LONGEST_RUN = 8
@@ -55,21 +60,47 @@ def _merged(run: Stack, keep_shape: bool) -> Sequence[Level]:
 
     A level that is only read by position may take any shape. So may the view's, under a plain reshape.
     """
+    form, levels = reduced(run), list[Level]()
     if run.symbols:
-        return _fit(run)
-    if keep_shape and promising_shape(run.levels, keep_shape=True) is not None and (levels := _fit(run)):
-        return levels
-    shape = promising_shape(run.levels, keep_shape=False) if len(run.levels) > 1 + keep_shape else None
-    if shape is None or (keep_shape and shape == run.shape):
-        return []
-    levels = _fit(run if shape == run.shape else run._replace(levels=(*run.levels, Level(tuple(row_major(shape))))))
-    return [*levels, Level(tuple(row_major(run.shape)))] if levels and keep_shape else levels
+        levels = _fit(run) or (_fit(form) if form != run else [])
+    elif keep_shape and promising_shape(run.levels, keep_shape=True) is not None:
+        levels = _fit(run)
+    if not levels and len(run.levels) > 1 + keep_shape:
+        shape = _split_shape(form) if run.symbols else promising_shape(run.levels, keep_shape=False)
+        if shape is not None and (shape != form.shape or not (keep_shape or run.symbols)):
+            reshaped = form if shape == form.shape else form._replace(levels=(*form.levels, _plain(shape)))
+            if (levels := _fit(reshaped)) and not keep_shape:
+                return restored(levels, run.guards, tuple(map(equalities_of(run.guards).restored, shape)))
+            levels = levels and [*levels, _plain(form.shape)]
+    if not levels and len(run.levels) > 2 and count_rolls(run.levels) > 1:
+        levels = _fit_rolled(form)
+    return restored(levels, run.guards, run.shape) if levels and form != run else levels
 
 
-def _fit(run: Stack) -> list[Level]:
-    read = read_of(run)
+def _plain(shape: Shape) -> Level:
+    return Level(tuple(row_major(shape)))
+
+
+def _split_shape(run: Stack) -> Shape | None:
+    """The shape in which a symbolic run has no division, if splitting the runs of its top level finds one."""
+    top = run.levels[-1]
+    joined = Level(tuple(runs(top.axes, standing_facts(run))), top.offset)
+    loops, (read,) = split_stacks([run._replace(levels=(*run.levels[:-1], joined))])
+    divides = any(atom.indexed for atom in calls_in([read.offset]))
+    return None if divides else tuple(loop.extent for loop in loops)
+
+
+def _fit(run: Stack, read: Access | None = None) -> list[Level]:
+    read = read or read_of(run)
     if run.symbols:
         (offset,), conditions = polish(run, [read.offset], read.conditions)
         read = Access(offset, tuple(conditions))
     level = fit_level(read, index_variables(run), standing_facts(run))
     return [] if level is None else [level]
+
+
+def _fit_rolled(run: Stack) -> list[Level]:
+    variables = index_variables(run)
+    found = unrolled(read_of(run), variables, standing_facts(run))
+    levels = _fit(run, found[0]) if found else []
+    return rolled(levels[0], list(map(found[1].get, variables))) if found and levels else []

@@ -3,15 +3,20 @@
 import keyword
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Expr, Symbol
-from viewstack.expr.intervals import Interval
-from viewstack.views.index.steps import Instruction, Listing, Slot, range_in
+from viewstack.expr.declare import as_int
+from viewstack.views.index.steps import Instruction, Listing, Slot, output_names, range_in
+from viewstack.views.index.widths import check_32_bits, check_64_bits
+
+Language: TypeAlias = Literal["python", "triton", "c", "cuda"]
+Bits: TypeAlias = Literal[32, 64]
+# What the listing's values are: one view's offset, its index along each source axis, or the offsets of several views.
+Result: TypeAlias = Literal["offset", "coordinates", "offsets"]
 
 # How tightly a piece of text binds.
 _LOOSE, _AND, _SUM, _PRODUCT, _ATOM = range(5)
@@ -76,7 +81,7 @@ _HEADERS = {
     "c": ["#include <stdint.h>"],
     "cuda": [
         "#if defined(__CUDACC_RTC__) && !__has_include(<stdint.h>)",
-        "typedef long long int64_t;",
+        "typedef {builtin} int{bits}_t;",
         "#else",
         "#include <stdint.h>",
         "#endif",
@@ -84,36 +89,52 @@ _HEADERS = {
 }
 
 
-def render(listing: Listing, inputs: Sequence[Symbol], language: object, name: object, coordinates: bool) -> str:
-    """A function of `inputs`. The listing's values are the offset or, with `coordinates`, one per source axis."""
+def render(
+    listing: Listing, inputs: Sequence[Symbol], language: object, name: object, result: Result, bits: object
+) -> str:
+    """A function of `inputs`."""
+    if (width := as_int(bits, "bits")) not in (32, 64):
+        raise ShapeError(f"bits must be 32 or 64, not {width}")
     if not isinstance(language, str) or language.lower() not in _DIALECTS:
         raise ShapeError(f"cannot render {language!r:.80}: the languages are {', '.join(_DIALECTS)}")
     language = language.lower()
     if not isinstance(name, str) or not _is_usable(name, language):
         raise ShapeError(f"a function's name must be an ASCII identifier that is not reserved, not {name!r:.80}")
-    overloads = "" if coordinates else _CUDA_FUNCTIONS.get(len(inputs), "")
+    overloads = "" if result != "offset" else _CUDA_FUNCTIONS.get(len(inputs), "")
     if language == "cuda" and (_CUDA_DECLARED.fullmatch(name) or name in overloads.split()):
         raise ShapeError(f"CUDA's own headers declare {name!r}: give the function another name")
-    body = Printer(listing, inputs, language)
+    if width == 32:
+        check_32_bits(listing, listing.ranges(), inputs)
+    outputs = [own for pair in output_names(len(listing.valids), result == "offsets") for own in pair]
+    body = Printer(listing, inputs, language, reserved={result, *outputs})
     write = _c_function if _DIALECTS[language] is _C else _python_function
-    return "\n".join([*write(body, language, name, coordinates), ""])
+    return "\n".join([*write(body, language, name, result, width), ""])
 
 
 class Printer:
     """The listing as assignments. A result that is used once is written where it is used, but a division is named."""
 
-    def __init__(self, listing: Listing, inputs: Sequence[Symbol], language: str, prefix: str = "t") -> None:
+    def __init__(
+        self,
+        listing: Listing,
+        inputs: Sequence[Symbol],
+        language: str,
+        prefix: str = "t",
+        reserved: Container[str] = (),
+    ) -> None:
         self._dialect = _DIALECTS[language]
         self.ranges = None if self._dialect.where is None else listing.ranges()
         if self.ranges is not None:
-            _check_width(listing, self.ranges, concrete=all(symbol.indexed for symbol in inputs))
+            check_64_bits(listing, self.ranges, inputs)
         taken = {symbol.name for symbol in inputs}
         temporaries = (f"{prefix}{k}" for k in count() if f"{prefix}{k}" not in taken)
         spare = (f"p{k}" for k in count() if f"p{k}" not in taken)
         # A dim's name is any text. Parameters are positional, so one that is no identifier can take another.
-        self.parameters = [_parameter(symbol.name, language) or next(spare) for symbol in inputs]
+        self.parameters = [
+            (own.name not in reserved and _parameter(own.name, language)) or next(spare) for own in inputs
+        ]
         self._texts = {node: (name, _ATOM) for node, name in zip(listing.nodes, self.parameters, strict=False)}
-        uses = Counter([*listing.values, listing.valid])
+        uses = Counter([*listing.values, *listing.valids])
         for node in listing.nodes:
             uses.update(node.args * (1 + self._repeats_arguments(node)))
         self.unused = [name for node, (name, _) in self._texts.items() if not uses[node]]
@@ -124,7 +145,7 @@ class Printer:
                 self.assignments.append((next(temporaries), self._texts[node][0]))
                 self._texts[node] = self.assignments[-1][0], _ATOM
         self.values = [self._text(value, _LOOSE) for value in listing.values]
-        self.valid = self._text(listing.valid, _LOOSE)
+        self.valids = [self._text(valid, _LOOSE) for valid in listing.valids]
 
     def _text(self, operand: Slot, least: int) -> str:
         text, strength = (str(operand), _ATOM) if isinstance(operand, int) else self._texts[operand]
@@ -172,38 +193,49 @@ class Printer:
         return range_in(self.ranges, node.args[0])[0] < 0 or range_in(self.ranges, node.args[1])[0] < 1
 
 
-def _check_width(listing: Listing, ranges: Mapping[Instruction, Interval], concrete: bool) -> None:
-    """Refuse what 64-bit arithmetic cannot hold. With symbols, that is known only of the constants."""
-    numbers: list[object] = [*listing.values, *(arg for node in listing.nodes for arg in node.args)]
-    for number in numbers + [end for ends in ranges.values() for end in ends if concrete]:
-        if isinstance(number, int):
-            limits.check_integer(number, "a value on the way to an offset")
-
-
-def _python_function(body: Printer, language: str, name: str, coordinates: bool) -> list[str]:
-    values, valid, start = body.values, {"1": "True", "0": "False"}.get(body.valid, body.valid), []
+def _python_function(body: Printer, language: str, name: str, result: Result, bits: int) -> list[str]:
+    values, valids, lines = body.values, [{"1": "True", "0": "False"}.get(own, own) for own in body.valids], []
     if language == "triton":
         # Triton's indices are 32-bit unless they are widened, and a bare constant is no tensor.
-        start = [f"{p} = tl.cast({p}, tl.int64)" for p in body.parameters if p not in body.unused]
-        values = [f"tl.cast({value}, tl.int64)" if value.lstrip("-").isdigit() else value for value in values]
-        valid = f"tl.cast({body.valid}, tl.int1)" if body.valid.isdigit() else valid
-    label = "coordinates" if coordinates else "offset"
-    result = f"({', '.join(values)}{',' * (len(values) == 1)})" if coordinates else values[0]
-    lines = [*start, *(f"{t} = {text}" for t, text in body.assignments), f"{label} = {result}", f"valid = {valid}"]
+        lines = [f"{p} = tl.cast({p}, tl.int{bits})" for p in body.parameters if p not in body.unused]
+        values = [f"tl.cast({value}, tl.int{bits})" if value.lstrip("-").isdigit() else value for value in values]
+        valids = [f"tl.cast({own}, tl.int1)" if own.isdigit() else own for own in body.valids]
+    names = output_names(len(valids), result == "offsets")
+    if result == "coordinates":
+        names, values = [("coordinates", "valid")], [_as_tuple(values)]
+    lines += [f"{t} = {text}" for t, text in body.assignments]
+    for pair, *texts in zip(names, values, valids, strict=True):
+        lines += [f"{label} = {text}" for label, text in zip(pair, texts, strict=True)]
+    lines.append(f"return {_as_tuple(list(map(_as_tuple, names))) if result == 'offsets' else ', '.join(names[0])}")
     head = [*["@triton.jit"] * (language == "triton"), f"def {name}({', '.join(body.parameters)}):"]
-    return head + [f"    {line}" for line in [*lines, f"return {label}, valid"]]
+    return head + [f"    {line}" for line in lines]
 
 
-def _c_function(body: Printer, language: str, name: str, coordinates: bool) -> list[str]:
-    parameters = [f"int64_t {p}" for p in body.parameters] + ["int64_t *coordinates"] * coordinates
-    lines = [f"(void){p};" for p in body.unused + ["coordinates"] * (coordinates and not body.values)]
-    lines += [f"const int64_t {t} = {text};" for t, text in body.assignments]
-    if coordinates:
+def _as_tuple(texts: Sequence[str]) -> str:
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+def _c_function(body: Printer, language: str, name: str, result: Result, bits: int) -> list[str]:
+    def tested(value: str, valid: str) -> str:
+        return value if valid == "1" else f"{valid} ? {value} : -1"
+
+    integer = f"int{bits}_t"
+    parameters = [f"{integer} {p}" for p in body.parameters] + [f"{integer} *{result}"] * (result != "offset")
+    lines = [f"(void){p};" for p in body.unused + [result] * (not body.values)]
+    lines += [f"const {integer} {t} = {text};" for t, text in body.assignments]
+    if result == "offsets":
+        lines += [
+            f"offsets[{k}] = {tested(*pair)};" for k, pair in enumerate(zip(body.values, body.valids, strict=True))
+        ]
+    elif result == "coordinates":
         lines += [f"coordinates[{axis}] = {value};" for axis, value in enumerate(body.values)]
-    result = "0" if coordinates else body.values[0]
-    lines.append(f"return {result};" if body.valid == "1" else f"return {body.valid} ? {result} : -1;")
-    head = f"{'__device__ ' * (language == 'cuda')}int64_t {name}({', '.join(parameters) or 'void'}) {{"
-    return [*_HEADERS[language], *_claim(name, language), "", head, *(f"    {line}" for line in lines), "}"]
+        lines.append(f"return {tested('0', *body.valids)};")
+    else:
+        lines.append(f"return {tested(*body.values, *body.valids)};")
+    returned = "__device__ " * (language == "cuda") + ("void" if result == "offsets" else integer)
+    head = f"{returned} {name}({', '.join(parameters) or 'void'}) {{"
+    headers = [line.format(builtin="int" if bits == 32 else "long long", bits=bits) for line in _HEADERS[language]]
+    return [*headers, *_claim(name, language), "", head, *(f"    {line}" for line in lines), "}"]
 
 
 def _claim(name: str, language: str) -> list[str]:

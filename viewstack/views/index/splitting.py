@@ -1,13 +1,17 @@
-"""Splitting axes into nested loops, so that the divisions in an index expression vanish."""
+"""Splitting axes into nested loops, so that the divisions in an index expression vanish, and joining loops again."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import gcd
 from typing import NamedTuple, TypeVar
 
 from viewstack.expr.core import Atom, Dim, Symbol, index_variable, terms_of
 from viewstack.expr.facts import Facts
+from viewstack.expr.guards import facts_from
 from viewstack.expr.polynomial import by_index, exact_quotient
 from viewstack.expr.walk import calls_in
+from viewstack.views.index.indexing import Access, access
+from viewstack.views.index.polish import standing_facts
+from viewstack.views.stack import Stack
 
 _Found = TypeVar("_Found")
 
@@ -71,6 +75,37 @@ def split_loops(
             return splitting, found, values
 
 
+def split_stacks(stacks: Sequence[Stack]) -> tuple[list[Loop], list[Access]]:
+    """The loops for stacks of one shape, and what each reads in them. No extent is negative at a legal binding."""
+    axes = range(len(stacks[0].shape))
+
+    def trace(splitting: Splitting, _: Facts) -> tuple[list[Access], list[Dim]]:
+        reads = [access(stack.levels, list(map(splitting.index, axes)), facts_from(stack.guards)) for stack in stacks]
+        return reads, [value for offset, conditions in reads for value in (offset, *conditions)]
+
+    splitting, reads, _ = split_loops(dict(enumerate(stacks[0].shape)), trace, lambda: _known_of_sizes(stacks))
+    return splitting.loops(axes), reads
+
+
+def slopes_of(read: Access, variables: Sequence[Symbol]) -> list[tuple[Dim, ...]]:
+    """Each variable's coefficients in the offset, and in every sum under a condition or a division."""
+    calls = calls_in([read.offset, *read.conditions])
+    sums = [by_index(value) for value in (read.offset, *read.conditions, *(c for atom in calls for c in atom.children))]
+    return [tuple([row.get((variable,), 0) for row in sums]) for variable in variables]
+
+
+def is_one_run(outer: Sequence[Dim], inner: Sequence[Dim], extent: Dim) -> bool:
+    """Whether two loops with these slopes, the inner of this extent, are read as one loop would be."""
+    return all(step == slope * extent for step, slope in zip(outer, inner, strict=True))
+
+
+def _known_of_sizes(stacks: Sequence[Stack]) -> Facts:
+    facts = standing_facts(stacks[0])
+    for size in (size for stack in stacks[1:] for level in stack.levels for size in level.shape):
+        facts.assume(size)
+    return facts
+
+
 def _overlaps(value: Dim) -> bool:
     """Whether a loop's step in a concrete sum falls short of what the loops with smaller steps span."""
     span = 0.0
@@ -92,6 +127,11 @@ def _period(divisor: Dim, scale: Dim) -> Dim | None:
 def _split(extent: Dim, periods: list[Dim], facts: Facts) -> list[Dim]:
     for inner in periods:
         outer = exact_quotient(extent, inner)
-        if outer is not None and 1 not in (inner, outer) and facts.proves(inner - 1):
+        if outer is not None and 1 not in (inner, outer) and _is_size(inner, outer, facts):
             return [outer, inner]
     return [extent]
+
+
+def _is_size(inner: Dim, outer: Dim, facts: Facts) -> bool:
+    """Whether neither is negative, given that their product is not."""
+    return facts.proves(inner - 1) or (facts.proves(inner) and facts.proves(outer))

@@ -47,17 +47,20 @@ Slot: TypeAlias = Instruction | int
 
 
 class Listing:
-    """`nodes` are in the order of computation, and start with one `input` per given symbol."""
+    """`nodes` are in the order of computation, and start with one `input` per given symbol.
+
+    Each of `tests` is some conditions, and has an entry in `valids` that is 1 where they all hold.
+    """
 
     def __init__(
-        self, inputs: Sequence[Symbol], values: Sequence[Dim], conditions: Sequence[Dim], facts: Facts
+        self, inputs: Sequence[Symbol], values: Sequence[Dim], tests: Sequence[Sequence[Dim]], facts: Facts
     ) -> None:
         self.nodes = [Instruction("input", (), symbol.expr) for symbol in inputs]
         self._facts = facts
         self._shared: dict[tuple[str, Slot, Slot], Instruction] = {}
         self._lowered: dict[Dim, Slot] = {symbol.expr: node for symbol, node in zip(inputs, self.nodes, strict=True)}
-        tests = [_as_test(condition) for condition in conditions]
-        self._forms = {form: by_index(form) for form, _, _ in tests if len(terms_of(form)) > 1}
+        conditions = [condition for test in tests for condition in test]
+        self._forms = {form: by_index(form) for form, _, _ in map(_as_test, conditions) if len(terms_of(form)) > 1}
         self._calls = calls_in([*values, *conditions])
         self._quotients = {atom.children: atom for atom in self._calls if atom.op == "//"}
         # In this order no division waits for another, so a deep stack needs no deep recursion.
@@ -65,11 +68,7 @@ class Listing:
             if atom.indexed:
                 self._lower(atom.expr)
         self.values = [self._lower(value) for value in values]
-        self.valid: Slot = 1
-        for form, bound, is_upper in tests:
-            ends = self._lower(bound), self._lower(form)
-            test = self._node("le", *(ends[::-1] if is_upper else ends)) if form != 0 or bound != 1 else 0
-            self.valid = test if self.valid == 1 else self._node("and", self.valid, test)
+        self.valids = [self._lower_test(test) for test in tests]
 
     def ranges(self) -> dict[Instruction, Interval]:
         known: dict[Instruction, Interval] = {}
@@ -82,6 +81,14 @@ class Listing:
                     low = 1 if self._facts.proves(node.value - 1) else 0 if self._facts.proves(node.value) else low
             known[node] = low, high
         return known
+
+    def _lower_test(self, conditions: Sequence[Dim]) -> Slot:
+        valid: Slot = 1
+        for form, bound, is_upper in map(_as_test, conditions):
+            ends = self._lower(bound), self._lower(form)
+            test = self._node("le", *(ends[::-1] if is_upper else ends)) if form != 0 or bound != 1 else 0
+            valid = test if valid == 1 else self._node("and", valid, test)
+        return valid
 
     def _lower(self, value: Dim) -> Slot:
         if isinstance(value, int):
@@ -127,8 +134,15 @@ def range_in(known: Mapping[Instruction, Interval], operand: Slot) -> Interval:
     return (operand, operand) if isinstance(operand, int) else known[operand]
 
 
-def list_steps(listing: Listing, inputs: Sequence[Symbol]) -> list[Step]:
-    """The listing as users see it. It ends with the steps `offset` and `valid`."""
+def output_names(count: int, numbered: bool) -> list[tuple[str, str]]:
+    """What each view's offset and validity are called."""
+    return [(f"offset{k}", f"valid{k}") for k in range(count)] if numbered else [("offset", "valid")]
+
+
+def list_steps(listing: Listing, inputs: Sequence[Symbol], numbered: bool = False) -> list[Step]:
+    """The listing as users see it. It ends with an offset and a validity for each view."""
+    outputs = zip(output_names(len(listing.valids), numbered), listing.values, listing.valids, strict=True)
+    results = {name: slot for names, *slots in outputs for name, slot in zip(names, slots, strict=True)}
     taken = {symbol.name for symbol in inputs}
     prefix = "t"
     while any(name.removeprefix(prefix).isdigit() for name in taken):
@@ -136,7 +150,7 @@ def list_steps(listing: Listing, inputs: Sequence[Symbol]) -> list[Step]:
     names = {node: f"{prefix}{k - len(inputs)}" for k, node in enumerate(listing.nodes)}
     for node, symbol in zip(listing.nodes, inputs, strict=False):
         names[node] = symbol.name
-        while symbol.name in ("offset", "valid") and names[node] in taken:
+        while symbol.name in results and names[node] in taken:
             names[node] += "_"
     ranges = listing.ranges()
 
@@ -144,7 +158,6 @@ def list_steps(listing: Listing, inputs: Sequence[Symbol]) -> list[Step]:
         low, high = (end if isinstance(end, int) else None for end in bounds)
         return Step(name, op, tuple(arg if isinstance(arg, int) else names[arg] for arg in args), low, high)
 
-    results = {"offset": listing.values[0], "valid": listing.valid}
     return [step(names[node], node.op, node.args, ranges[node]) for node in listing.nodes] + [
         step(name, "output", [result], range_in(ranges, result)) for name, result in results.items()
     ]

@@ -3,12 +3,15 @@
 from viewstack import limits
 from viewstack.errors import OutOfRangeError, ShapeError
 from viewstack.expr.core import Dim
-from viewstack.expr.facts import clamp, is_negative, maximum, minimum
+from viewstack.expr.facts import is_negative, maximum, minimum
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import axis_number, pair_per_axis
 from viewstack.views.draft import Draft
 from viewstack.views.movement import edits
 from viewstack.views.stack import Axis
+
+# A slice that starts this far out could take an offset past 63 bits, though it reads nothing.
+_FAR = 2**16
 
 
 def pad(draft: Draft, widths: object) -> None:
@@ -86,13 +89,16 @@ def _slice(draft: Draft, axis: int, entry: slice, where: str) -> None:
             cell = size if cell > 0 else -1
         else:
             cell = _from_end(draft, axis, cell)
-        return clamp(cell + backward * (size - 1 - 2 * cell), size, facts)
+        return cell + backward * (size - 1 - 2 * cell)
 
-    start, stop = position(entry.start, 0), position(entry.stop, size)
+    # A start past the end leaves nothing, as does a stop before the first cell, so each needs only one bound.
+    start, stop = maximum(position(entry.start, 0), 0, facts), minimum(position(entry.stop, size), size, facts)
+    if facts.bounds(start)[0] > _FAR or facts.bounds(stop)[1] < -_FAR:
+        start, stop = minimum(start, size, facts), maximum(stop, 0, facts)
     edits.reverse(draft, axis, backward)
-    # Both ends are inside the axis, which the prover may be unable to see through the clamps.
-    for known in (start, stop, size - start, size - stop):
-        facts.assume(known)
+    # The prover may be unable to see these through the bounds.
+    facts.assume(start)
+    facts.assume(size - stop)
     length = maximum(stop - start, 0, facts)
     if isinstance(step, int) and abs(step) >= limits.INTEGER:
         length, step = minimum(length, 1, facts), 1  # No axis is long enough for a second cell.

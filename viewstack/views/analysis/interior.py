@@ -1,0 +1,79 @@
+"""A large box that holds no padding. Variables that share no condition are decided apart."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from math import prod
+from typing import cast
+
+from viewstack.expr.core import Atom, Dim, Symbol, index_variable, is_parametric
+from viewstack.expr.facts import Facts, clamp, is_negative, maximum, minimum
+from viewstack.expr.guards import undivided
+from viewstack.expr.walk import Substitution, calls_in, coupled_parts, simplified_call, symbols_in, typical
+from viewstack.views.draft import Draft
+from viewstack.views.index.interiors import Box, Span, least, steps_inside, whole_box
+from viewstack.views.stack import Stack
+
+# Symbolic boxes are compared where the source is large, and other dims, such as a kernel's or a pad's, are small.
+_SOURCE_SIZE, _OTHER_SIZE = 120, 3
+
+
+def interior(stacks: Sequence[Stack], variables: Sequence[Symbol], conditions: Sequence[Dim]) -> list[Span]:
+    """For stacks of one shape, with the same guards. At every legal binding, `0 <= start <= stop <= size`."""
+    facts, whole = Draft(stacks[0]).facts, whole_box(variables)
+    large = symbols_in(size for stack in stacks for size in stack.source)
+    sizes: dict[Atom, int] = {own: _SOURCE_SIZE if own in large else _OTHER_SIZE for own in stacks[0].symbols}
+    box = dict(whole)
+    parts = coupled_parts([], (undivided(condition, facts) for condition in conditions))
+    for part in sorted(parts, key=lambda part: not part.variables) if variables else ():
+        own = {variable: box[variable] for variable in variables if variable in part.variables}
+        # A condition on the dims alone makes the first axis empty where it fails.
+        options = (
+            _options(own, part.conditions, facts, sizes) if own else [_cut(box, variables[0], part.conditions, facts)]
+        )
+        box |= max(options, key=lambda found: prod(max(typical(b - a, sizes), 0) for a, b in found.values()))
+    spans = []
+    for variable, (_, size) in whole.items():
+        start = clamp(box[variable][0], size, facts)
+        spans.append((start, maximum(start, minimum(box[variable][1], size, facts), facts)))
+    return spans
+
+
+def _options(box: Box, conditions: Sequence[Dim], facts: Facts, sizes: Mapping[Atom, int]) -> Iterator[Box]:
+    """Boxes in which the conditions hold. Of two that are as large, the earlier is better."""
+    cut = [_cut(box, first, conditions, facts) for first in box]
+    yield from cut
+    symbolic = any(map(is_parametric, conditions))
+    if (symbolic or len(box) == 1) and not any(atom.indexed for atom in calls_in(conditions)):
+        return
+    from viewstack.views.analysis.box_search import largest_box
+
+    if not symbolic:
+        known = [[range(*cast(tuple[int, int], span)) for span in found.values()] for found in cut]
+        cells = largest_box(list(box), conditions, known)
+        yield {variable: (own.start, own.stop) for variable, own in zip(box, cells, strict=True)}
+        return
+    # The axes whose sizes are numbers, such as taps, may be best cut as they are at one binding.
+    numbered = {v: index_variable(v.name, max(typical(stop, sizes), 1)) for v, (_, stop) in box.items()}
+    values: dict[Atom, Dim] = {own: typical(own.expr, sizes) for own in sizes}
+    bound = Substitution(values | {v: own.expr for v, own in numbered.items()}, partial(simplified_call, facts=Facts()))
+    with suppress(ZeroDivisionError):
+        cells = largest_box(list(numbered.values()), list(map(bound, conditions)), [])
+        start = {v: box[v] if v.parametric else (own.start, own.stop) for v, own in zip(box, cells, strict=True)}
+        yield from (_cut(start, first, conditions, facts) for first in box if start != box)
+
+
+def _cut(given: Box, first: Symbol, conditions: Sequence[Dim], facts: Facts) -> Box:
+    """Meet each condition by cutting one variable: `first`, where that can do it."""
+    box = dict(given)
+    for condition in conditions:
+        if facts.proves(room := least(condition, box, facts)):
+            continue
+        spans = ((variable, steps_inside(variable, condition, box, facts)) for variable in (first, *box))
+        start, stop = box[first]
+        variable, span = next((found for found in spans if found[1]), (first, None))
+        box[variable] = span or (
+            start,
+            minimum(stop, (1 - is_negative(room, facts)) * whole_box([first])[first][1], facts),
+        )
+    return box
