@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
         ("demo", [ROOT / "fixtures" / "im2col.view"], "MB saved", 2),
         ("swin", [], "match NumPy", 2),
         pytest.param("c_kernel", [], "matches NumPy", 2, marks=needs_cc),
+        pytest.param("compiler", [], "both kernels match NumPy", 3, marks=needs_cc),
         ("conv_gradient", [], "match the change", 1),
         ("zarr_volume", ["--planes", "140", "--side", "140"], "peak memory per worker", 1),
     ],

@@ -24,7 +24,7 @@ def factors(rnd, size):
     return shape
 
 
-def _op(rnd, shape):
+def draw_op(rnd, shape):
     """An op that is usually legal on this shape."""
     ndim, small = len(shape), rnd.randint
     if not ndim:
@@ -84,7 +84,7 @@ def legal_chain(rnd, length=6, shape=None):
     chain = {"shape": [rnd.choice([0, *[1, 2, 3, 4, 5, 6] * 5]) for _ in range(rnd.randint(0, 3))], "ops": []}
     chain["shape"] = shape = chain["shape"] if shape is None else shape
     for _ in range(rnd.randint(1, length)):
-        longer = {**chain, "ops": [*chain["ops"], _op(rnd, shape)]}
+        longer = {**chain, "ops": [*chain["ops"], draw_op(rnd, shape)]}
         if (result := expected(longer)) is not None and result.size <= LARGEST and result.ndim <= 6:
             chain, shape = longer, result.shape
     return chain
@@ -169,3 +169,11 @@ def symbolic_case(rnd):
         if not takes_a_symbol_for_one(template, template.values):
             view = chains.build(template.at(template.symbols))
             return view, template.values, oracle.offsets(template.at(template.values))
+
+
+def legal_cases(template, tries=4):
+    """The template's own values and those near them at which the law holds, each with the oracle's offsets."""
+    for values in [template.values, *(template.nearby() for _ in range(tries))]:
+        offsets = expected(template.at(values)) if template.allows(values) else None
+        if offsets is not None and not takes_a_symbol_for_one(template, values):
+            yield values, offsets

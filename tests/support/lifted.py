@@ -74,12 +74,10 @@ def _takes(chain, shape):
     return True
 
 
-def lift(chain, least=1):
-    """The chain's view with a dim for each size that can be large. Then large bindings, each with its own view."""
-    shapes = large_shapes(chain)
-    names = {axis: f"s{axis}" for axis, size in enumerate(chain["shape"]) if shapes[0][axis] != size}
-    view = resized(chain, [vs.dim(names[k], least) if k in names else size for k, size in enumerate(chain["shape"])])
-    return view, [({name: shape[axis] for axis, name in names.items()}, resized(chain, shape)) for shape in shapes]
+def with_dims(chain, large, least=1):
+    """The chain's view with a dim, `s0` for the first axis, wherever the shape `large` differs from its own."""
+    sizes = enumerate(zip(chain["shape"], large, strict=True))
+    return resized(chain, [own if own == other else vs.dim(f"s{axis}", least) for axis, (own, other) in sizes])
 
 
 def with_batch(chain, batch):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import cast
 
+from viewstack import limits
 from viewstack.errors import LimitError
 from viewstack.expr import intervals
 from viewstack.expr.core import (
@@ -22,7 +23,7 @@ from viewstack.expr.core import (
     terms_of,
 )
 from viewstack.expr.intervals import Interval
-from viewstack.expr.polynomial import exact_quotient, linear_parts, split_on
+from viewstack.expr.polynomial import constant_of, exact_quotient, linear_parts, split_on
 
 # What one proof may spend, counted in terms visited. Counting work, not time, keeps the results repeatable.
 _FUEL = 600
@@ -207,8 +208,9 @@ def _choice(op: str, a: Dim, b: Dim, facts: Facts) -> Dim:
             slope, rest = split_on(cast(Expr, value), atom)
             if isinstance(slope, int) and (atom.op == "max") == (slope * sign > 0):
                 for kept, dropped in (atom.children, atom.children[::-1]):
-                    if facts.proves(sign * (other - slope * dropped - rest)):
-                        return (maximum if sign > 0 else minimum)(slope * kept + rest, other, facts)
+                    fits = abs(constant_of(simpler := slope * kept + rest)) < limits.INTEGER // 2
+                    if fits and facts.proves(sign * (other - slope * dropped - rest)):
+                        return (maximum if sign > 0 else minimum)(simpler, other, facts)
     return call(op, a, b)
 
 

@@ -3,14 +3,15 @@
 from viewstack import limits
 from viewstack.errors import OutOfRangeError, ShapeError
 from viewstack.expr.core import Dim
-from viewstack.expr.facts import is_negative, maximum, minimum
+from viewstack.expr.facts import clamp, is_negative, maximum, minimum
+from viewstack.expr.polynomial import constant_of
 from viewstack.expr.text import show, show_shape
 from viewstack.views.arguments import axis_number, pair_per_axis
 from viewstack.views.draft import Draft
 from viewstack.views.movement import edits
 from viewstack.views.stack import Axis
 
-# A slice that starts this far out could take an offset past 63 bits, though it reads nothing.
+# A bound this far out could take an offset past 63 bits, though it reads nothing.
 _FAR = 2**16
 
 
@@ -91,10 +92,12 @@ def _slice(draft: Draft, axis: int, entry: slice, where: str) -> None:
             cell = _from_end(draft, axis, cell)
         return cell + backward * (size - 1 - 2 * cell)
 
-    # A start past the end leaves nothing, as does a stop before the first cell, so each needs only one bound.
-    start, stop = maximum(position(entry.start, 0), 0, facts), minimum(position(entry.stop, size), size, facts)
-    if facts.bounds(start)[0] > _FAR or facts.bounds(stop)[1] < -_FAR:
-        start, stop = minimum(start, size, facts), maximum(stop, 0, facts)
+    start, stop = position(entry.start, 0), position(entry.stop, size)
+    if any(abs(constant_of(cell)) > _FAR for cell in (start, stop)):
+        start, stop = clamp(start, size, facts), clamp(stop, size, facts)
+    else:
+        # A start past the end leaves nothing, as does a stop before the first cell, so each needs only one bound.
+        start, stop = maximum(start, 0, facts), minimum(stop, size, facts)
     edits.reverse(draft, axis, backward)
     # The prover may be unable to see these through the bounds.
     facts.assume(start)

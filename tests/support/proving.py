@@ -1,0 +1,188 @@
+"""Running a rule of the simplifier down each of its paths, and having z3 prove what it gives there.
+
+The rule runs as it is, on symbols that stand for any integers. Whatever it asks of its facts is answered both ways, and
+what it was told is all that z3 may assume. So a rule that tests too little gets a counterexample.
+"""
+
+import math
+import operator
+from functools import reduce
+
+import z3
+
+from viewstack.expr.core import Expr, Symbol, symbol, terms_of
+from viewstack.expr.facts import Facts
+
+# z3's own count of its work, so that a slow machine gives the same verdict.
+EFFORT = 40_000_000
+# An end this far out counts as none.
+_NO_BOUND = -(2**300)
+
+
+class CounterexampleError(AssertionError):
+    pass
+
+
+def integers(names, index=False):
+    return [symbol(name, _NO_BOUND, index=index).expr for name in names]
+
+
+def prove(claim, given, effort=EFFORT):
+    solver = z3.Solver()
+    solver.set(rlimit=effort)
+    solver.add(*given, z3.Not(claim))
+    verdict = solver.check()
+    if verdict == z3.sat:
+        raise CounterexampleError(f"{claim.sexpr()} fails at {solver.model().sexpr()}")
+    assert verdict == z3.unsat, f"z3 cannot decide {claim.sexpr()}"
+
+
+class Path(Facts):
+    """One sequence of answers. `given` has what is then known, in z3's terms."""
+
+    def __init__(self, answers):
+        super().__init__(thorough=True)
+        self.answers, self.given, self._asked, self._said, self._terms = answers, [], 0, {}, {}
+
+    def choose(self):
+        if self._asked == len(self.answers):
+            self.answers.append(True)
+        self._asked += 1
+        return self.answers[self._asked - 1]
+
+    def proves(self, value):
+        if isinstance(value, int):
+            return value >= 0
+        if value not in self._said:
+            self._said[value] = self.choose()
+            self.given += [self.term(value) >= 0] * self._said[value]
+        return self._said[value]
+
+    _search = proves
+
+    def term(self, value):
+        products = (reduce(operator.mul, map(self._atom, m), z3.IntVal(c)) for m, c in terms_of(value).items())
+        return z3.simplify(sum(products, z3.IntVal(0)))
+
+    def divmod(self, a, b):
+        """Python's, by its definition. Of a divisor of zero, nothing is known."""
+        if (a, b) not in self._terms:
+            n, d, q = self.term(a), self.term(b), z3.FreshInt("q")
+            r = n - d * q
+            self.given += [z3.Implies(d > 0, z3.And(r >= 0, r < d)), z3.Implies(d < 0, z3.And(r <= 0, r > d))]
+            self._terms[a, b] = q, r
+        return self._terms[a, b]
+
+    def equal(self, values, terms):
+        return z3.And(*(self.term(value) == term for value, term in zip(values, terms, strict=True)))
+
+    def check(self, condition=True, effort=EFFORT):
+        solver = z3.Solver()
+        solver.set(rlimit=effort)
+        solver.add(*self.given, condition)
+        return solver.check()
+
+    def _atom(self, atom):
+        if isinstance(atom, Symbol):
+            own = z3.Int(atom.name)
+            if atom not in self._terms:
+                self._terms[atom] = own
+                self.given += [own >= self.term(atom.minimum)] * (atom.minimum != _NO_BOUND)
+                self.given += [own % atom.multiple_of == 0] * (atom.multiple_of > 1)
+                self.given += [] if atom.maximum is None else [own <= self.term(atom.maximum)]
+            return own
+        if atom.op in ("//", "%"):
+            return self.divmod(*atom.children)[atom.op == "%"]
+        a, b = map(self.term, atom.children)
+        return z3.If(a < b, a, b) if atom.op == "min" else z3.If(a > b, a, b)
+
+
+def prove_on_every_path(run):
+    """`run` takes a path and gives a claim, or None where the rule did not apply. False if it applied nowhere."""
+    answers, proved = [], False
+    while True:
+        path = Path(answers)
+        if (claim := run(path)) is not None:
+            prove(claim, path.given)
+            proved = proved or path.check() == z3.sat
+        while answers and not answers[-1]:
+            answers.pop()
+        if not answers:
+            return proved
+        answers[-1] = False
+
+
+class Number:
+    """Any integer, for code that computes with plain numbers. Each comparison goes both ways."""
+
+    def __init__(self, path, term):
+        self.path, self.term = path, term
+
+    def _combined(self, function, other):
+        if isinstance(other, float):
+            return function(1 if self > 0 else -1 if self < 0 else 0, other)
+        return Number(self.path, function(self.term, term_of(other)))
+
+    def _compared(self, function, other):
+        if isinstance(other, float):
+            return function(0, other)
+        condition = function(self.term, term_of(other))
+        possible = [
+            answer for answer in (True, False) if self.path.check(condition == answer, EFFORT // 1000) != z3.unsat
+        ]
+        answer = self.path.choose() if len(possible) == 2 else any(possible)
+        self.path.given.append(condition if answer else z3.Not(condition))
+        return answer
+
+    def __mul__(self, other):
+        return self._combined(operator.mul, other)
+
+    __rmul__ = __mul__
+
+    def __add__(self, other):
+        return self._combined(operator.add, other)
+
+    def __sub__(self, other):
+        return self._combined(operator.sub, other)
+
+    def __floordiv__(self, other):
+        return Number(self.path, floor_quotient(self.term, term_of(other)))
+
+    def __neg__(self):
+        return Number(self.path, -self.term)
+
+    def __lt__(self, other):
+        return self._compared(operator.lt, other)
+
+    def __le__(self, other):
+        return self._compared(operator.le, other)
+
+    def __gt__(self, other):
+        return self._compared(operator.gt, other)
+
+    def __ge__(self, other):
+        return self._compared(operator.ge, other)
+
+    def __eq__(self, other):
+        return self._compared(operator.eq, other)
+
+    def __bool__(self):
+        return self._compared(operator.ne, 0)
+
+
+def term_of(number):
+    assert not isinstance(number, Expr)
+    return number.term if isinstance(number, Number) else z3.IntVal(number)
+
+
+def floor_quotient(a, b):
+    """z3's own division leaves no negative remainder."""
+    return z3.If(b > 0, a / b, -a / -b)
+
+
+def between(term, ends):
+    low, high = (None if isinstance(end, float) and math.isinf(end) else term_of(end) for end in ends)
+    open_ends = [
+        end is not None or given == sign * math.inf for end, given, sign in zip((low, high), ends, (-1, 1), strict=True)
+    ]
+    return z3.And(*open_ends, low is None or low <= term, high is None or term <= high)
