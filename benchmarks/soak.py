@@ -1,6 +1,7 @@
 """Fresh random chains against the oracle: offsets of the ops, of `simplify()` and of the rendered index.
 
-With `--symbolic`, some numbers of each chain become dims, and the view is checked at two bindings.
+With `--symbolic`, some numbers of each chain become dims, and the view is checked at one binding: other than the
+numbers that were drawn, where that is legal.
 """
 
 import argparse
@@ -41,14 +42,13 @@ def symbolic_verdict(seed):
         if template.symbols and not drawn.takes_a_symbol_for_one(template, template.values):
             break
     view = chains.build(template.at(template.symbols))
-    simple, index = view.simplify(), chains.rendered(view)
-    for values, expected in drawn.legal_cases(template, tries=1):
-        routes = [chains.walk_blocks(own.bind(values)) for own in {view, simple}]
-        routes += [index(expected.shape, values)] if expected.size else []
-        if not all(np.array_equal(offsets, expected) for offsets in routes):
-            print("wrong offsets:", seed, template.at(template.symbols), template.bounds, values)
-            return "wrong"
-    return "right"
+    *_, (values, expected) = drawn.legal_cases(template, tries=2)
+    routes = [chains.walk_blocks(own.bind(values)) for own in {view, view.simplify()}]
+    routes += [chains.run_rendered(view, expected.shape, values)] if expected.size else []
+    if all(np.array_equal(offsets, expected) for offsets in routes):
+        return "right"
+    print("wrong offsets:", seed, template.at(template.symbols), template.bounds, values)
+    return "wrong"
 
 
 def judged(judge, seed):

@@ -178,6 +178,20 @@ def test_index(language):
     assert run("index", IM2COL, "--lang", language.upper(), "--name", "at", "--bind", "H=5") == expected
 
 
+def test_index_of_several_views():
+    H, W = vs.dim("H"), vs.dim("W")
+    given = "contiguous(H*W)", "contiguous((H,W)).T.reshape(-1)"
+    nest = vs.LoopNest(vs.View.contiguous(H * W), vs.View.contiguous((H, W)).T.reshape(-1))
+    assert run("index", *given, "--nest") == "# extents  (W, H)\n# interior (0, W), (0, H)\n" + nest.render("python")
+    exec(run("index", *given, "--bind", "H=2"), scope := {})
+    assert scope["view_index"](1, 3) == ((1, True), (3, True))
+    assert "int32_t *offsets" in run("index", *given, "--lang", "c", "--bits", "32", "--bind", "H=2,W=3")
+    assert "upper bound for H, W" in run("index", given[1], "--bits", "32", status=2)
+    assert "32 or 64" in run("index", given[1], "--bits", "8", status=2)
+    assert "one shape" in run("index", given[0], "contiguous(3)", status=2)
+    assert "for one view" in run("index", *given, "--coordinates", status=2)
+
+
 def test_diff():
     assert run("diff", "contiguous(6).roll(2, axis=0).roll(4, axis=0)", "contiguous(6)") == "the views are the same\n"
     assert "only sampled" in run("diff", "contiguous(n).roll(1, axis=0).roll(-1, axis=0)", "contiguous(n)")

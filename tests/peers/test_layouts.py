@@ -7,6 +7,7 @@ from pathlib import Path
 import einops
 import numpy as np
 import pytest
+import sympy
 import tensor_layouts
 import torch
 import transformers
@@ -177,3 +178,25 @@ def test_the_layouts_of_the_mma_atoms(maker):
         places = np.random.default_rng(0).integers(tensor_layouts.size(layout), size=200).tolist()
         again = tensor_layouts.Layout(*map(eval, view.to_cute().split(":")))
         assert found[places].tolist() == list(map(layout, places)) == list(map(again, places)), text
+
+
+def test_pytorchs_sympy_functions_are_dims():
+    n, own = sympy.Symbol("s0", integer=True, positive=True), importlib.import_module("torch.utils._sympy.functions")
+    sizes = [
+        own.FloorDiv(n - 9, 2),
+        own.PythonMod(-n, 5),
+        own.Mod(n, 4),
+        own.CleanDiv(6 * n, 3),
+        own.CeilDiv(n, 3),
+        own.ModularIndexing(n, 2, 3),
+        own.Max(n, 4) - own.Min(n, 7),
+        own.CeilToInt(own.IntTrueDiv(n, 4)),
+        own.FloorToInt(own.ToFloat(n) / 3),
+        own.TruncToInt(own.IntTrueDiv(n - 6, 4)),
+        own.PowByNatural(n, 2),
+    ]
+    for size in sizes:
+        view = vs.View.contiguous(size + 20)
+        assert [view.bind(s0=k).shape for k in range(1, 14)] == [(size.subs(n, k) + 20,) for k in range(1, 14)], size
+    with pytest.raises(vs.ShapeError, match="a RoundToInt"):
+        vs.View.contiguous(own.RoundToInt(own.IntTrueDiv(n, 4)))

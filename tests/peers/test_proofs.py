@@ -146,8 +146,7 @@ def limits(value, sign, path):
 
 def searches(value, path):
     """One step of the search, given that those below it are right."""
-    path._fuel = 100
-    return path.term(value) >= 0 if Facts._search(path, value) else None
+    return path.term(value) >= 0 if path._eliminate(value) else None
 
 
 def bounds_hold(assumed, value, path):
@@ -214,7 +213,9 @@ FOR_ALL = {
     "pull_multiples": [partial(pulls, d * a + b, d), partial(pulls, (d + 1) * a * x + y, d + 1)],
     "within_one_period": [partial(divides, "within_one_period", a, d)],
     "_small_residues": [partial(divides, "_small_residues", (d + 1) * a + b, d + 1)],
-    "_common_factor": [partial(divides, "_common_factor", g * a + b, g * e)],
+    "_common_factor": [
+        partial(divides, "_common_factor", *own) for own in [(g * a + b, g * e), (2 * g * x + y, 2 * g * e)]
+    ],
     "_fused_quotient": [
         partial(divides, "_fused_quotient", quotient(a, e) + k, d, halves=slice(1)) for k in (0, 3, -2)
     ],
@@ -250,7 +251,7 @@ FOR_ALL = {
         for sign in (1, -1)
         if (own, sign) not in ((NESTED[0], 1), (NESTED[1], -1))
     ],
-    "_search": [partial(searches, c * own + e) for own in CALLS],
+    "_eliminate": [partial(searches, c * own + e) for own in CALLS],
     **{
         name: [partial(holds_result, name, own) for own in itertools.product((False, True), repeat=4)]
         for name in ("product", "quotient", "remainder", "intersection")
@@ -336,7 +337,7 @@ def test_a_rule_holds_for_all_integers_under_constant_divisors(rule, monkeypatch
 
 def test_every_rule_has_a_proof():
     parts_of_rules = "floordiv recombined _near_multiples _factor_pairs _atom facts_from _multiple_in _floor"
-    plumbing = "__init__ narrow proves searches"
+    plumbing = "__init__ narrow proves searches _search"
     for owner in (division, facts, guards, intervals, Facts):
         module = inspect.getmodule(owner)
         names = {

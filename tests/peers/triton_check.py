@@ -24,16 +24,18 @@ import triton.language as tl
 @triton.jit
 def kernel(indices, out, BLOCK: tl.constexpr):
     lane = tl.arange(0, BLOCK)
-    offset, valid = view_index({arguments})
+    {results} = view_index({arguments})
     tl.store(out + lane, tl.where(valid, offset, -1))
 """
 BLOCK = 64
 
 
-def check(folder, name, view, values, points, expected):
+def check(folder, name, view, values, points, expected, bits=64, nest=False):
     loads = [f"tl.load(indices + {axis * BLOCK} + lane)" for axis in range(view.ndim)]
     arguments = ", ".join(loads + [str(values[key]) for key in sorted(values)])
-    (folder / f"{name}.py").write_text(KERNEL.format(function=view.index().render("triton"), arguments=arguments))
+    function = (vs.LoopNest(view, view.flip()) if nest else view.index()).render("triton", bits=bits)
+    results = "(offset, valid), _" if nest else "offset, valid"
+    (folder / f"{name}.py").write_text(KERNEL.format(function=function, arguments=arguments, results=results))
     importlib.invalidate_caches()
     kernel = importlib.import_module(name).kernel
     if os.environ["TRITON_INTERPRET"] == "1":
@@ -50,6 +52,8 @@ def main(folder):
     rnd, count = random.Random(0), 0
     rows = np.arange(BLOCK) + 2**30
     check(folder, "wide", vs.View.contiguous((2**31, 2**20)), {}, [rows, rows % 7], rows * 2**20 + rows % 7)
+    view, cells = vs.View.contiguous((7, 8)).T.pad([(0, 0), (1, 0)]), np.indices((8, 8)).reshape(2, -1)
+    check(folder, "nest", view, {}, cells, vs.offsets(view).ravel(), bits=32, nest=True)
     while count < (120 if os.environ["TRITON_INTERPRET"] == "1" else 20):
         view, values, expected = drawn.symbolic_case(rnd)
         if expected.size and expected.ndim:

@@ -48,21 +48,14 @@ def walk_blocks(view):
     return np.where(real, flat, -1)
 
 
-def rendered(view):
-    """The view's rendered Python, as a function of a shape and of the binding at which it has that shape."""
-    scope, names = {}, sorted(symbol.name for symbol in view.free_symbols)
-    exec(view.index().render("python"), scope)
-
-    def offsets(shape, values):
-        with np.errstate(all="raise"):
-            offset, valid = scope["view_index"](*np.indices(shape, dtype=np.int64), *(values[name] for name in names))
-        return np.broadcast_to(np.where(valid, offset, -1), shape)
-
-    return offsets
-
-
 def run_rendered(view, shape, values=None):
-    return rendered(view)(shape, values)
+    """The offsets that the view's rendered Python gives, at a binding where it has this shape."""
+    scope = {}
+    exec(view.index().render("python"), scope)
+    parameters = [values[name] for name in sorted(symbol.name for symbol in view.free_symbols)]
+    with np.errstate(all="raise"):
+        offset, valid = scope["view_index"](*np.indices(shape, dtype=np.int64), *parameters)
+    return np.broadcast_to(np.where(valid, offset, -1), shape)
 
 
 def assert_same(actual, expected, note=""):

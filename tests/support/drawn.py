@@ -150,7 +150,10 @@ class Template:
 
 def takes_a_symbol_for_one(template, values):
     """The law's exception: `expand` stretches an axis that is 1 only once it is bound."""
-    symbolic, concrete = template.at(template.symbols), template.at(values)
+    concrete = template.at(values)
+    if all(op[0] != "expand" for op in concrete["ops"]):
+        return False
+    symbolic = template.at(template.symbols)
     view = vs.View.contiguous(symbolic["shape"])
     for k, op in enumerate(symbolic["ops"]):
         if op[0] == "expand":

@@ -1,5 +1,6 @@
 """Other programs that tests run."""
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -22,3 +23,10 @@ def serving(path, *options):
             yield server
         finally:
             server.terminate()
+
+
+def compile_c(source, directory, *flags):
+    (directory / "index.c").write_text(source)
+    strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
+    subprocess.run(["cc", *strict, *flags, "-shared", "-fPIC", "index.c", "-o", "index.so"], cwd=directory, check=True)
+    return ctypes.CDLL(str(directory / "index.so"))

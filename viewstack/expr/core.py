@@ -197,7 +197,7 @@ def sorted_terms(value: Dim) -> list[tuple[Monomial, int]]:
 
 def monomial_order(monomial: Monomial) -> list[str]:
     """A lexicographic order, which multiplication preserves."""
-    return [atom.order for atom in reversed(monomial)]
+    return [monomial[0].order] if len(monomial) == 1 else [atom.order for atom in reversed(monomial)]
 
 
 def sort_key(value: Dim) -> list[tuple[list[str], int]]:

@@ -152,13 +152,17 @@ def _common_factor(numerator: Dim, divisor: Dim, facts: Facts) -> Division | Non
 def _factor_pairs(numerator: Dim, divisor: Dim, facts: Facts) -> Iterator[tuple[Dim, Dim]]:
     """Ways to write the divisor as a product of two positive factors, neither of them 1."""
     content, factors = factor(divisor)
-    commons: list[Dim] = [part for part in factors if facts.proves(part - 1)]
+    commons: list[Dim] = list(factors)
     running = abs(content)
     for size in sorted({abs(c) for m, c in terms_of(numerator).items() if m or factors}, reverse=True):
         running = gcd(running, size)
         commons += [running, gcd(content, size)]
+    # A size may be several factors, as a declared multiple is. It is then the scale of an index.
+    scales = (scale for monomial, scale in by_index(numerator).items() if monomial) if factors else ()
+    commons += [own for scale in scales if isinstance(scale, Expr) for own in (scale, -scale)]
     for common in dict.fromkeys(commons):
-        if common not in (1, divisor) and (other := exact_quotient(divisor, common)) is not None:
+        other = None if common in (1, divisor) else exact_quotient(divisor, common)
+        if other is not None and facts.proves(common - 1):
             yield common, other
 
 

@@ -37,7 +37,7 @@ class Facts:
     Without symbolic dims, intervals decide nearly everything, so the prover runs on those only if `thorough`.
     """
 
-    __slots__ = ("_forms", "_fuel", "_known", "_ranges", "_thorough")
+    __slots__ = ("_forms", "_fuel", "_known", "_ranges", "_thorough", "_verdicts")
 
     def __init__(self, thorough: bool = False) -> None:
         self._thorough = thorough
@@ -46,6 +46,8 @@ class Facts:
         self._forms: dict[Monomial, dict[Expr, Interval]] = {}
         self._known: dict[Atom, list[tuple[Dim, Dim]]] = {}
         self._fuel = 0
+        # What searches have found since the last assumption.
+        self._verdicts: dict[Expr, bool] = {}
 
     def assume(self, value: Dim, levels: int = _LEVELS) -> None:
         """Take `value >= 0` as true from now on."""
@@ -62,6 +64,7 @@ class Facts:
             known = self._known.setdefault(atom, [])
             if (slope, rest) not in known:
                 known.append((slope, rest))
+        self._verdicts.clear()
         if levels and isinstance(slope, int) and isinstance(atom, Call) and not atom.indexed:
             for consequence in list(self._consequences(atom, slope, rest)):
                 self.assume(consequence, levels - 1)
@@ -89,7 +92,8 @@ class Facts:
     def bounds(self, value: Dim) -> Interval:
         """Numbers between which `value` lies."""
         plain = interval(value, self._ranges)
-        leads = [monomial for monomial in terms_of(value) if monomial in self._forms] if self._forms else []
+        if not self._forms or not (leads := [monomial for monomial in terms_of(value) if monomial in self._forms]):
+            return plain
         low: float = 0
         high: float = 0
         rest = value
@@ -109,11 +113,16 @@ class Facts:
         """True only if `value >= 0` wherever the facts hold."""
         if isinstance(value, int):
             return value >= 0
-        self._fuel = _FUEL if self.searches(value) else 0
-        try:
-            return self._search(value)
-        except LimitError:
-            return False
+        low, high = self.bounds(value)
+        if low >= 0 or high < 0 or not self.searches(value):
+            return low >= 0
+        if value not in self._verdicts:
+            self._fuel = _FUEL
+            try:
+                self._verdicts[value] = self._search(value)
+            except LimitError:
+                self._verdicts[value] = False
+        return self._verdicts[value]
 
     def searches(self, value: Dim) -> bool:
         """Whether `proves` goes further than `bounds` for this value."""
@@ -126,13 +135,22 @@ class Facts:
         return constant % scale != 0 or self.proves(value - 1) or self.proves(-value - 1)
 
     def _search(self, value: Dim) -> bool:
-        """Replace the outermost atom by one of its bounds, until intervals decide."""
+        """Take atoms out until intervals decide."""
         if isinstance(value, int):
             return value >= 0
+        if (known := self._verdicts.get(value)) is not None:
+            return known
         low, high = self.bounds(value)
         self._fuel -= len(value.terms)
         if low >= 0 or high < 0 or self._fuel < 0:
             return low >= 0
+        found = self._eliminate(value)
+        if found or self._fuel >= 0:
+            self._verdicts[value] = found
+        return found
+
+    def _eliminate(self, value: Expr) -> bool:
+        """Replace the outermost atom by one of its bounds, and search on."""
         atom = max(value.atoms(), key=atom_order)
         slope, rest = split_on(value, atom)
         sign = 1 if self._search(slope) else -1 if self._search(-slope) else 0

@@ -23,7 +23,7 @@ class Guard(NamedTuple):
 
 def decide(relation: str, value: Dim, facts: Facts) -> bool | Guard:
     """Whether `value relation 0` holds, or the guard that says so where the facts do not tell."""
-    if isinstance(value, Expr):
+    if isinstance(value, Expr) and max(map(len, value.terms)) > 1:
         value = _without_positive_factors(value, facts)
     if relation == ">=":
         holds = facts.proves(value)

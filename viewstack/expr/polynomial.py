@@ -37,11 +37,18 @@ def constant_of(value: Dim) -> int:
     return terms_of(value).get((), 0)
 
 
+def leading_coefficient(value: Expr) -> int:
+    terms = value.terms
+    return terms[max(terms, key=monomial_order)] if len(terms) > 1 else next(iter(terms.values()))
+
+
 def primitive(value: Expr) -> tuple[int, Expr]:
     """`(content, part)` with `value == content * part`, and `part` coprime with a positive leading term."""
     content = gcd(*value.terms.values())
-    if value.terms[max(value.terms, key=monomial_order)] < 0:
+    if leading_coefficient(value) < 0:
         content = -content
+    if content == 1:
+        return 1, value
     return content, Expr({monomial: coefficient // content for monomial, coefficient in value.terms.items()})
 
 

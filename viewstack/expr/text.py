@@ -26,6 +26,10 @@ Product = tuple[int, tuple[Expr, ...]]
 
 def products(value: Dim) -> list[Product]:
     """`value` as people write it: a sum of `(coefficient, factors)`, where a factor is an atom or a sum."""
+    terms = terms_of(value)
+    if all(not monomial or (len(monomial) == 1 and monomial[0].indexed) for monomial in terms):
+        linear = sorted(terms.items(), key=lambda term: (not term[0], term[1] < 0, *map(_place, term[0])))
+        return [(coefficient, (monomial[0].expr,) if monomial else ()) for monomial, coefficient in linear]
     result: list[Product] = []
     if isinstance(value, Expr) and any(isinstance(atom, Call) and atom.divided_symbol for atom in value.atoms()):
         value = from_terms(map(_restore_multiples, terms_of(value).items()))
@@ -129,8 +133,12 @@ def _restore_multiples(term: tuple[Monomial, int]) -> tuple[Monomial, int]:
 
 
 def _leading_order(term: Product) -> tuple[int, str]:
-    """Index variables by axis, then the divisions of them, then the dims."""
     atom = max((atom for part in term[1] for atom in part.atoms()), key=atom_order, default=None)
+    return (3, "") if atom is None else _place(atom)
+
+
+def _place(atom: Atom) -> tuple[int, str]:
+    """Index variables by axis, then the divisions of them, then the dims."""
     if isinstance(atom, Symbol) and atom.indexed:
         return 0, atom.name.zfill(8)
-    return (3, "") if atom is None else (1 if atom.indexed else 2, atom.order)
+    return 1 if atom.indexed else 2, atom.order

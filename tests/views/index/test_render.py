@@ -1,7 +1,6 @@
 """The steps, and the C and CUDA source compiled and run, against the oracle."""
 
 import ctypes
-import operator
 import random
 import re
 import shutil
@@ -18,12 +17,10 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests import oracle
 from tests.support import chains, drawn
-from tests.support.programs import needs_cc
+from tests.support.nests import OPS
+from tests.support.programs import compile_c, needs_cc
 
 needs_nvcc = pytest.mark.skipif(shutil.which("nvcc") is None, reason="no nvcc")
-
-OPS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "le")}
-OPS |= {"and": operator.and_, "min": np.minimum, "max": np.maximum, "output": lambda value: value}
 
 
 def check_steps(rnd):
@@ -47,13 +44,6 @@ def check_steps(rnd):
 @given(drawn.randoms)
 def test_steps_compute_the_offsets_within_their_bounds(rnd):
     check_steps(rnd)
-
-
-def compile_c(source, directory, *flags):
-    (directory / "index.c").write_text(source)
-    strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
-    subprocess.run(["cc", *strict, *flags, "-shared", "-fPIC", "index.c", "-o", "index.so"], cwd=directory, check=True)
-    return ctypes.CDLL(str(directory / "index.so"))
 
 
 def call(function, *numbers, more=()):
@@ -238,6 +228,12 @@ def nvrtc():
 )
 def test_nvrtc_compiles_it_with_or_without_the_callers_int64_t(nvrtc, before, headers):
     assert ".entry kernel" in nvrtc(cuda_caller(before), headers)
+
+
+@pytest.mark.nvrtc
+def test_nvrtc_compiles_a_nest_in_32_bits(nvrtc):
+    source = vs.LoopNest(vs.View.contiguous(6), vs.View.contiguous((2, 3)).T.reshape(6)).render("cuda", bits=32)
+    assert ".entry" in nvrtc(source + "__global__ void kernel(int *out) { view_index(out[0], out[1], out); }", {})
 
 
 def test_a_quotient_and_its_remainder_share_one_division():

@@ -85,7 +85,8 @@ def require(value: Dim, conditions: list[Dim], facts: Facts) -> bool:
         return verdict
     conditions.append(without_fine_terms(verdict.value, facts))
     facts.assume(verdict.value)
-    facts.assume(conditions[-1])
+    if conditions[-1] is not verdict.value:
+        facts.assume(conditions[-1])
     return True
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from math import inf
 
 from viewstack.expr import guards
-from viewstack.expr.core import Atom, Call, Dim, Expr, call, lone_atom
+from viewstack.expr.core import Atom, Call, Dim, Expr, call, interval, lone_atom
 from viewstack.expr.division import divide
 from viewstack.expr.facts import Facts, maximum
 from viewstack.expr.guards import undivided
@@ -34,7 +34,7 @@ def polish(
     """
     conditions = _without_redundant(stack, _without_own_divisions(stack, values, conditions))
     divisions = calls_in([*values, *conditions])
-    if divisions:
+    if divisions and not _are_settled(stack, divisions):
         rewrite = _division_rewriter(stack, divisions, given)
         values, conditions = list(map(rewrite, values)), list(map(rewrite, conditions))
     return list(values), conditions
@@ -62,6 +62,18 @@ def _without_redundant(stack: Stack, conditions: list[Dim]) -> list[Dim]:
             if facts.proves(condition):
                 kept.remove(condition)
     return kept
+
+
+def _are_settled(stack: Stack, divisions: Sequence[Call]) -> bool:
+    """Whether the rewriter would change nothing: all is concrete, no numerator is negative, and all come in pairs."""
+    uses = Counter(atom.children for atom in divisions)
+    return not stack.symbols and all(
+        isinstance(divisor, int)
+        and divisor > 0
+        and interval(numerator)[0] >= 0
+        and (count > 1 or not calls_in([numerator]))
+        for (numerator, divisor), count in uses.items()
+    )
 
 
 def _division_rewriter(stack: Stack, divisions: Sequence[Call], given: Sequence[Dim]) -> Substitution:

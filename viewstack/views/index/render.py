@@ -4,6 +4,7 @@ import keyword
 import re
 from collections import Counter
 from collections.abc import Container, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -134,9 +135,10 @@ class Printer:
             (own.name not in reserved and _parameter(own.name, language)) or next(spare) for own in inputs
         ]
         self._texts = {node: (name, _ATOM) for node, name in zip(listing.nodes, self.parameters, strict=False)}
-        uses = Counter([*listing.values, *listing.valids])
-        for node in listing.nodes:
-            uses.update(node.args * (1 + self._repeats_arguments(node)))
+        operands = (
+            arg for node in listing.nodes[len(inputs) :] for arg in node.args * (1 + self._repeats_arguments(node))
+        )
+        uses = Counter([*listing.values, *listing.valids, *operands])
         self.unused = [name for node, (name, _) in self._texts.items() if not uses[node]]
         self.assignments: list[tuple[str, str]] = []
         for node in listing.nodes[len(inputs) :]:
@@ -246,6 +248,7 @@ def _claim(name: str, language: str) -> list[str]:
     return [f"#undef {name}", *([f"#define {name}(...) viewstack_{name}(__VA_ARGS__)"] if alias else [])]
 
 
+@lru_cache(maxsize=256)
 def _parameter(name: str, language: str) -> str | None:
     if not _is_usable(name, language):
         return None
@@ -253,6 +256,7 @@ def _parameter(name: str, language: str) -> str | None:
     return name if plain or _DIALECTS[language] is not _C else f"dim_{name}"
 
 
+@lru_cache(maxsize=256)
 def _is_usable(name: str, language: str) -> bool:
     if not re.fullmatch(r"_?[A-Za-z][A-Za-z0-9_]*", name) or name in ("offset", "valid", "coordinates"):
         return False

@@ -1,5 +1,6 @@
 """An index expression as a straight line of binary operations, each done once."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
@@ -9,13 +10,14 @@ from viewstack.expr import intervals
 from viewstack.expr.core import Atom, Call, Dim, Expr, Monomial, Symbol, lone_atom, terms_of
 from viewstack.expr.facts import Facts
 from viewstack.expr.intervals import Interval
-from viewstack.expr.polynomial import by_index, exact_quotient, primitive
+from viewstack.expr.polynomial import by_index, exact_quotient, leading_coefficient
 from viewstack.expr.text import products
 from viewstack.expr.walk import calls_in
 
 Op: TypeAlias = Literal["input", "add", "sub", "mul", "min", "max", "floordiv", "mod", "le", "and", "output"]
 
 _OPS: dict[str, Op] = {"//": "floordiv", "%": "mod", "min": "min", "max": "max"}
+_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
 class Step(NamedTuple):
@@ -60,7 +62,8 @@ class Listing:
         self._shared: dict[tuple[str, Slot, Slot], Instruction] = {}
         self._lowered: dict[Dim, Slot] = {symbol.expr: node for symbol, node in zip(inputs, self.nodes, strict=True)}
         conditions = [condition for test in tests for condition in test]
-        self._forms = {form: by_index(form) for form, _, _ in map(_as_test, conditions) if len(terms_of(form)) > 1}
+        compared = [list(map(_as_test, test)) for test in tests]
+        self._forms = {form: by_index(form) for test in compared for form, _, _ in test if len(terms_of(form)) > 1}
         self._calls = calls_in([*values, *conditions])
         self._quotients = {atom.children: atom for atom in self._calls if atom.op == "//"}
         # In this order no division waits for another, so a deep stack needs no deep recursion.
@@ -68,7 +71,7 @@ class Listing:
             if atom.indexed:
                 self._lower(atom.expr)
         self.values = [self._lower(value) for value in values]
-        self.valids = [self._lower_test(test) for test in tests]
+        self.valids = [self._lower_test(test) for test in compared]
 
     def ranges(self) -> dict[Instruction, Interval]:
         known: dict[Instruction, Interval] = {}
@@ -82,9 +85,20 @@ class Listing:
             known[node] = low, high
         return known
 
-    def _lower_test(self, conditions: Sequence[Dim]) -> Slot:
+    def stays_within(self, slots: Sequence[Slot], most: int) -> list[bool]:
+        """Whether each is proved to lie between `-most` and `most`. It costs more than `ranges`, and sees further."""
+        values: dict[Slot, Dim] = {}
+        for node in self.nodes:
+            if node.value is not None:
+                values[node] = node.value
+            elif node.op in _ARITHMETIC and all(isinstance(arg, int) or arg in values for arg in node.args):
+                values[node] = _ARITHMETIC[node.op](*(values.get(arg, arg) for arg in node.args))
+        found = (values.get(slot) for slot in slots)
+        return [own is not None and self._facts.proves(most - own) and self._facts.proves(most + own) for own in found]
+
+    def _lower_test(self, comparisons: Sequence[tuple[Dim, Dim, bool]]) -> Slot:
         valid: Slot = 1
-        for form, bound, is_upper in map(_as_test, conditions):
+        for form, bound, is_upper in comparisons:
             ends = self._lower(bound), self._lower(form)
             test = self._node("le", *(ends[::-1] if is_upper else ends)) if form != 0 or bound != 1 else 0
             valid = test if valid == 1 else self._node("and", valid, test)
@@ -167,7 +181,7 @@ def _as_test(condition: Dim) -> tuple[Dim, Dim, bool]:
     """`condition >= 0` as `(form, bound, is_upper)`. Both ends of a range get the same form, to compute once."""
     constant = by_index(condition).get((), 0)
     form = condition - constant
-    if isinstance(form, Expr) and primitive(form)[0] < 0:
+    if isinstance(form, Expr) and leading_coefficient(form) < 0:
         return -form, constant, True
     return form, -constant, False
 

@@ -25,16 +25,16 @@ def check_32_bits(listing: Listing, ranges: Mapping[Instruction, Interval], inpu
     """Refuse what is not proved to fit. A dim that nothing uses need not."""
     indices = [node for node, symbol in zip(listing.nodes, inputs, strict=False) if symbol.indexed]
     reach = {slot: max(map(abs, range_in(ranges, slot))) for slot in (*indices, *_operands(listing))}
-    if not (wide := [slot for slot, most in reach.items() if most > _LARGEST_32]):
+    doubted = [slot for slot, most in reach.items() if most > _LARGEST_32]
+    wide = [slot for slot, fits in zip(doubted, listing.stays_within(doubted, _LARGEST_32), strict=True) if not fits]
+    if not wide:
         return
     dims = [symbol for symbol in symbols_in(_values_under(wide)) if not symbol.indexed or symbol.maximum is None]
     if unbounded := [symbol.name for symbol in dims if symbol.range[1] == inf]:
         example = f"dim({unbounded[0]!r}, max=...)"
         raise LimitError(f"32 bits need an upper bound for {', '.join(unbounded)}: declare one, as in {example}")
     remedy = f"lower the max of {' or '.join(symbol.name for symbol in dims)}, or use" if dims else "use"
-    raise LimitError(
-        f"a value on the way to an offset may reach {max(reach.values())}, past the limit of 32 bits: {remedy} 64 bits"
-    )
+    raise LimitError(f"a value on the way to an offset is not proved to fit in 32 bits: {remedy} 64 bits")
 
 
 def _operands(listing: Listing) -> list[Slot]:
