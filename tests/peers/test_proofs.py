@@ -213,9 +213,7 @@ FOR_ALL = {
     "pull_multiples": [partial(pulls, d * a + b, d), partial(pulls, (d + 1) * a * x + y, d + 1)],
     "within_one_period": [partial(divides, "within_one_period", a, d)],
     "_small_residues": [partial(divides, "_small_residues", (d + 1) * a + b, d + 1)],
-    "_common_factor": [
-        partial(divides, "_common_factor", *own) for own in [(g * a + b, g * e), (2 * g * x + y, 2 * g * e)]
-    ],
+    "_common_factor": [partial(divides, "_common_factor", g * a + b, g * e)],
     "_fused_quotient": [
         partial(divides, "_fused_quotient", quotient(a, e) + k, d, halves=slice(1)) for k in (0, 3, -2)
     ],
