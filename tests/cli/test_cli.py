@@ -378,3 +378,19 @@ def test_a_cute_layout_is_a_view_and_a_format(tmp_path):
     assert run("convert", tmp_path / "atom.txt", "-", "--format", "cute") == f"{layout}\n"
     assert "no CuTe layout" in run("convert", "contiguous(3).flip()", "-", "--format", "cute", status=2)
     assert "a swizzle is not a view" in run("show", "Sw<3,3,3> o _0 o (8,64):(64,1)", status=2)
+
+
+@pytest.mark.parametrize("command", ["show", "draw", "index"])
+@pytest.mark.parametrize(
+    "chain", ["torch.randn({},4).squeeze(0)", "torch.randn({},4).expand(3,4)", "torch.randn({},4).unbind(0)[-1]"]
+)
+def test_a_bound_chain_of_a_library_is_that_chain_with_numbers(command, chain):
+    assert run(command, chain.format("B"), "--bind", "B=1") == run(command, chain.format(1))
+
+
+def test_a_bound_chain_of_a_library_has_its_names_and_bounds_checked(tmp_path):
+    chain = "np.ones((dim('B', max=3), W)).squeeze()"
+    assert "B is declared as" in run("show", chain, "--bind", "B=4", status=2)
+    assert "the symbols are B, W" in run("show", chain, "--bind", "B=1,C=2", status=2)
+    run("run", "offsets", chain, "--bind", "B=1,W=2", "-o", tmp_path / "y.npy")
+    assert np.load(tmp_path / "y.npy").tolist() == [0, 1]

@@ -101,6 +101,15 @@ def test_two_spellings_of_a_symbolic_view(text, same):
         ("np.flip(torch.empty(4))", "np.flip is of another library"),
         ("np.zeros(4).flip(0)", r"use np.flip\(...\)"),
         ("np.zeros(4).ravel('K')", "'C' or 'F'"),
+        ("torch.empty(B, C).view(B, self.h, -1)", "self.h has no value here"),
+        ("torch.empty(B, C).view(x.size(0), -1)", r"x.size\(0\) has no value here"),
+        ("torch.empty(B, C).view(shape[0], -1)", r"shape\[0\] has no value here"),
+        ("torch.empty(B).bind(B=2)", "use the option --bind"),
+        ("torch.empty(4).view(dtype=torch.half)", "view needs sizes"),
+        ("torch.empty(4).view(torch.half)", "view needs sizes"),
+        ("torch.arange(6)[3:3].as_strided((2,), (1,))", "give storage_offset"),
+        ("np.zeros(2, 3)", "write the shape as one tuple"),
+        ("np.zeros(H, W)", "write the shape as one tuple"),
         ("x.view(2, 3)", "column 1: a chain starts with .* torch.empty"),
         ("torch.arange(6).rearrange('(a b) -> a b', a=4)", "column 17: .*6 .* 4"),
     ],
@@ -108,6 +117,16 @@ def test_two_spellings_of_a_symbolic_view(text, same):
 def test_a_refusal_has_a_place_and_a_cause(text, message):
     with pytest.raises(ChainError, match=message):
         read_chain(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["torch.empty(B, 1, 4).squeeze()", "torch.empty(B, 4).squeeze(0)", "np.ones((B, 4), int).squeeze()"]
+)
+def test_a_dim_stays_through_squeeze_only_if_it_is_not_one(text):
+    view = read_chain(text)[-1].view
+    assert view.bind(B=2).shape == (2, 4)
+    with pytest.raises(vs.BindError, match="needs B >= 2"):
+        view.bind(B=1)
 
 
 def test_a_copy_is_not_a_pushed_block():

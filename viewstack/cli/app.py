@@ -18,7 +18,6 @@ from viewstack.cli.inputs import (
     concrete,
     is_program,
     read_each,
-    read_given,
     read_integers,
     read_values,
     read_view,
@@ -118,9 +117,9 @@ def explain(
     bind: Bind = None,
 ) -> None:
     """Follow a chain op by op, and say why blocks are pushed."""
-    (view, text, _), values = read_given(chain), read_values(bind)
+    (given,) = read_each([chain], values := read_values(bind))
     # The chain goes first, since its refusal has a column.
-    links, bound = text and read_chain(text, values), view.bind(values)
+    links, bound = given.chain and read_chain(given.chain, values), given.view.bind(given.own(values))
     if links:
         print_all(report.explain(links))
     else:

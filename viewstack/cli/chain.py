@@ -50,21 +50,33 @@ class ChainLink(NamedTuple):
     note: str = ""
 
 
-def read_chain(text: str, numbers: Mapping[str, int] | None = None) -> list[ChainLink]:
-    """Each step of the chain. A name is a dim, unless `numbers` has it."""
-    limits.check(len(text), limits.CHAIN_LENGTH, "the length of the chain")
-    reader = _Reader(text, numbers or {})
-    try:
+def read_chain(
+    text: str, numbers: Mapping[str, int] | None = None, dims: dict[str, Any] | None = None
+) -> list[ChainLink]:
+    """Each step of the chain. A name is a dim, unless `numbers` has it. `dims` gets each name's dim in either case."""
+    with _reading(text, numbers or {}, {} if dims is None else dims) as reader:
         return reader.links(reader.parse())
+
+
+def is_in_own_spelling(text: str) -> bool:
+    with _reading(text, {}, {}) as reader:
+        return _STARTS[_name_of(reader.start(reader.parse())[0].func)] is own.DIALECT
+
+
+@contextmanager
+def _reading(text: str, numbers: Mapping[str, int], dims: dict[str, Any]) -> Iterator["_Reader"]:
+    limits.check(len(text), limits.CHAIN_LENGTH, "the length of the chain")
+    try:
+        yield _Reader(text, numbers, dims)
     except (RecursionError, MemoryError):
         raise LimitError("the chain is too long or too deeply nested for Python's parser") from None
 
 
 class _Reader:
-    def __init__(self, text: str, numbers: Mapping[str, int]) -> None:
+    def __init__(self, text: str, numbers: Mapping[str, int], dims: dict[str, Any]) -> None:
         self._lines = text.rstrip().split("\n")
         self._numbers = numbers
-        self._dims: dict[str, Any] = {}
+        self._dims = dims
         # Inside brackets, a chain may be indented and may break its lines anywhere.
         self._source = "(\n" + _without_assignment("\n".join(self._lines)) + "\n)"
 
@@ -87,12 +99,17 @@ class _Reader:
             line, indent + failure.offset - 1 if failure.offset else len(self._lines[line - 1]), failure.msg
         )
 
-    def links(self, node: ast.expr) -> list[ChainLink]:
+    def start(self, node: ast.expr) -> tuple[ast.Call, list[ast.expr]]:
+        """The call that starts a chain, and the steps after it, from the last."""
         pending = []
         while not (isinstance(node, ast.Call) and _name_of(node.func) in _STARTS):
             pending.append(node)
             node = self._subject(node)
         assert isinstance(node, ast.Call)
+        return node, pending
+
+    def links(self, last: ast.expr) -> list[ChainLink]:
+        node, pending = self.start(last)
         dialect, text = _STARTS[name := _name_of(node.func)], ""
         made = self._call(name, dialect.starts[name], node, node, dialect)
         links = [ChainLink(name, self._text(node), _view_of(made))]
@@ -181,7 +198,7 @@ class _Reader:
                 case ast.Slice(start, stop, step):
                     return slice(*map(self._value, (start, stop, step)))
                 case ast.Name(name):
-                    return self._numbers[name] if name in self._numbers else self._dim(name)
+                    return self._numbers.get(name, self._dim(name))
                 case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                     return compute(_SIGNS[ast.Sub if isinstance(sign, ast.USub) else ast.Add], 0, self._value(operand))
                 case ast.BinOp(left, sign, right) if type(sign) in _SIGNS:
@@ -199,6 +216,8 @@ class _Reader:
                 case ast.Attribute() if _name_of(node):
                     return None if _name_of(node) == "np.newaxis" else _name_of(node)
                 case ast.Call() | ast.Attribute() | ast.Subscript():
+                    if _is_of_a_variable(node):
+                        raise FormatError(f"{self._text(node):.40} has no value here: write a number, or a bare name")
                     return self.links(node)[-1].view
             raise FormatError("an argument is made of numbers, names, + - * // %, min, max, tuples and lists")
 
@@ -264,6 +283,14 @@ def _name_of(node: ast.expr) -> str:
     prefix = next((prefix for prefix in _PREFIXES if name.startswith(prefix)), "")
     name = _PREFIXES.get(prefix, "") + name.removeprefix(prefix)
     return name if "." not in name or name.partition(".")[0] in _MODULES else ""
+
+
+def _is_of_a_variable(node: ast.expr) -> bool:
+    """Whether it is something like `self.heads`, `x.size(0)` or `sizes[1]`."""
+    outer = node
+    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+        outer, node = node, node.func if isinstance(node, ast.Call) else node.value
+    return isinstance(node, ast.Name) and not isinstance(outer, ast.Call) and not _name_of(outer)
 
 
 def _why_no_op(name: str, dialect: Dialect) -> str:

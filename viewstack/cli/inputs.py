@@ -6,15 +6,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from viewstack import limits
-from viewstack.cli.chain import read_chain
+from viewstack.cli.chain import is_in_own_spelling, read_chain
 from viewstack.errors import BindError, FormatError, ShapeError
 from viewstack.serde import binary
 from viewstack.serde.fields import located
 from viewstack.serde.files import Format, format_of, loads
 from viewstack.views.binding import bind, check_known, merge_bindings
+from viewstack.views.draft import Draft
 from viewstack.views.interop.cute import looks_like_cute
 from viewstack.views.stack import Stack
 from viewstack.views.view import View, stack_of
@@ -24,11 +25,19 @@ _INTEGER = r"[+-]?[0-9]{1,30}"
 
 
 class Given(NamedTuple):
-    """A view, and the chain that made it, if one did. `source` is the shape that a chain first gives a flat source."""
+    """A view, and the chain that made it, if one did. `source` is the shape that a chain first gives a flat source.
+
+    `bound` has the names whose values the chain was read with.
+    """
 
     view: View
     chain: str | None = None
     source: View | None = None
+    bound: tuple[str, ...] = ()
+
+    def own(self, values: Mapping[str, int]) -> dict[str, int]:
+        """Those of the values that the view has symbols for."""
+        return {symbol.name: values[symbol.name] for symbol in stack_of(self.view).symbols if symbol.name in values}
 
     def pictured(self, values: Mapping[str, int]) -> View:
         """Bound, and over the source that the user has in mind, as in `arange(24).view(2, 3, 4)`."""
@@ -36,12 +45,12 @@ class Given(NamedTuple):
         return View(bind(stack._replace(source=stack_of(self.source).shape) if self.source else stack, values))
 
 
-def read_given(argument: str) -> Given:
+def _read_given(argument: str, values: Mapping[str, int]) -> Given:
     if looks_like_cute(argument) and not os.path.exists(argument):
         return Given(View.from_cute(argument))
     typed = _CALL.match(argument) and Path(argument).suffix.lower() not in (".view", ".json", ".zyx", ".program")
     if typed and not os.path.exists(argument):
-        return _from_chain(argument)
+        return _from_chain(argument, values)
     if argument == "-":
         data = sys.stdin.buffer.read(limits.FILE_BYTES + 1) if sys.stdin else b""
     else:
@@ -52,7 +61,7 @@ def read_given(argument: str) -> Given:
     if looks_like_cute(re.sub("#.*", "", text)):
         return Given(View.from_cute(re.sub("#.*", "", text)))
     if _CALL.match(text):
-        return _from_chain(text)
+        return _from_chain(text, values)
     with located("standard input" if argument == "-" else argument):
         return Given(loads(data, format))
 
@@ -65,15 +74,16 @@ def is_program(argument: str) -> bool:
 
 
 def read_view(argument: str, bindings: Sequence[str] | None) -> View:
-    return read_given(argument).view.bind(read_values(bindings))
+    (given,) = read_each([argument], values := read_values(bindings))
+    return given.view.bind(given.own(values))
 
 
 def read_each(arguments: Sequence[str], values: Mapping[str, int]) -> list[Given]:
     """Views that share the bindings, each of which one of them must know."""
     if list(arguments).count("-") > 1:
         raise FormatError("standard input holds only one view")
-    given = list(map(read_given, arguments))
-    check_known(values, *(stack_of(own.view) for own in given))
+    given = [_read_given(argument, values) for argument in arguments]
+    check_known(values, *(stack_of(own.view) for own in given), also=(name for own in given for name in own.bound))
     return given
 
 
@@ -102,10 +112,15 @@ def read_integers(text: str, what: str) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
-def _from_chain(text: str) -> Given:
-    first, second, *_ = (links := read_chain(text)) * 2
+def _from_chain(text: str, values: Mapping[str, int]) -> Given:
+    """A library's chain is read with the values in it, since they can change what it means, as in `squeeze`."""
+    numbers, dims, declared = {} if is_in_own_spelling(text) else values, dict[str, Any](), Draft()
+    first, second, *_ = (links := read_chain(text, numbers, dims)) * 2
+    for name in (bound := tuple(dims.keys() & numbers.keys())):
+        declared.dim(dims[name], name)
+    bind(declared.finish(), numbers)  # It refuses a value outside its dim's bounds.
     shaped = first.op.endswith(".arange") and second.view.is_contiguous and second.view.size == first.view.size
-    return Given(links[-1].view, text, second.view if shaped else None)
+    return Given(links[-1].view, text, second.view if shaped else None, bound)
 
 
 def _format_in(data: bytes) -> Format | None:

@@ -6,13 +6,11 @@ from typing import Annotated, Any
 import typer
 
 import viewstack
-from viewstack.cli.inputs import read_given, read_integers, read_values
+from viewstack.cli.inputs import read_each, read_integers, read_values
 from viewstack.cli.options import Bind, Device, DeviceOption, ViewArgument, examples, new_app
 from viewstack.cli.output import refusals
 from viewstack.display.recognition import counted
 from viewstack.errors import FormatError
-from viewstack.views.binding import check_known
-from viewstack.views.view import stack_of
 
 app = new_app()
 
@@ -54,9 +52,9 @@ def offsets(
     """The source offset of each element, and -1 for padding."""
     from viewstack.cli.running import running
 
-    given, values = read_given(view).view, read_values(bind)
+    (given,) = read_each([view], values := read_values(bind))
     with running([output], device, socket) as job:
-        job.save(viewstack.offsets(given, executor=job, threads=threads, dtype=dtype, bindings=values))
+        job.save(viewstack.offsets(given.view, executor=job, threads=threads, dtype=dtype, bindings=given.own(values)))
 
 
 @app.command(epilog=examples("run gather 'contiguous((H,W)).T' image.npy -o transposed.npy"))
@@ -75,10 +73,11 @@ def gather(
     """The view of X. Its shape binds the view's symbols."""
     from viewstack.cli.running import load_array, running
 
-    given, values, array = read_given(view).view, read_values(bind), load_array(x)
+    (given,) = read_each([view], values := read_values(bind))
+    array, own = load_array(x), given.own(values)
     with running([output], device, socket) as job:
         job.save(
-            viewstack.gather(array, given, _number(fill), executor=job, threads=threads, dtype=dtype, bindings=values)
+            viewstack.gather(array, given.view, _number(fill), executor=job, threads=threads, dtype=dtype, bindings=own)
         )
 
 
@@ -101,12 +100,14 @@ def einsum(
     """A contraction of A and B, fused through their views."""
     from viewstack.cli.running import load_array, running
 
-    views, values = [None if text is None else read_given(text).view for text in (view_a, view_b)], read_values(bind)
-    check_known(values, *(stack_of(view) for view in views if view is not None))
+    views = read_each([text for text in (view_a, view_b) if text is not None], values := read_values(bind))
     sides = []
-    for path, view in zip((a, b), views, strict=True):
-        own = {} if view is None else {s.name: values[s.name] for s in stack_of(view).symbols if s.name in values}
-        sides.append(viewstack.lazy(load_array(path), view, 0 if view is None else _number(fill), bindings=own))
+    for path, text in ((a, view_a), (b, view_b)):
+        if text is None:
+            sides.append(viewstack.lazy(load_array(path)))
+        else:
+            given = views.pop(0)
+            sides.append(viewstack.lazy(load_array(path), given.view, _number(fill), bindings=given.own(values)))
     with running([output], device, socket) as job:
         job.save(viewstack.einsum(spec, sides[0], sides[1], executor=job, threads=threads, dtype=dtype))
 

@@ -1,12 +1,13 @@
 """What a dialect is, and what they all have."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from viewstack.errors import FormatError, ShapeError
 from viewstack.views.arguments import distinct_axes
-from viewstack.views.view import View
+from viewstack.views.draft import Draft
+from viewstack.views.view import View, stack_of
 
 Calls = Mapping[str, Callable[..., Any]]
 
@@ -72,6 +73,13 @@ def moveaxis(view: View, source: Any, destination: Any) -> View:
         raise ShapeError(f"{len(axes)} axes cannot move to {len(places)} places")
     moved, rest = dict(zip(places, axes, strict=True)), (axis for axis in range(view.ndim) if axis not in axes)
     return view.permute([moved[place] if place in moved else next(rest) for place in range(view.ndim)])
+
+
+def without_unit_axes(view: View, axes: Iterable[int]) -> View:
+    """Those of `axes` whose size is 1 go. A symbolic one stays, and so gets a guard that it is not 1."""
+    draft = Draft(stack_of(view))
+    units = [axis for axis in axes if not draft.holds(draft.shape[axis] - 1, "!=")]
+    return View(draft.finish()).squeeze(units)
 
 
 def counted_range(*bounds: Any) -> View:

@@ -2,11 +2,23 @@
 
 from typing import Any
 
-from viewstack.cli.dialects.dialect import Dialect, Pieces, counted_range, einops_functions, moveaxis, rearrange
+from viewstack.cli.dialects.dialect import (
+    Dialect,
+    Pieces,
+    counted_range,
+    einops_functions,
+    moveaxis,
+    rearrange,
+    without_unit_axes,
+)
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
+from viewstack.expr.public import is_sympy
 from viewstack.views.arguments import axis_number, distinct_axes, is_sequence, items, one_each
 from viewstack.views.view import View
+
+# A chain reads any bare name as a dim.
+_PYTHON_DTYPES = ("bool", "int", "float", "complex", "object", "dtype")
 
 
 def _is_column_major(order: Any) -> bool:
@@ -17,6 +29,8 @@ def _is_column_major(order: Any) -> bool:
 
 def empty(shape: Any, dtype: Any = None, order: Any = "C") -> View:
     """Offsets count the array's memory."""
+    if type(dtype) is int or (is_sympy(dtype) and str(dtype) not in _PYTHON_DTYPES):
+        raise ShapeError("the second argument is a dtype: write the shape as one tuple")
     sizes = items(shape, "the shape")
     return View.contiguous(sizes[::-1]).T if _is_column_major(order) else View.contiguous(sizes)
 
@@ -90,7 +104,7 @@ _SHARED: dict[str, Any] = {
     "transpose": transpose,
     "repeat": repeat,
     "swapaxes": View.swapaxes,
-    "squeeze": View.squeeze,
+    "squeeze": lambda a, axis=None: without_unit_axes(a, range(a.ndim)) if axis is None else a.squeeze(axis),
     "diagonal": View.diagonal,
     "copy": lambda a, order="C": a,
 }
@@ -127,7 +141,7 @@ DIALECT = Dialect(
     functions={f"np.{name}": op for name, op in _FUNCTIONS.items()}
     | {"sliding_window_view": sliding_window_view, **einops_functions()},
     causes={**dict.fromkeys(("ravel", "flatten", "rearrange"), "reshape"), "sliding_window_view": "window"},
-    hints={"permute": "transpose", "view": "reshape", "unsqueeze": "[None]"}
+    hints={"permute": "transpose", "view": "reshape", "unsqueeze": "[None]", "bind": "the option --bind"}
     | {name: f"np.{name}(...)" for name in _FUNCTIONS},
     ignored=("dtype", "constant_values"),
 )

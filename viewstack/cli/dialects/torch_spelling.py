@@ -61,6 +61,8 @@ def empty(*sizes: Any, size: Any = None, memory_format: Any = "torch.contiguous_
 
 
 def view(x: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    if size is None and (not sizes or isinstance(sizes[0], str)):
+        raise ShapeError("view needs sizes: a chain has no dtype to view as another")
     return x.moved(lambda own: own.reshape(_sizes(sizes, size)), _RAISES)
 
 
@@ -94,9 +96,8 @@ def expand(x: View, *sizes: Any, size: Any = None) -> View:
 
 
 def squeeze(x: View, *dims: Any, dim: Any = None) -> View:
-    """An axis whose size is not the number 1 stays."""
     named = distinct_axes(_sizes(dims, dim), max(x.ndim, 1)) if dims or dim is not None else range(x.ndim)
-    return x.squeeze([axis for axis in named if x.ndim and x.shape[axis] == 1])
+    return dialect.without_unit_axes(x, named if x.ndim else ())
 
 
 def narrow(x: View, dim: Any, start: Any, length: Any) -> View:
@@ -149,6 +150,8 @@ def as_strided(x: Tensor, size: Any, stride: Any, storage_offset: Any = None) ->
     """It reads the storage, whatever the tensor's own view of that is."""
     if any(type(step) is int and step < 0 for step in items(stride, "the strides")):
         raise ShapeError("PyTorch takes no negative stride")
+    if storage_offset is None and 0 in x.view.shape:
+        raise ShapeError("an empty view keeps no offset: give storage_offset")
     offset = x.memory.blocks[0].offset if storage_offset is None else storage_offset
     memory = View.strided(size, stride, offset, x.storage.shape)
     return Tensor(x.storage.then(memory), x.storage, memory)
@@ -264,6 +267,6 @@ DIALECT = Dialect(
             "as_strided": "then",
         },
     },
-    hints={"pad": "F.pad(...)", "window": "unfold", "copy": "clone"},
+    hints={"pad": "F.pad(...)", "window": "unfold", "copy": "clone", "bind": "the option --bind"},
     ignored=("dtype", "device", "requires_grad", "pin_memory", "generator", "value"),
 )
