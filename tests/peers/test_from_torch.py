@@ -255,3 +255,38 @@ with vs.ProcessExecutor() as worker:
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_close(np.load(tmp_path / "y.npy"), model(x))
+
+
+@pytest.mark.parametrize(
+    "squeeze", [lambda x: x.squeeze(), lambda x: x.squeeze(0), lambda x: x.clone().squeeze_(dim=(0,))]
+)
+def test_a_size_of_one_is_refused_where_squeeze_would_drop_it(squeeze):
+    class Squeezed(nn.Module):
+        def forward(self, x):
+            return squeeze(x).softmax(0)
+
+    sizes = [{0: torch.export.Dim("n")}]
+    program = vs.from_torch(torch.export.export(Squeezed(), (torch.ones(3, 4),), dynamic_shapes=sizes))
+    assert program(torch.ones(2, 4)).tolist() == [[0.5] * 4] * 2
+    with pytest.raises(vs.ViewError, match="n >= 2"):
+        program(torch.ones(1, 4))
+
+
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+def test_a_loaded_export_may_have_a_derived_size(tmp_path):
+    sizes = [{0: 2 * torch.export.Dim("h")}]
+    torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(4),), dynamic_shapes=sizes), tmp_path / "a.pt2")
+    program = vs.from_torch(torch.export.load(tmp_path / "a.pt2"))
+    assert program(torch.arange(-3.0, 3)).tolist() == [0, 0, 0, 0, 1, 2]
+    with pytest.raises(vs.ViewError):
+        program(torch.ones(5))
+
+
+def test_dropout_and_text_are_refused_with_their_causes():
+    class Named(nn.Module):
+        def forward(self, x):
+            return x + 1, "name"
+
+    for model, cause in ((nn.Dropout(), r"model\.eval"), (Named(), "arrays, not 'name'")):
+        with pytest.raises(vs.ViewError, match=cause):
+            vs.from_torch(torch.export.export(model, (torch.ones(4),)))

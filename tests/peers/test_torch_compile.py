@@ -172,3 +172,16 @@ def test_gradients_are_pytorchs_with_one_warning(runs):
         assert_same(found, torch.autograd.grad(model(x).sum(), model[0].weight))
         assert compiled(torch.exp)(x.requires_grad_()).requires_grad
     assert not runs
+
+
+@pytest.mark.parametrize("more", [{"mode": "max-autotune"}, {"options": {"freezing": True}}])
+def test_inductors_settings_are_ignored(more):
+    assert torch.compile(lambda x: x + 1, backend="viewstack", **more)(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_as_strided_counts_from_the_storage_wherever_the_input_lies_in_it():
+    compiled, cells = (
+        torch.compile(lambda x: x.as_strided((2,), (1,), 5) + 0.5, backend="viewstack"),
+        torch.arange(20.0),
+    )
+    assert compiled(cells[:16]).tolist() == compiled(cells[2:18]).tolist() == [5.5, 6.5]

@@ -26,7 +26,8 @@ from viewstack.programs.program import Program
 _MOST_CHANGES = 2
 
 
-def compile_graph(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def compile_graph(module: Any, example_inputs: Sequence[Any], **_: Any) -> Callable[..., Any]:
+    """`torch.compile` passes on its `mode` and `options`, which are Inductor's."""
     results = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
     if any(getattr(result, "requires_grad", False) for result in results):
         _warn_of_gradients()
@@ -34,7 +35,21 @@ def compile_graph(module: Any, example_inputs: Sequence[Any]) -> Callable[..., A
     table = decompositions(core_aten_decompositions())
     backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=_Inference, decompositions=table)
     with keeping_resampling():
-        return backend(module, example_inputs)  # type: ignore[no-any-return]
+        compiled: Callable[..., Any] = backend(module, example_inputs)
+    if not any(map(_reads_at_a_storage_offset, module.graph.nodes)):
+        return compiled
+    # No guard of PyTorch's keeps an input where it was in its storage.
+    offsets = _storage_offsets(example_inputs)
+    return lambda *inputs: (compiled if _storage_offsets(inputs) == offsets else module.forward)(*inputs)
+
+
+def _reads_at_a_storage_offset(node: Any) -> bool:
+    name, offset = getattr(node.target, "__name__", node.target), [*node.args[3:], node.kwargs.get("storage_offset")][0]
+    return bool(name == "as_strided") and offset is not None
+
+
+def _storage_offsets(inputs: Sequence[Any]) -> list[int]:
+    return [own.storage_offset() for own in inputs if isinstance(own, torch.Tensor) and own.layout == torch.strided]
 
 
 @cache

@@ -2,11 +2,12 @@
 
 import operator
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.operands import as_traced
@@ -20,11 +21,20 @@ from viewstack.graph.program_file import ProgramData
 
 
 def convert_exported(exported: Any) -> ProgramData:
+    _drop_derived_ranges(exported)
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         core = exported.run_decompositions(decompositions(torch.export.default_decompositions()))
     return _Exported(exported, core).program
+
+
+def _drop_derived_ranges(exported: Any) -> None:
+    """`torch.export.load` lists a size such as `2*h` among the symbols, where PyTorch's own passes fail on it."""
+    for node in exported.graph.find_nodes(op="placeholder"):
+        for size in getattr(node.meta.get("val"), "shape", ()):
+            if isinstance(size, torch.SymInt) and not expression_of(size).is_Symbol:
+                size.node.shape_env.var_to_range.pop(expression_of(size), None)
 
 
 class _Exported:
@@ -42,6 +52,10 @@ class _Exported:
             self._attempt(
                 "a guard of the export", lambda own: conversion.sizes.require(read_guard(own, examples)), text
             )
+        for size in _sizes_kept_by_squeeze(given):
+            self._attempt(
+                "squeeze", lambda own: conversion.recording.require(conversion.sizes.dim(own) - 1, "!="), size
+            )
         for node in core.graph.nodes:
             if node.op in ("call_function", "get_attr"):
                 self._attempt(name_of(node), self._convert, node)
@@ -51,6 +65,7 @@ class _Exported:
         if self._refusals or not results:
             causes = "".join(f"\n  {cause}" for cause in self._refusals or ["it gives no tensor"])
             advice = "torch.compile(model, backend='viewstack') runs such parts in PyTorch"
+            advice += "\nFor inference without dropout, export after model.eval()" * ("dropout" in causes)
             raise TraceError(f"cannot convert the model:{causes}\n{advice}")
         self.program = conversion.finish(results)
 
@@ -102,11 +117,24 @@ class _Exported:
 
     def _result(self, output: Any) -> Any:
         value = self._conversion.value(output) if isinstance(output, torch.fx.Node) else output
+        if isinstance(value, str):
+            raise ShapeError(f"a program gives arrays, not {value!r:.40}")
         return as_traced(self._conversion.recording, value)
 
 
 class _AfterRefusalError(Exception):
     """A node reads what another, already refused, could not give."""
+
+
+def _sizes_kept_by_squeeze(exported: Any) -> Iterator[Any]:
+    """The export takes a dynamic size not to be 1, and keeps no guard of that."""
+    squeezes = torch.ops.aten.squeeze, torch.ops.aten.squeeze_
+    for module in exported.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if getattr(node.target, "overloadpacket", None) in squeezes and (shape := node.args[0].meta["val"].shape):
+                named = [*node.args[1:], *node.kwargs.values()]
+                sizes = (shape[axis] for axis in (tree_leaves(named) if named else range(len(shape))))
+                yield from (size for size in sizes if isinstance(size, torch.SymInt))
 
 
 def _dims(given: Any, core: Any, examples: dict[str, Any]) -> dict[Any, Any]:
