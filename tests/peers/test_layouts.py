@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from functools import partial
 from pathlib import Path
 
 import einops
@@ -117,6 +118,32 @@ def test_a_copy_has_its_line_its_op_and_the_reason_that_explain_gives():
     assert str(vs.find_copies(torch.exp, torch.ones(2))) == "no copies"
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(partial(torch.rot90, k=turns, dims=(2, 0)) for turns in range(-1, 3)),
+        lambda x: x.narrow_copy(1, 1, 2),
+        lambda x: torch.permute_copy(x, (2, 0, 1)),
+        lambda x: torch.expand_copy(x, (2, 2, 3, 4)),
+        lambda x: torch.split_copy(x, 2)[0],
+    ],
+)
+def test_a_copy_that_an_operator_makes_in_its_own_kernel(function):
+    (copy,) = vs.find_copies(function, x := torch.arange(24).view(2, 3, 4))
+    assert_same(walk_blocks(copy.view), function(x).numpy())
+
+
+@pytest.mark.parametrize("function", [lambda x: x[:0], lambda x: x.diagonal(7), lambda x: x[:, 9:].T])
+def test_a_function_may_give_no_cell(function):
+    x = torch.ones(4, 6)
+    assert vs.gather(x, vs.View.from_function(function, x)).shape == function(x).shape
+
+
+def test_a_pytorch_function_that_is_given_a_shape_is_told_to_give_a_tensor():
+    with pytest.raises(AttributeError, match="give an example tensor"):
+        vs.View.from_function(lambda x: x.permute(1, 0), (4, 6))
+
+
 def profiled_bytes(function, *inputs):
     """What PyTorch's profiler sees allocated under the outermost operators that only copy."""
     copying = {f"aten::{name}" for name in ("clone", "roll", "flip", "cat", "constant_pad_nd", "repeat")}
@@ -131,7 +158,7 @@ def profiled_bytes(function, *inputs):
     return sum(kept(event) for event in profile.events() if event.cpu_parent is None)
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(drawn.randoms)
 def test_the_copies_in_a_matmul_are_those_that_the_profiler_sees(rnd):
     batch, sizes = rnd.choice([(), (3,), (2, 3)]), [rnd.choice([2, 5, 16]) for _ in range(3)]
@@ -142,6 +169,7 @@ def test_the_copies_in_a_matmul_are_those_that_the_profiler_sees(rnd):
         return dense[..., ::2] if rnd.random() < 0.4 else dense[..., : shape[-1]]
 
     a, b = factor(*batch, *sizes[:2]), factor(*rnd.choice([batch, batch[1:], ()]), *sizes[1:])
+    b = factor(sizes[1]) if rnd.random() < 0.3 else b
     copies = vs.find_copies(torch.matmul, a, b)
     assert sum(copy.nbytes for copy in copies) == profiled_bytes(torch.matmul, a, b)
     assert {copy.op for copy in copies} <= {"matmul"}

@@ -132,3 +132,11 @@ def test_padding_that_is_never_read_leaves_no_fill_on_operands_of_other_types(wi
 
     x, flags = np.arange(6, dtype="uint32"), np.arange(6) % 2 == 0
     np.testing.assert_array_equal(vs.jit(function)(x, flags), function(x, flags), strict=True)
+
+
+def test_a_reshape_in_column_major_order():
+    def function(x):
+        return x.reshape(4, -1, order="F") + np.ravel(x, "F")[:6] * x.T.flatten("F")[-6:]
+
+    x = np.arange(24).reshape(2, 3, 4)
+    assert vs.jit(function)(x).tolist() == function(x).tolist()

@@ -25,7 +25,7 @@ _COLUMN_MAJOR = "counted in column-major order, the axes that merge are not cont
 ALWAYS_COPIED = {
     "clone": "a copy is asked for",
     "copy_": "an assignment writes the cells into another tensor",
-    "flip": "a tensor has no negative strides",
+    **dict.fromkeys(("flip", "rot90"), "a tensor has no negative strides"),
     "roll": _WRAPS,
     "repeat": _WRAPS,
     "repeat_interleave": _FIXED["repeat"],

@@ -139,7 +139,7 @@ def mask(x):
 
 
 def order(x):
-    return x.reshape(-1, order="F")  # reshape with order='F'
+    return x.reshape(-1, order="A")  # reshape with order='A'
 
 
 def keyword(x):

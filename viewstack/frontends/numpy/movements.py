@@ -52,14 +52,18 @@ class Movements(Recording):
         return cells
 
     def view_of(self, result: Any) -> Stack:
-        if type(result) is not Traced or result.cells.value not in self._views:
+        if type(result) is Traced and 0 in result.dims:
+            view = next(iter(self._views.values())).reshape(-1)[:0].reshape(result.dims)
+        elif type(result) is Traced and result.cells.value in self._views:
+            view = self._views[result.cells.value].then(result.layout)
+        else:
             raise TraceError(f"the function must return one array that it made of its argument, not {result!r:.80}")
 
         def with_guards(draft: Draft) -> None:
             for guard in self.conditions.finish().guards:
                 draft.holds(guard.value, guard.relation)
 
-        return build("guard", stack_of(self._views[result.cells.value].then(result.layout)), with_guards)
+        return build("guard", stack_of(view), with_guards)
 
 
 def _wrapped(view: View, axis: int, before: int, after: int) -> View:
@@ -85,5 +89,8 @@ def view_of_function(function: Callable[..., Any], source: Any) -> Stack:
         return recording.view_of(unless_refused(recording, function, [array]))
     except ViewError as error:
         raise with_users_line(error, "the end of the function") from None
+    except (AttributeError, TypeError) as error:
+        error.add_note("A shape stands for a NumPy array. For a PyTorch function, give an example tensor.")
+        raise
     finally:
         recording.is_open = False

@@ -18,7 +18,7 @@ _LIBRARIES = ("torch", "viewstack", "einops", "contextlib")
 # With fewer products in a matrix, the CPU's `bmm` reads any strides.
 _SMALL_PRODUCT = 400
 # For each matrix product, the position of its first factor.
-_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}
+_PRODUCTS = {"mm": 0, "mv": 0, "bmm": 0, "addmm": 1, "addmv": 1, "baddbmm": 1}
 _NEED_CONTIGUOUS = ("native_layer_norm", "_softmax", "_log_softmax")
 
 
@@ -65,7 +65,7 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
                 self._reshape_last(tuple(result.shape))
             rest = (kwargs.get(own.name, own.default_value) for own in op._schema.arguments[len(args) :])
             try:
-                copies = list(_copies(name, [*args, *rest], result)) if op.namespace == "aten" else []
+                copies = list(_copies(op, [*args, *rest], result)) if op.namespace == "aten" else []
             except ViewError:  # A sparse tensor, say, has no view.
                 copies = []
         for itemsize, view, reason in (copy for copy in copies if copy[1].size):
@@ -89,9 +89,10 @@ def _users_line() -> tuple[str, int]:
     return "", 0
 
 
-def _view_of(tensor: Any) -> View:
-    """Of the tensor that it is a view of, where that is row-major."""
-    base = tensor if tensor._base is None else tensor._base
+def _view_of(tensor: Any, parent: Any = None) -> View:
+    """Of the tensor that it or its `parent` is a view of, where that is row-major."""
+    parent = tensor if parent is None else parent
+    base = parent if parent._base is None else parent._base
     try:
         return View.from_array(tensor, base)
     except ViewError:
@@ -104,8 +105,9 @@ def _why_laid_out(source: View, result: Any) -> str:
     return ALWAYS_COPIED["clone"] if dense else why_not_contiguous(stack_of(source).levels[0], order)
 
 
-def _copies(name: str, arguments: list[Any], result: Any) -> Iterator[tuple[int, View, str]]:
+def _copies(op: Any, arguments: list[Any], result: Any) -> Iterator[tuple[int, View, str]]:
     """The bytes in an element, the view and the reason of each copy that an operator has made."""
+    name = op.overloadpacket.__name__
     x: Any = arguments[name == "copy_"] if arguments else None
     if name in _PRODUCTS:
         yield from _copied_factors(*arguments[_PRODUCTS[name] :][:2])
@@ -122,6 +124,10 @@ def _copies(name: str, arguments: list[Any], result: Any) -> Iterator[tuple[int,
         view = _view_of(first).unsqueeze(axis) if name == "stack" else _view_of(first)
         widths = [(0, size - own) for size, own in zip(result.shape, view.shape, strict=True)]
         yield result.element_size(), view.pad(widths), f"{len(x)} tensors are joined, of which the view shows the first"
+    elif torch.Tag.view_copy in op.tags:
+        viewed = getattr(torch.ops.aten, name.removesuffix("_copy"))(*arguments[: _positional(op)])
+        for piece in viewed if isinstance(viewed, list | tuple) else [viewed]:
+            yield piece.element_size(), _view_of(piece, x), ALWAYS_COPIED["clone"]
     elif name in _MOVES and result.numel():
         moved = _MOVES[name](_view_of(x) if x.ndim else _view_of(x)[None], *arguments[1:]).reshape(tuple(result.shape))
         yield (
@@ -131,11 +137,15 @@ def _copies(name: str, arguments: list[Any], result: Any) -> Iterator[tuple[int,
         )
 
 
+def _positional(op: Any) -> int:
+    return sum(not argument.kwarg_only for argument in op._schema.arguments)
+
+
 def _copied_factors(a: Any, b: Any) -> Iterator[tuple[int, View, str]]:
     """The kernel makes these itself, so no mode sees them. BLAS takes rows or columns that are adjacent and apart."""
     if a.ndim == 3 and a.device.type == "cpu" and prod(a.shape[1:]) * b.shape[-1] < _SMALL_PRODUCT:
         return
-    for factor in (a, b) if a.numel() and b.numel() else ():
+    for factor in (a, b)[: b.ndim] if a.numel() and b.numel() else ():
         (rows, columns), (down, across) = factor.shape[-2:], factor.stride()[-2:]
         if not ((down == 1 and across >= rows) or (across == 1 and down >= columns)):
             reason = f"a matrix product needs whole rows or whole columns, and the strides are {(down, across)}"
@@ -151,6 +161,12 @@ def _rolled(view: View, shifts: list[int], axes: list[int]) -> View:
     view = view if axes else view.reshape(-1)
     for shift, axis in zip(shifts, axes or [0], strict=True):
         view = view.roll(shift, axis)
+    return view
+
+
+def _turned(view: View, turns: int, axes: list[int]) -> View:
+    for _ in range(turns % 4):
+        view = view.flip(axes[1]).swapaxes(*axes)
     return view
 
 
@@ -173,6 +189,7 @@ _MOVES: dict[str, Callable[..., View]] = {
     "flip": lambda view, axes: view.flip(axes) if axes else view,
     "repeat": View.tile,
     "roll": _rolled,
+    "rot90": _turned,
     "im2col": _patches,
     "pixel_shuffle": _shuffled,
     "pixel_unshuffle": _unshuffled,

@@ -25,11 +25,6 @@ from viewstack.views.view import View, stack_of
 _NEAR = 8
 
 
-def check_row_major(array: Traced, order: Any) -> None:
-    if order not in ("C", "c", None):
-        raise array.recording.refuse(f"order={order!r}", "transpose the array, and leave the order as 'C'")
-
-
 def basic_key(array: Traced, key: Any) -> tuple[Any, ...]:
     entries = key if type(key) is tuple else (key,)
     for entry in entries:
@@ -53,7 +48,10 @@ def index(array: Traced, key: Any) -> Traced:
 
 @implements(np.reshape)
 def reshape(a: Traced, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Traced:
-    check_row_major(a, order)
+    if order in ("F", "f"):
+        return transpose(reshape(transpose(a), items(shape, "the shape")[::-1], copy=copy))
+    if order not in ("C", "c", None):
+        raise a.recording.refuse(f"order={order!r}", "use 'C' or 'F', which do not depend on the array's memory")
     view = a.layout.reshape(tuple(-1 if type(size) is int and size < 0 else size for size in items(shape, "the shape")))
     return (a.copied(view) if copy else a.moved(view)).as_scalar(a.is_scalar)
 
