@@ -35,7 +35,7 @@ REACHED_BY = {
     "_to_copy": "double int bool bfloat16",
     "_unsafe_index": "interpolate.bicubic",
     "_unsafe_view": "matmul",
-    "alias": "squeeze",
+    "alias": "alias_copy",
     "bitwise_not": "bitwise_not",
     "convolution": "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
     "copy": "pad.circular",
