@@ -107,7 +107,7 @@ def canonical_levels(levels: Sequence[Level], settled: int = 0) -> tuple[Level, 
         axes = []
         for axis in level.axes:
             if axis.real == 0:
-                return _blank(levels[-1].shape)
+                return blank_levels(levels[-1].shape)
             axes.append(axis if axis.size != 1 or axis.stride == 0 else Axis(1, 0, axis.left, axis.right))
         result.append(Level(tuple(axes), level.offset))
     return tuple(result)
@@ -136,7 +136,7 @@ def _check_size(shape: Shape, what: str) -> None:
     limits.check_integer(known, what)
 
 
-def _blank(shape: Shape) -> tuple[Level, ...]:
+def blank_levels(shape: Shape) -> tuple[Level, ...]:
     if not shape:
         return Level((Axis(1, 0, 1, 0),)), Level(())
     return (Level(tuple(Axis(size, 0, 0 if 0 in shape else size) for size in shape)),)

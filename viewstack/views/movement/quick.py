@@ -1,14 +1,14 @@
 """The commonest ops on concrete views with plain `int` arguments, several times faster than through a `Draft`.
 
 Each gives exactly the stack that the general op gives, or None. It leaves to that op whatever is unusual: a refusal,
-another type of argument, a view with no real cell, or anything near a limit.
+another type of argument, an empty view, or anything near a limit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from viewstack.limits import BLOCKS, INTEGER, RANK
-from viewstack.views.stack import Axis, Level, Stack
+from viewstack.views.stack import Axis, Level, Stack, blank_levels
 
 # A NamedTuple's own constructor is written in Python, and would take as long as all the rest.
 _new: Any = tuple.__new__
@@ -30,7 +30,7 @@ def reshape(stack: Any, shape: Any) -> Stack | None:
     axes, offset = levels[-1]
     runs, size = _runs(axes)
     if size != count or not axes:
-        return None
+        return None if size else _of_blank(reshape, stack, shape)
     if len(axes) == len(shape) and axes[0][0] == shape[0] and [axis[0] for axis in axes] == list(shape):
         return _with_top(stack, axes, offset)
     if len(levels) > 1 and not offset and (runs == [(size, 1, 0, 0)] or not runs):
@@ -72,7 +72,7 @@ def flip(stack: Any, chosen: Any) -> Stack | None:
             return None
         size, stride, left, right = axes[axis]
         if size == left + right:
-            return None
+            return _of_blank(flip, stack, chosen)
         flipped[axis] = _new(Axis, (size, -stride, right, left))
         offset += (size - left - right - 1) * stride
         seen |= 1 << axis
@@ -86,7 +86,9 @@ def expand(stack: Any, shape: Any) -> Stack | None:
     grown = [_UNIT] * (len(shape) - len(axes))
     grown += axes
     for k, (size, _, left, right) in enumerate(grown):
-        if size == left + right or (size != 1 and size != shape[k]):
+        if size == left + right:
+            return _of_blank(expand, stack, shape)
+        if size != 1 and size != shape[k]:
             return None
         if size != shape[k]:
             grown[k] = _new(Axis, (shape[k], 0, 0, 0))
@@ -104,8 +106,10 @@ def pad(stack: Any, widths: Any) -> Stack | None:
             return None
         size, stride, left, right = axis
         before, after = pair
-        if type(before) is not int or type(after) is not int or before < 0 or after < 0 or size == left + right:
+        if type(before) is not int or type(after) is not int or before < 0 or after < 0:
             return None
+        if size == left + right:
+            return _of_blank(pad, stack, widths)
         size += before + after
         grown.append(_new(Axis, (size, stride, left + before, right + after)) if before or after else axis)
         count *= size
@@ -132,9 +136,17 @@ def shrink(stack: Any, ranges: Any) -> Stack | None:
             size = stop - start
             axis = _new(Axis, (size, stride if size > 1 else 0, left, right))
         if size <= left + right:
-            return None
+            return _of_blank(shrink, stack, ranges)
         kept.append(axis)
     return _with_top(stack, tuple(kept), offset)
+
+
+def _of_blank(op: Callable[[Any, Any], Stack | None], stack: Stack, argument: Any) -> Stack | None:
+    """For an op that leaves only padding. The same op on real cells checks the argument and gives the shape."""
+    if (real := contiguous(stack.shape)) is None or (moved := op(real, argument)) is None:
+        return None
+    levels = blank_levels(moved.shape)
+    return stack if levels == stack.levels else Stack(levels, stack.source)
 
 
 def _with_top(stack: Stack, axes: tuple[Axis, ...], offset: int) -> Stack:
