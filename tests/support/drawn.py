@@ -151,17 +151,15 @@ class Template:
 def takes_a_symbol_for_one(template, values):
     """The law's exception: `expand` stretches an axis that is 1 only once it is bound."""
     concrete = template.at(values)
-    if all(op[0] != "expand" for op in concrete["ops"]):
-        return False
-    symbolic = template.at(template.symbols)
-    view = vs.View.contiguous(symbolic["shape"])
-    for k, op in enumerate(symbolic["ops"]):
+    for k, op in enumerate(concrete["ops"]):
         if op[0] == "expand":
             before = oracle.offsets({**concrete, "ops": concrete["ops"][:k]}).shape
-            sizes = zip(view.shape[::-1], before[::-1], concrete["ops"][k][1][::-1], strict=False)
-            if any(size != 1 and old != new for size, old, new in sizes):
-                return True
-        view = chains.apply(view, op)
+            stretched = [-axis for axis in range(1, len(before) + 1) if before[-axis] != op[1][-axis]]
+            if stretched:
+                symbolic = template.at(template.symbols)
+                shape = chains.build({**symbolic, "ops": symbolic["ops"][:k]}).shape
+                if any(shape[axis] != 1 for axis in stretched):
+                    return True
     return False
 
 

@@ -250,6 +250,8 @@ def interval(value: Dim, narrowed: Mapping[Atom, Interval] | None = None) -> Int
                 if coefficient > 0
                 else (most * coefficient, least * coefficient)
             )
+        elif not monomial and -limits.INTEGER < coefficient < limits.INTEGER:
+            least = most = coefficient
         else:
             least, most = intervals.widen(abs(coefficient), abs(coefficient))
             for atom in monomial:

@@ -24,13 +24,14 @@ _FACTOR_TERMS = 256
 
 def split_on(value: Expr, atom: Atom) -> tuple[Dim, Dim]:
     """`(slope, rest)` with `value == slope * atom + rest`, and no `atom` in `rest`."""
-    slope, rest = [], []
+    slope, rest = {}, {}
     for monomial, coefficient in value.terms.items():
-        if (reduced := _without(monomial, (atom,))) is None:
-            rest.append((monomial, coefficient))
+        if atom in monomial:
+            place = monomial.index(atom)
+            slope[monomial[:place] + monomial[place + 1 :]] = coefficient
         else:
-            slope.append((reduced, coefficient))
-    return from_terms(slope), from_terms(rest)
+            rest[monomial] = coefficient
+    return from_dict(slope), from_dict(rest)
 
 
 def constant_of(value: Dim) -> int:
