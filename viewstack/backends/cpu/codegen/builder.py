@@ -62,7 +62,12 @@ class Builder:
 
     def finish(self) -> str:
         self.code.ret_void()
-        return str(self.module)
+        text = str(self.module)
+        # A block and its instructions name each other, so megabytes of them would wait for a full garbage collection.
+        for block in self._function.blocks:
+            block.instructions.clear()
+            block.terminator = None
+        return text
 
     def row(self, table: Word, count: int, index: Word | int = 0) -> list[Word]:
         """A row of a table that has `count` words in each."""
