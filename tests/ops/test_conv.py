@@ -1,6 +1,5 @@
 import copy
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests.support import drawn, reference
 from tests.support.chains import assert_same
+from tests.support.memory import traced_once_compiled
 from tests.support.op_checks import NUMPY_MODES, PLAIN, check_conv
 from tests.support.reference import whole_numbers
 
@@ -119,11 +119,7 @@ def test_neither_the_patch_matrix_nor_a_copy_is_built(route):
         patches = vs.im2col(image.shape, 3, padding=1)[int(route == "gathered") :]
         return vs.einsum("mk,fk->fm", vs.lazy(image, patches), w.reshape(16, -1), threads=1)
 
-    run(x[..., :100, :100])  # Compiles.
-    tracemalloc.start()
-    y = run(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    y, peak = traced_once_compiled(lambda: run(x))
     assert y.max() == pytest.approx(32 * 9)
     assert peak - y.nbytes < 4 * 2**20 < 4 * x.size
 

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +5,7 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests.support import drawn
 from tests.support.chains import assert_same
+from tests.support.memory import traced_once_compiled
 from tests.support.op_checks import check_views
 from tests.support.reference import whole_numbers
 from viewstack.backends.cpu.runtime.task_list import TaskList
@@ -123,9 +122,5 @@ def test_the_first_two_operands_have_names():
 def test_three_operands_store_no_windows():
     x = np.ones((300, 300), "f4")
     windows = vs.lazy(x).window(15, axis=(0, 1))
-    for _ in range(2):
-        tracemalloc.start()
-        y = vs.einsum("hwij,hwij,ij->hw", windows, windows, np.ones((15, 15), "f4"))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+    y, peak = traced_once_compiled(lambda: vs.einsum("hwij,hwij,ij->hw", windows, windows, np.ones((15, 15), "f4")))
     assert (y.min(), y.max(), peak < windows.size) == (225, 225, True)

@@ -1,4 +1,3 @@
-import tracemalloc
 from datetime import date
 
 import numpy as np
@@ -8,6 +7,7 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests.support import drawn
 from tests.support.chains import assert_same
+from tests.support.memory import traced_once_compiled
 from tests.support.op_checks import check_lazy_input
 from tests.support.reference import whole_numbers
 from tests.support.spies import sent_graphs
@@ -111,11 +111,7 @@ def test_in_the_executor(worker, rnd):
 )
 def test_an_upsampled_image_is_never_built(function):
     image = vs.lazy(np.ones((1, 16, 256, 256), "f4"), fill=2).repeat(4, 2).repeat(4, 3).pad([(0, 0)] * 3 + [(1, 1)])
-    function(image)
-    tracemalloc.start()
-    y = function(image)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    y, peak = traced_once_compiled(lambda: function(image))
     assert peak - y.nbytes < image.size * 4 / 16
 
 

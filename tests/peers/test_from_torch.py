@@ -1,7 +1,6 @@
 import io
 import subprocess
 import sys
-import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -14,6 +13,7 @@ from torch.nn import functional
 
 import viewstack as vs
 from benchmarks import model_cases
+from tests.support.memory import traced_once_compiled
 from tests.support.pages import DOCS, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*LeafSpec:FutureWarning")
@@ -123,9 +123,7 @@ def test_bias_activation_and_residual_are_one_epilogue_and_movement_is_free():
 def test_attention_never_stores_its_scores(attend):
     program = convert(attend, *torch.randn(3, 1, 2, 20, 16), sizes=[{2: Dim("T")}] * 3)
     inputs = torch.randn(3, 1, 2, 2500, 16)
-    tracemalloc.start()
-    found, (_, peak) = program(*inputs, threads=2), tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    found, peak = traced_once_compiled(lambda: program(*inputs, threads=2))
     assert_close(found, attend(*inputs))
     assert peak < 4 * 2500**2
 

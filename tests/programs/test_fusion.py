@@ -1,7 +1,5 @@
 """What is fused, as the graph, the memory and the tasks show it."""
 
-import tracemalloc
-
 import dask.array as da
 import einops
 import numpy as np
@@ -9,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
+from tests.support.memory import traced_once_compiled
 from tests.support.numpy_functions import assert_lawful
 from tests.support.spies import sent_graphs
 from tests.support.stored_programs import CASES, WEIGHTS, H, W, heat, local_std
@@ -82,12 +81,7 @@ def test_a_window_is_not_computed_again_for_each_tap(monkeypatch, fresh_plans):
 def test_no_value_on_the_way_is_stored_whole(function, rng):
     x = rng.random((3000, 2500), "f4") + 1
     assert_lawful(vs.jit(function)(x[:90, :70]), function(x[:90, :70]), 1e-3)
-    tracemalloc.start()
-    try:
-        result = vs.jit(function)(x, threads=2)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    result, peak = traced_once_compiled(lambda: vs.jit(function)(x, threads=2))
     assert peak - result.nbytes < x.nbytes / 2
     if result.ndim == 2:
         assert_lawful(result[1000:1020, 10:-10], function(x[990:1030])[10:-10, 10:-10], 1e-3)
@@ -134,13 +128,9 @@ def test_on_dask_a_long_loop_may_keep_its_steps():
 def test_a_memory_map_streams_to_another(tmp_path):
     x, out = (np.lib.format.open_memmap(tmp_path / name, "w+", "f4", (3000, 2000)) for name in "xy")
     x[1500, 1000], program = 25, vs.export(blur, vs.Input((H, W)))
-    program(x[:9])
-    tracemalloc.start()
-    try:
-        assert program(x, out=out, threads=2) is out
-        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 4
-    finally:
-        tracemalloc.stop()
+    result, peak = traced_once_compiled(lambda: program(x, out=out, threads=2))
+    assert result is out
+    assert peak < x.nbytes / 4
     assert (out[1498:1503, 998:1003] == 1).all()
     assert out.sum() == 25
 

@@ -1,7 +1,5 @@
 """The plans that networks need, reached through NumPy functions and graphs."""
 
-import tracemalloc
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import viewstack as vs
+from tests.support.memory import traced_once_compiled
 from viewstack.backends.cpu import executable
 from viewstack.backends.cpu.plan.contractions import attention, winograd
 from viewstack.backends.dispatch import run_graph
@@ -72,10 +71,7 @@ def test_which_attention_is_fused(name, monkeypatch, fresh_plans):
 
 def test_attention_keeps_the_scores_of_a_few_queries(rng):
     compiled, (q, k, v) = vs.jit(ATTENTIONS["plain"]), rng.standard_normal((3, 3000, 8), F4)
-    compiled(q[:99], k[:99], v[:99], None)
-    tracemalloc.start()
-    found, (_, peak) = compiled(q, k, v, None, threads=2), tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    found, peak = traced_once_compiled(lambda: compiled(q, k, v, None, threads=2))
     np.testing.assert_allclose(found, ATTENTIONS["plain"](q, k, v, None), atol=1e-5)
     assert peak < 3000**2
 

@@ -1,5 +1,6 @@
 """What the results alone do not show: the path that a view takes, other processors, and the cache of kernels."""
 
+import gc
 import itertools
 import os
 import platform
@@ -11,6 +12,7 @@ import threading
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 import viewstack as vs
 from tests.support import reference
@@ -137,6 +139,17 @@ print(len(compiled))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
+def test_a_generated_kernel_leaves_no_instructions_to_the_garbage_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        text = micro_kernel(target.host(), Variant("sum", np.dtype("f4"), "cell"))
+        left = sum(issubclass(type(own), ir.Instruction) for own in gc.get_objects())
+    finally:
+        gc.enable()
+    assert left < text.count("\n") / 100
+
+
 def test_the_cache_on_disk(tmp_path):
     def compiles(home=tmp_path):
         environment = os.environ | {"XDG_CACHE_HOME": str(home)}

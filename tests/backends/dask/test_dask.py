@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-import tracemalloc
 from functools import partial
 
 import dask
@@ -18,6 +17,7 @@ import viewstack as vs
 from tests import oracle
 from tests.support import chains, drawn, graphs, numpy_functions, op_checks, reference, stored_programs
 from tests.support.chains import assert_same
+from tests.support.memory import traced, traced_once_compiled
 from tests.support.reference import whole_numbers
 from viewstack.backends.dask import chunking, tasks
 
@@ -173,7 +173,7 @@ def test_memory_maps_stream_in_this_process(tmp_path):
     for value, job in jobs:
         assert job() is out
         out[...] = 0
-        assert peak_bytes(job) < 4e6
+        assert traced(job)[1] < 4e6
         assert out.min() == out.max() == value
 
 
@@ -217,28 +217,19 @@ def test_a_dtype_with_no_type_string():
     assert computed(vs.lazy(da.from_array(x, 2)).sum()) == 15
 
 
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def test_a_dask_array_streams_into_out():
     x, out = da.ones((1, 1, 2000, 2000), chunks=250, dtype="f4"), np.zeros((1, 1, 2000, 2000), "f4")
     with dask.config.set(scheduler="sync"):
-        vs.max_pool(x, 1, out=np.empty_like(out))
-        assert peak_bytes(lambda: vs.max_pool(x, 1, out=out)) < out.nbytes / 3
+        assert traced_once_compiled(lambda: vs.max_pool(x, 1, out=out))[1] < out.nbytes / 3
     assert out.all()
 
 
 @pytest.mark.parametrize(("side", "copies"), [(2800, 1.2), (4000, 0.2)])
 def test_a_numpy_array_beside_a_dask_array_is_copied_at_most_once(side, copies):
-    x, chunks, results = np.full((side, side), 2, "f4"), da.ones((side, side), chunks=500), []
-    assert peak_bytes(lambda: results.append(vs.einsum("ij,ij->", chunks, x))) < copies * x.nbytes
-    assert computed(results[0]) == 2 * side**2
+    x, chunks = np.full((side, side), 2, "f4"), da.ones((side, side), chunks=500)
+    total, peak = traced(lambda: vs.einsum("ij,ij->", chunks, x))
+    assert peak < copies * x.nbytes
+    assert computed(total) == 2 * side**2
     assert vs.conv(x[None, None], da.ones((1, 1, 3, 3), dtype="f4")).npartitions <= 32
 
 
