@@ -54,6 +54,24 @@ def test_cropping_the_padded_windows_leaves_no_test():
     assert View.contiguous(H).pad([(1, 1)]).window(3, axis=0)[1:-1].index().valid is sympy.true
 
 
+def test_an_empty_axis_with_symbolic_pads_has_no_real_cell():
+    pad, size = vs.dim("pad", min=-1), vs.dim("size", min=0)
+    view = View.contiguous(2, H).pad([(0, 1), (-1, pad)]).expand(3, 0).reshape(size)
+    assert len(view.simplify().blocks) == 1
+    assert view.index().offset == 0
+    assert view.windows() is None
+    assert view.is_disjoint()
+    assert view.bind(H=2, pad=-1, size=0).shape == (0,)
+
+
+def test_an_axis_that_only_a_guard_empties_reads_no_cell_twice():
+    n = vs.dim("n", min=0)
+    view = View.contiguous(H, W, 0).expand(H, n + 1, n).dilate(C, axis=0).roll(5, axis=1)
+    view = view.pad([(1, n), (1, W), (0, 0)]).permute(2, 0, 1)
+    assert view.is_disjoint()
+    assert view.invert().bind(H=3, W=1, C=2, n=0).shape == (3, 1, 0)
+
+
 def test_repeated_slices_do_not_grow():
     view = halved = View.contiguous(H)
     for k in range(1, 41):

@@ -29,6 +29,11 @@ class Axis(NamedTuple):
         return self.size - self.left - self.right
 
     @property
+    def blank(self) -> bool:
+        """Whether it plainly has no real cell. The pads of an empty axis may be expressions that can only be 0."""
+        return self.size == 0 or self.real == 0
+
+    @property
     def padded(self) -> bool:
         return self.left != 0 or self.right != 0
 
@@ -106,7 +111,7 @@ def canonical_levels(levels: Sequence[Level], settled: int = 0) -> tuple[Level, 
     for level in levels[settled:]:
         axes = []
         for axis in level.axes:
-            if axis.real == 0:
+            if axis.blank:
                 return blank_levels(levels[-1].shape)
             axes.append(axis if axis.size != 1 or axis.stride == 0 else Axis(1, 0, axis.left, axis.right))
         result.append(Level(tuple(axes), level.offset))

@@ -41,7 +41,7 @@ class _Layer(NamedTuple):
 
 def is_disjoint(stack: Stack) -> bool:
     simple = merging.simplify(stack)
-    if is_blank(simple) or any(_layers(form, _facts_if_real(form)) for form in _forms(stack, simple)):
+    if any(is_blank(form) or _layers(form, _facts_if_real(form)) for form in _forms(stack, simple)):
         return True
     size = product(stack.shape)
     if stack.symbols or cast(int, size) > _MOST_COMPARED:
@@ -53,11 +53,11 @@ def is_disjoint(stack: Stack) -> bool:
 
 def invert(stack: Stack) -> Stack | None:
     """Undo each level in turn, from the top down, as ops on an array of the view's shape."""
-    simple = merging.simplify(stack)
-    if is_blank(simple):
+    forms = _forms(stack, merging.simplify(stack))
+    if any(map(is_blank, forms)):
         nothing = Level((Axis(1, 0, 1),)), Level(tuple(Axis(size, 0) for size in stack.source))
         return Draft(stack._replace(levels=nothing, source=stack.shape)).finish()
-    for form in _forms(stack, simple):
+    for form in forms:
         draft = Draft(form._replace(levels=(Level(tuple(row_major(form.shape))),), source=form.shape))
         real = all(draft.facts.proves(axis.real - 1) for level in form.levels for axis in level.axes)
         if real and (layers := _layers(form, draft.facts)):

@@ -44,8 +44,8 @@ def order_of_strides(sizes: Sequence[Dim], strides: Sequence[Dim]) -> list[int]:
 
 
 def is_blank(stack: Stack) -> bool:
-    """Whether a canonical stack plainly has no real cell."""
-    return any(axis.real == 0 for axis in stack.levels[0].axes)
+    """Whether the stack plainly has no real cell."""
+    return any(axis.blank for level in stack.levels for axis in level.axes)
 
 
 def rebase(stack: Stack) -> tuple[Dim, Dim, Stack]:
@@ -76,7 +76,7 @@ def cropped(stack: Stack) -> Stack:
                 break
         levels[k] = draft.top
         levels[k + 1] = levels[k + 1]._replace(offset=levels[k + 1].offset - skipped)
-        if any(axis.real == 0 for axis in draft.axes):
+        if any(axis.blank for axis in draft.axes):
             break
     return stack._replace(levels=canonical_levels(levels))
 

@@ -48,7 +48,7 @@ def access(levels: Sequence[Level], indices: Sequence[Dim], facts: Facts, joined
     conditions: list[Dim] = []
     offset: Dim = 0
     for height, level in enumerate(reversed(levels)):
-        if any(axis.real == 0 for axis in level.axes):
+        if any(axis.blank for axis in level.axes):
             return NOTHING
         # A real cell above, or an index into the top, means that this level is not empty.
         for axis in level.axes:
