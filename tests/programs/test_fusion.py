@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
-from tests.support.memory import traced_once_compiled
+from tests.support.memory import traced, traced_once_compiled
 from tests.support.numpy_functions import assert_lawful
 from tests.support.spies import sent_graphs
 from tests.support.stored_programs import CASES, WEIGHTS, H, W, heat, local_std
@@ -128,7 +128,8 @@ def test_on_dask_a_long_loop_may_keep_its_steps():
 def test_a_memory_map_streams_to_another(tmp_path):
     x, out = (np.lib.format.open_memmap(tmp_path / name, "w+", "f4", (3000, 2000)) for name in "xy")
     x[1500, 1000], program = 25, vs.export(blur, vs.Input((H, W)))
-    result, peak = traced_once_compiled(lambda: program(x, out=out, threads=2))
+    program(x[:9])
+    result, peak = traced(lambda: program(x, out=out, threads=2))
     assert result is out
     assert peak < x.nbytes / 4
     assert (out[1498:1503, 998:1003] == 1).all()

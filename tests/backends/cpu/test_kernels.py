@@ -138,7 +138,6 @@ print(len(compiled))
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
 def test_a_generated_kernel_leaves_no_instructions_to_the_garbage_collector():
     gc.collect()
     gc.disable()
@@ -150,6 +149,7 @@ def test_a_generated_kernel_leaves_no_instructions_to_the_garbage_collector():
     assert left < text.count("\n") / 100
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
 def test_the_cache_on_disk(tmp_path):
     def compiles(home=tmp_path):
         environment = os.environ | {"XDG_CACHE_HOME": str(home)}

@@ -17,7 +17,7 @@ import viewstack as vs
 from tests import oracle
 from tests.support import chains, drawn, graphs, numpy_functions, op_checks, reference, stored_programs
 from tests.support.chains import assert_same
-from tests.support.memory import traced, traced_once_compiled
+from tests.support.memory import traced
 from tests.support.reference import whole_numbers
 from viewstack.backends.dask import chunking, tasks
 
@@ -220,7 +220,8 @@ def test_a_dtype_with_no_type_string():
 def test_a_dask_array_streams_into_out():
     x, out = da.ones((1, 1, 2000, 2000), chunks=250, dtype="f4"), np.zeros((1, 1, 2000, 2000), "f4")
     with dask.config.set(scheduler="sync"):
-        assert traced_once_compiled(lambda: vs.max_pool(x, 1, out=out))[1] < out.nbytes / 3
+        vs.max_pool(x, 1, out=np.empty_like(out))
+        assert traced(lambda: vs.max_pool(x, 1, out=out))[1] < out.nbytes / 3
     assert out.all()
 
 
