@@ -42,24 +42,26 @@ def plain_division(numerator, divisor, _):
     return (numerator, 0) if divisor == 1 else (quotient(numerator, divisor), remainder(numerator, divisor))
 
 
-def divides(rule, numerator, divisor, path, halves=slice(2)):
-    """The rules are only called with a positive divisor."""
+def divides(rule, numerator, divisor, path, half=None):
+    """The rules are only called with a positive divisor. Some give only one `half` of the division."""
     path.given.append(path.term(divisor) >= 1)
     found = getattr(division, rule)(numerator, divisor, path)
     if found is None:
         return None
-    return path.equal(found if isinstance(found, tuple) else [found], path.divmod(numerator, divisor)[halves])
+    if half == "remainder":
+        return path.term(found) == path.divmod(numerator, divisor)[1]
+    return path.is_divmod((found, numerator - divisor * found) if half == "quotient" else found, numerator, divisor)
 
 
 def divides_by_any(numerator, divisor, path):
     path.given.append(path.term(divisor) != 0)
-    return path.equal(REAL_DIVIDE(numerator, divisor, path), path.divmod(numerator, divisor))
+    return path.is_divmod(REAL_DIVIDE(numerator, divisor, path), numerator, divisor)
 
 
 def pulls(numerator, divisor, path):
     path.given.append(path.term(divisor) >= 1)
     whole, rest = division.pull_multiples(numerator, divisor)
-    return path.equal([whole + quotient(rest, divisor), remainder(rest, divisor)], path.divmod(numerator, divisor))
+    return path.is_divmod((whole + quotient(rest, divisor), remainder(rest, divisor)), numerator, divisor)
 
 
 def rounds_up(numerator, divisor, path):
@@ -215,7 +217,7 @@ FOR_ALL = {
     "_small_residues": [partial(divides, "_small_residues", (d + 1) * a + b, d + 1)],
     "_common_factor": [partial(divides, "_common_factor", g * a + b, g * e)],
     "_fused_quotient": [
-        partial(divides, "_fused_quotient", quotient(a, e) + k, d, halves=slice(1)) for k in (0, 3, -2)
+        partial(divides, "_fused_quotient", quotient(a, e) + k, d, half="quotient") for k in (0, 3, -2)
     ],
     "_join_two_digits": [partial(joins, c * (remainder(x, d) + d * quotient(x, d)))],
     "over_one_divisor": [partial(is_one_quotient, a + sign * quotient(x, d)) for sign in (1, -1)],
@@ -272,7 +274,7 @@ FOR_CONSTANTS = {
         partial(divides, "_common_factor", 4 * k * x + small(0, 3), 4 * n) for n in DIVISORS for k in (-1, 13)
     ],
     "_unnested_remainder": [
-        partial(divides, "_unnested_remainder", k * remainder(x, 2 * n) + y, n, halves=slice(1, 2))
+        partial(divides, "_unnested_remainder", k * remainder(x, 2 * n) + y, n, half="remainder")
         for n in DIVISORS
         for k in SCALES
     ],
@@ -356,6 +358,8 @@ def plant(monkeypatch, module, rule, right, wrong):
     ("module", "rule", "right", "wrong"),
     [
         (division, "within_one_period", "divisor - 1 - rest", "divisor - rest"),
+        (division, "_small_residues", "whole + found[0]", "found[0]"),
+        (division, "pull_multiples", "numerator - whole * divisor", "numerator - whole"),
         (division, "_fused_quotient", "facts.proves(a - 1)", "facts.proves(a + 1)"),
         (division, "over_one_divisor", "d - 1 - n", "d - n"),
         (facts, "_choice", "(slope * sign > 0)", "(sign > 0)"),

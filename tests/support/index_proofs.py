@@ -14,7 +14,7 @@ import z3
 from sympy import ZZ
 from sympy.polys.matrices import DomainMatrix
 
-from tests.support.proving import EFFORT, prove
+from tests.support.proving import EFFORTS, prove
 
 SAMPLES, ROWS = 20_000, 400
 OPS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "le")}
@@ -105,5 +105,5 @@ class IndexProof:
             if (key := (len(real), total.sexpr())) not in self.tried:
                 self.tried.add(key)
                 with suppress(AssertionError):
-                    prove(total == 0, [*self.given, *real], EFFORT // 40)
+                    prove(total == 0, [*self.given, *real], EFFORTS[:16])
                     self.given.append(z3.Implies(z3.And(*real), total == 0))

@@ -13,8 +13,8 @@ import z3
 from viewstack.expr.core import Expr, Symbol, symbol, terms_of
 from viewstack.expr.facts import Facts
 
-# z3's own count of its work, so that a slow machine gives the same verdict.
-EFFORT = 40_000_000
+# The limit of each search in turn, in z3's own count of its work, so that a slow machine gives the same verdict.
+EFFORTS = [int(40_000 * 1.3**k) for k in range(24)]
 # An end this far out counts as none.
 _NO_BOUND = -(2**300)
 
@@ -27,11 +27,23 @@ def integers(names, index=False):
     return [symbol(name, _NO_BOUND, index=index).expr for name in names]
 
 
-def prove(claim, given, effort=EFFORT):
-    solver = z3.Solver()
-    solver.set(rlimit=effort)
-    solver.add(*given, z3.Not(claim))
-    verdict = solver.check()
+def solve(conditions, efforts=EFFORTS):
+    """The verdict, and the solver that gave it.
+
+    Whether a search loses its way depends even on the terms that earlier tests made, so one that does is started anew
+    with another seed. `z3.Solver` is not used, since it changes its method by the clock.
+    """
+    for seed, effort in enumerate(efforts):
+        solver = z3.SimpleSolver()
+        solver.set(rlimit=effort, random_seed=seed)
+        solver.add(*conditions)
+        if (verdict := solver.check()) != z3.unknown:
+            break
+    return verdict, solver
+
+
+def prove(claim, given, efforts=EFFORTS):
+    verdict, solver = solve([*given, z3.Not(claim)], efforts)
     if verdict == z3.sat:
         raise CounterexampleError(f"{claim.sexpr()} fails at {solver.model().sexpr()}")
     assert verdict == z3.unsat, f"z3 cannot decide {claim.sexpr()}"
@@ -69,18 +81,20 @@ class Path(Facts):
         if (a, b) not in self._terms:
             n, d, q = self.term(a), self.term(b), z3.FreshInt("q")
             r = n - d * q
-            self.given += [z3.Implies(d > 0, z3.And(r >= 0, r < d)), z3.Implies(d < 0, z3.And(r <= 0, r > d))]
+            self.given.append(is_remainder(r, d))
             self._terms[a, b] = q, r
         return self._terms[a, b]
+
+    def is_divmod(self, found, a, b):
+        """By the definition too: z3 is poor at seeing that two quotients which both meet it are equal."""
+        (q, r), n, d = map(self.term, found), self.term(a), self.term(b)
+        return z3.And(d != 0, n == d * q + r, is_remainder(r, d))
 
     def equal(self, values, terms):
         return z3.And(*(self.term(value) == term for value, term in zip(values, terms, strict=True)))
 
-    def check(self, condition=True, effort=EFFORT):
-        solver = z3.Solver()
-        solver.set(rlimit=effort)
-        solver.add(*self.given, condition)
-        return solver.check()
+    def check(self, condition=True, efforts=EFFORTS):
+        return solve([*self.given, condition], efforts)[0]
 
     def _atom(self, atom):
         if isinstance(atom, Symbol):
@@ -127,9 +141,7 @@ class Number:
         if isinstance(other, float):
             return function(0, other)
         condition = function(self.term, term_of(other))
-        possible = [
-            answer for answer in (True, False) if self.path.check(condition == answer, EFFORT // 1000) != z3.unsat
-        ]
+        possible = [answer for answer in (True, False) if self.path.check(condition == answer, EFFORTS[:1]) != z3.unsat]
         answer = self.path.choose() if len(possible) == 2 else any(possible)
         self.path.given.append(condition if answer else z3.Not(condition))
         return answer
@@ -173,6 +185,10 @@ class Number:
 def term_of(number):
     assert not isinstance(number, Expr)
     return number.term if isinstance(number, Number) else z3.IntVal(number)
+
+
+def is_remainder(r, d):
+    return z3.And(z3.Implies(d > 0, z3.And(r >= 0, r < d)), z3.Implies(d < 0, z3.And(r <= 0, r > d)))
 
 
 def floor_quotient(a, b):
