@@ -1,5 +1,6 @@
 """A client written from `docs/protocol.md` and `docs/format.md`. It imports nothing of viewstack, and no NumPy."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -7,6 +8,8 @@ import socket
 import zlib
 
 import msgpack
+
+MFD_ALLOW_SEALING, F_ADD_SEALS, F_SEAL_SHRINK = 2, 1033, 2
 
 
 def view(source, *blocks):
@@ -27,10 +30,10 @@ class Client:
         self.socket.settimeout(60)
         self.socket.connect(str(path))
         self.greeting = self.receive()
-        self.descriptor = os.memfd_create("client", os.MFD_ALLOW_SEALING)
+        self.descriptor = ctypes.CDLL(None).memfd_create(b"client", MFD_ALLOW_SEALING)
         os.posix_fallocate(self.descriptor, 0, 4096)
         if seal:
-            fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            fcntl.fcntl(self.descriptor, F_ADD_SEALS, F_SEAL_SHRINK)
         self.cells = memoryview(mmap.mmap(self.descriptor, 4096)).cast("f")
 
     def __enter__(self):

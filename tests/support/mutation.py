@@ -1,5 +1,6 @@
 """Damaged files and frames. Each must give a sound view, a result or a `ViewError`."""
 
+import io
 import json
 import os
 import socket
@@ -20,7 +21,7 @@ from viewstack.backends.process import channel, segments
 from viewstack.backends.process.jobs import graph_of_job
 from viewstack.backends.process.session import Session
 from viewstack.graph.passes import concrete
-from viewstack.graph.program_file import unpack_program
+from viewstack.graph.program_file import read_program
 from viewstack.graph.wire import pack_graph
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -112,7 +113,7 @@ def check_program_bytes(rnd, data, name):
     """True if the data is a program that runs on the arrays of the stored one with this name."""
     arrays = stored_programs.CASES[name].arrays(np.random.default_rng(0))
     try:
-        program = vs.Program(unpack_program(data))
+        program = vs.Program(read_program(io.BytesIO(data)))
         assert str(program)
         assert repr(program)
         arrays = [guarded(rnd, array) for array in arrays]

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass, field
-from functools import cached_property
 from importlib import import_module
 from itertools import count
 from typing import Any, TypeAlias
@@ -12,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.dtypes import Array, DType, kind_of
+from viewstack.locks import cached_property
 
 
 @dataclass(eq=False)

@@ -11,7 +11,8 @@ from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dask.executor import Lazily
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Placeholder, Tensor, as_input, is_dask
-from viewstack.backends.overlap import check_distinct_elements, may_overlap
+from viewstack.backends.overlap import check_distinct_elements, file_of, may_overlap
+from viewstack.backends.temporaries import spilled_like
 from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
@@ -40,10 +41,12 @@ def run_graph(
     executor: Executor | None = None,
     threads: int | None = None,
     like: Sequence[Any] = (),
+    out_is_new: bool = False,
 ) -> Sequence[Any]:
     """The results, each in its entry of `outs` unless that is None. Dask arrays and tensors give their own kind.
 
-    `like` are the arrays that decided the results' dtypes, and are none if the user did.
+    `like` are the arrays that decided the results' dtypes, and are none if the user did. No input can read an `out`
+    that is new.
     """
     if executor is not None or threads is not None:
         check_placement(executor, threads)
@@ -66,9 +69,10 @@ def run_graph(
     results, written, copies = list[Array](), [], []
     for (shape, dtype), out in zip(concrete(graph).output_types, outs, strict=True):
         array = target = new_array(shape, dtype) if out is None else _checked(out, shape, dtype)
-        # A constant is a private copy.
-        if out is not None and [value for value in inputs if type(value) is np.ndarray and may_overlap(target, value)]:
-            copies.append((target, array := new_array(shape, dtype)))
+        if out is not None and not out_is_new:
+            array = _safe_to_write(target, inputs)
+            if array is not target:
+                copies.append((target, array))
         if out is not None and results and any(may_overlap(target, other) for other in results):
             raise ShapeError("two of the arrays in out may share memory")
         results.append(out if isinstance(out, np.ndarray) else target)
@@ -77,6 +81,17 @@ def run_graph(
     for target, array in copies:
         target[...] = array
     return results
+
+
+def _safe_to_write(out: Array, inputs: Sequence[Any]) -> Array:
+    """`out`, or a temporary if an input may read it. A constant is a private copy. Dask's tasks may read anything."""
+    for value in inputs:
+        if type(value) is np.ndarray:
+            if may_overlap(out, value):
+                return spilled_like(out) if file_of(out) else new_array(out.shape, out.dtype)
+        elif type(value) is not Constant and is_dask(value):
+            return spilled_like(out)
+    return out
 
 
 def _default_for(foreign: Sequence[Any]) -> Executor:

@@ -10,7 +10,7 @@ import numpy as np
 from viewstack.backends.arrays import as_array
 from viewstack.backends.executor import Executor
 from viewstack.errors import ExecutorError, ShapeError
-from viewstack.graph.dtypes import DType
+from viewstack.graph.dtypes import Array, DType
 
 _DLPACK_CUDA = 2
 
@@ -41,13 +41,15 @@ class Tensor:
 class Placeholder:
     """An `array` of a function that is being traced, whose sizes may be symbolic.
 
-    `record` takes a graph, its inputs and its `out`s in place of an executor, and gives the results.
+    `record` takes a graph, its inputs and its `out`s in place of an executor, and gives the results. If the array
+    is a view of a constant, `constant` has all the cells of that.
     """
 
     array: Any
     shape: tuple[Any, ...]
     dtype: DType
     record: Callable[..., Sequence[Any]]
+    constant: Array | None = None
 
     @property
     def ndim(self) -> int:
@@ -59,6 +61,14 @@ class Placeholder:
 
 def is_dask(value: object) -> bool:
     return _is_instance(value, "dask.array", "Array")
+
+
+def is_known_finite(array: Any) -> bool:
+    """Of what `as_input` gives. The cells of a Dask array, and of most traced ones, are not known."""
+    if isinstance(array, Tensor):
+        return bool(array.tensor.isfinite().all())
+    cells = array.constant if isinstance(array, Placeholder) else array
+    return array.dtype.kind in "biu" or (isinstance(cells, np.ndarray) and bool(np.isfinite(cells).all()))
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

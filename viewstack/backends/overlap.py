@@ -64,6 +64,11 @@ def may_overlap(a: Array, b: Array) -> bool:
     return a_start < b_stop + apart and b_start + apart < a_stop
 
 
+def file_of(array: Array) -> str | None:
+    """The name of the file that a view of an `np.memmap` maps."""
+    return next((owner.filename for owner in _owners(array) if isinstance(owner, np.memmap)), None)
+
+
 def _owners(array: Array) -> list[Any]:
     """The array, and each object that the one before it borrows its memory from."""
     chain: list[Any] = [array]

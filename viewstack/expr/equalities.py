@@ -5,7 +5,7 @@ once `H` is written as `7*(H // 7)` everywhere.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from math import inf
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from viewstack.expr.facts import Facts
 from viewstack.expr.guards import Guard, facts_from
 from viewstack.expr.polynomial import long_divide, primitive, split_on
 from viewstack.expr.walk import Substitution, calls_in, simplified_call
+from viewstack.locks import cached_property
 
 # Each equality is applied to all the others.
 _MOST_EQUALITIES = 16

@@ -26,5 +26,5 @@ TORCH_FUNCTIONS: dict[str, Callable[..., Any]] = {
 def without_torch_function(value: Any) -> Any | None:
     """The same value with another outermost function, if that is one of PyTorch's."""
     kind = type(value)
-    function = TORCH_FUNCTIONS.get(kind.__name__) if kind.__module__.startswith("torch.") else None
+    function = TORCH_FUNCTIONS.get(kind.__name__) if str(kind.__module__).startswith("torch.") else None
     return None if function is None else function(*value.args)

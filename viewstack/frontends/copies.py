@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from viewstack.errors import ShapeError
+from viewstack.frontends.torch.extra import needing_pytorch
 from viewstack.views.view import View
 
 
@@ -52,8 +53,6 @@ def find_copies(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> S
     """
     if not callable(function):
         raise ShapeError(f"expected a function, not {function!r:.80}")
-    try:
+    with needing_pytorch():
         watching = import_module("viewstack.frontends.torch.watching")
-    except ImportError as error:
-        raise ShapeError(f"find_copies runs PyTorch code, and needs viewstack's extra `torch`: {error}") from None
     return Copies(Copy(*fields) for fields in watching.watch(function, args, kwargs))

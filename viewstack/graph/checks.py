@@ -14,7 +14,7 @@ from viewstack.graph.dtypes import (
 )
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL, types_of
 from viewstack.graph.layout import Layout, Vector
-from viewstack.graph.nodes import Graph, Node, Operand, written_shape
+from viewstack.graph.nodes import Failure, Graph, Node, Operand, written_shape
 from viewstack.views.binding import check_source
 from viewstack.views.construct import whole
 
@@ -99,7 +99,8 @@ def _check_types(node: Node, graph: Graph) -> None:
 
 
 def _check_lookup(node: Node, graph: Graph) -> None:
-    plain = node == Node(node.target, node.dtype, node.operands, FIRST, "lookup") and len(node.operands) == 2
+    bare = Node(node.target, node.dtype, node.operands, FIRST, "lookup", failure=node.failure)
+    plain = node == bare and len(node.operands) == 2
     if not plain or node.operand_types != (node.dtype, named("int64")) or graph.dtypes[node.result] != node.dtype:
         raise ShapeError("a lookup has only a table of its own dtype and an index that is read as int64")
     for operand, dtype in zip(node.operands, node.operand_types, strict=True):
@@ -111,10 +112,15 @@ def _check_lookup(node: Node, graph: Graph) -> None:
         raise ShapeError("the labels of a lookup are those of its table, with the index's in the place of one")
 
 
-def check_indices(least: int, most: int, size: int) -> None:
+def check_indices(least: int, most: int, size: int, failure: Failure) -> None:
     """Those of a lookup, when it runs."""
-    if least < 0 or most >= size:
-        raise OutOfRangeError(f"the index {least if least < 0 else most} is outside a table of {size} entries")
+    if least >= 0 and most < size:
+        return
+    if failure == "division":
+        raise ShapeError("an integer is divided by zero")
+    if failure == "assignment":
+        raise ShapeError("an assignment: the array's dtype cannot hold the scalar that is assigned to it")
+    raise OutOfRangeError(f"the index {least if least < 0 else most} is outside a table of {size} entries")
 
 
 def _check_offsets(node: Node, operand: Operand, graph: Graph) -> None:

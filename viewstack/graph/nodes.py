@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias, cast
 
@@ -12,6 +11,7 @@ from viewstack.graph.dtypes import DType, converted, named
 from viewstack.graph.elementwise.expressions import FIRST, PRODUCT, TOTAL, is_plain, types_of
 from viewstack.graph.elementwise.terms import Expression
 from viewstack.graph.layout import Vector
+from viewstack.locks import cached_property
 from viewstack.views.analysis.layout import is_contiguous
 from viewstack.views.construct import assemble
 from viewstack.views.draft import build
@@ -19,6 +19,7 @@ from viewstack.views.stack import Level, Stack
 
 Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "lookup"]
 Algorithm: TypeAlias = Literal["direct", "winograd", "auto"]
+Failure: TypeAlias = Literal["index", "division", "assignment"]
 
 # As a target's view: the whole of a value that has an axis for each label. Binding puts that view in its place.
 WHOLE = Stack((), ())
@@ -94,6 +95,7 @@ class Node(NamedTuple):
     dropped. A node that `accumulates` adds to its target, and `algorithm` is that of `conv`, should it be one.
 
     A "lookup" takes one cell of its first operand along the label that it reduces: the one that its second names.
+    `failure` says what an index outside the table means, since a lookup is also how a program checks its data.
     """
 
     target: Operand
@@ -105,6 +107,7 @@ class Node(NamedTuple):
     epilogue: Expression = TOTAL
     accumulates: bool = False
     algorithm: Algorithm = "direct"
+    failure: Failure = "index"
 
     @property
     def result(self) -> int:

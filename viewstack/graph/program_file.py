@@ -1,10 +1,11 @@
-"""A program as plain data, and its file: a msgpack header, and then constants that can be mapped into memory."""
+"""A program as plain data, and its file: a msgpack header, and then the cells of its constants."""
 
 import struct
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgpack
 import numpy as np
@@ -12,17 +13,18 @@ import numpy as np
 from viewstack import limits
 from viewstack.errors import FormatError
 from viewstack.graph.checks import check_structure
-from viewstack.graph.dtypes import Array
+from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.nodes import WHOLE, Graph
 from viewstack.graph.wire import dtype_text, pack_graph, read_axes, read_dtype, unpack_graph
 from viewstack.serde import binary
 from viewstack.serde.fields import array, binary_field, decode_msgpack, integer, located, record
 from viewstack.views.stack import Stack
 
-MAGIC, VERSION = binary.PROGRAM_MAGIC, 1
+MAGIC, VERSION = binary.PROGRAM_MAGIC, 2
 # The magic, the version, and the length and the checksum of the header.
 _PREFIX = struct.Struct(f">{len(MAGIC)}sHII")
 _ALIGNMENT = 64
+_PIECE_BYTES = 2**20
 
 
 class ProgramData(NamedTuple):
@@ -63,26 +65,9 @@ def pack_program(program: ProgramData) -> Iterator[Any]:
         end += -end % _ALIGNMENT + raw.size
 
 
-def unpack_program(data: Any) -> ProgramData:
-    """`data` is bytes or a mapped file, and the constants are views of it. Sizes are checked at a call."""
-    if data[: len(MAGIC)] != MAGIC:
-        cut = len(data) < len(MAGIC) and MAGIC.startswith(data[:])
-        raise FormatError(
-            "the program is cut short"
-            if cut
-            else "not a viewstack program" + ": it is a view" * (data[: len(binary.MAGIC)] == binary.MAGIC)
-        )
-    if len(data) < _PREFIX.size:
-        raise FormatError("the program is cut short")
-    _, version, length, checksum = _PREFIX.unpack_from(data)
-    if version != VERSION:
-        raise FormatError(
-            f"the program has format version {version}, and this viewstack reads {VERSION}: it is newer, or damaged"
-        )
-    limits.check(length, limits.PROGRAM_BYTES, "the size of the program's header in bytes")
-    header = data[_PREFIX.size : (end := _PREFIX.size + length)]
-    if len(header) < length or zlib.crc32(header) != checksum:
-        raise FormatError("the program is cut short or damaged: its checksum does not match")
+def read_program(file: BinaryIO) -> ProgramData:
+    """The constants are read into memory, since a mapping would follow later writes. Sizes are checked at a call."""
+    version, header = _read_header(file)
     fields = record(decode_msgpack(header, "the header"), "the header", "graph", "inputs", "conditions", "constants")
     with located("the graph"):
         check_structure(graph := unpack_graph(fields["graph"]))
@@ -91,18 +76,53 @@ def unpack_program(data: Any) -> ProgramData:
         raise FormatError("the graph must have an input for each input and constant, and an output")
     if any(node.target.view == WHOLE for node in graph.nodes):
         raise FormatError("in a program, every target has a view")
-    constants = []
+    constants, end = [], _PREFIX.size + len(header)
     for number, (entry, dtype) in enumerate(zip(listed, graph.dtypes[len(shapes) :], strict=False)):
-        own, start = record(entry, "a constant", "shape", "checksum"), end + -end % _ALIGNMENT
-        shape = read_axes(own["shape"], "a constant's shape")
-        limits.check_integer(prod(filter(None, shape)) * max(dtype.itemsize, 1), "the size of a constant")
-        gap, end = data[end:start], start + prod(shape) * dtype.itemsize
-        if min(shape, default=0) < 0 or end > len(data) or not dtype.itemsize:
-            raise FormatError(f"the program is cut short or damaged: constant {number} does not fit in it")
-        if any(gap) or zlib.crc32(memoryview(data)[start:end]) != integer(own["checksum"], "a checksum"):
-            raise FormatError(f"the program is damaged: the checksum of constant {number} does not match")
-        constants.append(np.ndarray(shape, dtype, data, start))
-    if end != len(data):
+        constants.append(_read_constant(file, -end % _ALIGNMENT, entry, dtype, number))
+        end += -end % _ALIGNMENT + constants[-1].nbytes
+    if file.read(1):
         raise FormatError("the program is damaged: there are bytes after its end")
     conditions, *views = (binary.unpack(binary_field(own, "a view")) for own in (fields["conditions"], *shapes))
-    return ProgramData(graph, tuple(views), conditions, tuple(constants))
+    return ProgramData(_from_version_1(graph) if version == 1 else graph, tuple(views), conditions, tuple(constants))
+
+
+def _read_header(file: BinaryIO) -> tuple[int, bytes]:
+    """The version, and the header's bytes."""
+    prefix = file.read(_PREFIX.size)
+    if prefix.startswith(binary.MAGIC):
+        raise FormatError("not a viewstack program: it is a view")
+    if not MAGIC.startswith(prefix[: len(MAGIC)]):
+        raise FormatError("not a viewstack program")
+    if len(prefix) < _PREFIX.size:
+        raise FormatError("the program is cut short")
+    _, version, length, checksum = _PREFIX.unpack(prefix)
+    if not 1 <= version <= VERSION:
+        raise FormatError(
+            f"the program has format version {version}, and this viewstack reads 1 to {VERSION}: it is newer or damaged"
+        )
+    limits.check(length, limits.PROGRAM_BYTES, "the size of the program's header in bytes")
+    header = file.read(length)
+    if len(header) < length or zlib.crc32(header) != checksum:
+        raise FormatError("the program is cut short or damaged: its checksum does not match")
+    return version, header
+
+
+def _read_constant(file: BinaryIO, gap: int, entry: object, dtype: DType, number: int) -> Array:
+    fields = record(entry, "a constant", "shape", "checksum")
+    shape = read_axes(fields["shape"], "a constant's shape")
+    limits.check_integer(prod(filter(None, shape)) * max(dtype.itemsize, 1), "the size of a constant")
+    size, padding, cells = prod(shape) * dtype.itemsize, file.read(gap), bytearray()
+    # A piece at a time, so that a false size takes no more memory than the file has bytes.
+    while len(cells) < size and (piece := file.read(min(size - len(cells), _PIECE_BYTES))):
+        cells += piece
+    if min(shape, default=0) < 0 or len(padding) < gap or len(cells) < size or not dtype.itemsize:
+        raise FormatError(f"the program is cut short or damaged: constant {number} does not fit in it")
+    if any(padding) or zlib.crc32(cells) != integer(fields["checksum"], "a checksum"):
+        raise FormatError(f"the program is damaged: the checksum of constant {number} does not match")
+    return np.ndarray(shape, dtype, cells)
+
+
+def _from_version_1(graph: Graph) -> Graph:
+    """There every convolution of a converted model says "auto", which no user had asked for."""
+    nodes = (node._replace(algorithm="direct") if node.algorithm == "auto" else node for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))

@@ -15,7 +15,7 @@ from viewstack.graph.boundary import Boundary
 from viewstack.graph.dtypes import CELL_TYPES, DType, kind_of
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL
 from viewstack.graph.elementwise.terms import Expression, Term
-from viewstack.graph.nodes import WHOLE, Algorithm, Graph, Node, Operand, Reduction
+from viewstack.graph.nodes import WHOLE, Algorithm, Failure, Graph, Node, Operand, Reduction
 from viewstack.serde import binary
 from viewstack.serde.fields import Pairs, array, binary_field, decode_msgpack, integer, integers, mapping, record
 
@@ -64,6 +64,8 @@ def _node(value: object) -> Node:
         raise FormatError(f"a reduction must be nil or one of {', '.join(get_args(Reduction))}")
     if not isinstance(fields["accumulates"], bool) or fields["algorithm"] not in get_args(Algorithm):
         raise FormatError(f"accumulates must be true or false, and algorithm one of {', '.join(get_args(Algorithm))}")
+    if fields["failure"] not in get_args(Failure):
+        raise FormatError(f"a failure must be one of {', '.join(get_args(Failure))}")
     for key in ("operands", "extras"):
         fields[key] = tuple(_operand(each, False) for each in _limited(fields[key], key, limits.NODE_OPERANDS))
     for key, default in (("body", FIRST), ("epilogue", TOTAL)):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from viewstack.backends.arrays import Constant, as_array, as_dtype, fill_bytes
+from viewstack.backends.arrays import Constant, array_of, as_array, as_dtype, fill_bytes
 from viewstack.backends.dispatch import run_graph
 from viewstack.backends.executor import Executor
-from viewstack.backends.foreign import as_input
+from viewstack.backends.foreign import as_input, is_known_finite
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, Expr, product
 from viewstack.expr.walk import typical
@@ -140,9 +140,22 @@ class Request:
         theirs = {symbol.name for view in views for symbol in view.symbols} & dict(lazy._values).keys()
         return {name: value for name, value in self.bindings.items() if name not in theirs}
 
-    def run(self, graph: Graph, out: Any, *more: Array) -> Result:
+    def dtype_of_sums(self, out: Any) -> DType | None:
+        """The dtype that is asked for. For integers, an `out` of floats asks for its own."""
+        if self.dtype is None and out is not None and all(spec.dtype.kind in "biu" for spec in self.specs):
+            given = as_input(out, self._executor).dtype if hasattr(out, "__dlpack__") else None
+            return given if given is not None and given.kind == "f" else None
+        return self.dtype
+
+    def is_finite(self, number: int) -> bool:
+        """Whether an argument is known to hold no infinity and no NaN."""
+        array, spec = array_of(self._arrays[number]), self.specs[number]
+        return all(map(is_known_finite, (array, np.frombuffer(spec.fill, spec.dtype))))
+
+    def run(self, graph: Graph, out: Any, *more: Array, out_is_new: bool = False) -> Result:
         """The graph's inputs are the arguments, and then `more`."""
-        return run_graph(graph, [*self._arrays, *more], (out,), self._executor, self._threads, self._like)[0]
+        inputs = [*self._arrays, *more]
+        return run_graph(graph, inputs, (out,), self._executor, self._threads, self._like, out_is_new)[0]
 
 
 class ArgumentGraph(GraphBuilder):
@@ -189,9 +202,11 @@ def as_mean(node: Node, count: Dim) -> Node:
 
 
 def arithmetic_result(dtype: DTypeLike | None, *inputs: DType, divides: bool = False) -> DType:
-    """The dtype of a sum of products, or with `divides` of a mean."""
+    """The dtype of a sum of products, or with `divides` of a mean. Integers have that of NumPy's `sum`."""
     check_real(*inputs)
     if dtype is None:
+        if not divides and all(kind.kind in "biu" for kind in inputs):
+            return np.ones(0, np.result_type(*inputs)).sum().dtype  # type: ignore[no-any-return]
         return np.result_type(np.float32, *(kind for kind in inputs if not is_bfloat16(kind)))
     if arithmetic_dtype(result := as_dtype(dtype)).kind != "f" and (divides or "f" in map(kind_of, inputs)):
         what = "a mean" if divides else "arithmetic on floats"

@@ -1,7 +1,7 @@
 """Convolution, as a function and as a layer."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from numpy.typing import DTypeLike
 
@@ -67,7 +67,7 @@ class Conv:
         array([[[21., 32.]]])
         """
         request = Request((x, *self._weights), *self._options, None)
-        return request.run(conv_graph(self._geometry, request.specs, request.dtype), out)
+        return request.run(conv_graph(self._geometry, request.specs, request.dtype_of_sums(out)), out)
 
 
 def conv(
@@ -93,8 +93,8 @@ def conv(
     `bias` has one value for each filter, and any of the three may be lazy. `stride` and `dilation` are an int or one
     for each axis. `padding` is an int, one int or pair for each axis, "same" or "valid", and `padding_mode` says what
     it holds. `groups` divides the channels and the filters. With `channels_last`, `x` and the result are
-    (N, *spatial, C). The `algorithm` "winograd" is quicker for a 3x3 kernel with stride 1, and rounds more, and
-    "auto" takes it where it gains and the result is finite. The batch axis may be left out.
+    (N, *spatial, C). The `algorithm` "winograd" is quicker for a 3x3 kernel with stride 1, but a result then
+    carries the rounding of cells outside its window. "auto" takes it where it gains. The batch axis may be left out.
     `executor`, `threads`, `out`, `dtype` and `bindings` are as for `gather`.
 
     >>> vs.conv([[[1.0, 2, 3]]], [[[1.0, 1, 1]]], padding="same", padding_mode="replicate")
@@ -102,15 +102,19 @@ def conv(
     """
     request = Request((x, w) if bias is None else (x, w, bias), executor, threads, dtype, bindings)
     geometry = _read(request.specs[1:], stride, padding, dilation, groups, padding_mode, channels_last, algorithm)
-    return request.run(conv_graph(geometry, request.specs, request.dtype), out)
+    return request.run(conv_graph(geometry, request.specs, request.dtype_of_sums(out)), out)
+
+
+def check_algorithm(algorithm: object) -> None:
+    if not isinstance(algorithm, str) or algorithm not in get_args(Algorithm):
+        raise ShapeError(f"algorithm must be 'direct' or 'winograd', or 'auto' to choose, not {algorithm!r:.80}")
 
 
 def _read(
     arrays: Sequence[Any], stride: Any, padding: Any, dilation: Any, groups: Any, mode: Any, last: Any, algorithm: Any
 ) -> Geometry:
     """`arrays` have the shapes of the weights and of any bias."""
-    if not isinstance(algorithm, str) or algorithm not in ("direct", "winograd", "auto"):
-        raise ShapeError(f"algorithm must be 'direct' or 'winograd', or 'auto' to choose, not {algorithm!r:.80}")
+    check_algorithm(algorithm)
     if not isinstance(mode, str) or mode not in ("zeros", *BOUNDARY_MODES):
         raise ShapeError(f"padding_mode must be one of zeros, {', '.join(BOUNDARY_MODES)}, not {mode!r:.80}")
     shape, groups = arrays[0].shape, as_int(groups, "groups")

@@ -2,6 +2,9 @@
 
 Along an axis, cell `i` and tap `t` add to cell `i·stride + t·dilation - padding` of the result. Taps that are a
 `period` apart land on the same cells, `stride` apart, and so make up one phase.
+
+A phase multiplies zeros past the image's edge, which would turn a weight that is not finite into NaNs where it does not
+reach. Weights that are not known to be finite go by col2im: every product is stored, and then added to its cell.
 """
 
 from collections.abc import Sequence
@@ -92,19 +95,27 @@ def conv_transpose(
     request = Request((x, w) if bias is None else (x, w, bias), executor, threads, dtype, bindings)
     given = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": output_padding}
     options = tuple(frozen(value, f"the {name}") for name, value in given.items())
-    graph = _transposed_graph(request.specs, options, as_int(groups, "groups"), bool(channels_last), request.dtype)
+    layer = request.specs, options, as_int(groups, "groups"), bool(channels_last), request.dtype_of_sums(out)
+    graph = _transposed_graph(*layer, by_phases=True)
+    if any(node.multiplies and node.operands[0].padded for node in graph.nodes) and not request.is_finite(1):
+        graph = _transposed_graph(*layer, by_phases=False)
     return request.run(graph, out)
 
 
 @lru_cache(maxsize=256)
 def _transposed_graph(
-    specs: tuple[ArraySpec, ...], options: tuple[Any, ...], groups: int, last: bool, dtype: DType | None
+    specs: tuple[ArraySpec, ...],
+    options: tuple[Any, ...],
+    groups: int,
+    last: bool,
+    dtype: DType | None,
+    by_phases: bool,
 ) -> Graph:
     """Each node writes `(batch, group, filter)`, then `(place, phase)` for each spatial axis."""
     image, weights, *biases = (spec.shape for spec in specs)
     filters = _count_filters(weights, groups, biases)
     if len(image) == len(weights) - 1:
-        batched = _transposed_graph((with_unit_axes(specs[0], 1), *specs[1:]), options, groups, last, dtype)
+        batched = _transposed_graph((with_unit_axes(specs[0], 1), *specs[1:]), options, groups, last, dtype, by_phases)
         return without_unit_axes(batched, 1)
     check_channels(image, weights, weights[0], groups, last)
     sweeps = _sweeps(sizes := spatial_sizes(image, last), weights[2:], *options[:3])
@@ -115,12 +126,17 @@ def _transposed_graph(
     bias = tuple(Operand(source, whole((groups, weights[1]), (filters,)), (GROUP, FILTER)) for source in b)
     planes = _by_group((image[0], *lengths, filters) if last else (image[0], filters, *lengths), groups, last)
     result = graph.target(kind, (BATCH, GROUP, FILTER, *_pairs(len(sizes), PLACE, PHASE)[::2]), stack_of(planes))
+    views = _by_group(image, groups, last), View.contiguous(weights).reshape((groups, -1), axes=(0, 1)), planes
+    if not by_phases:
+        _add_by_columns(graph, working, (x, w, result.source), views, sweeps)
+        if bias:
+            graph.add(Node(result, working, bias, accumulates=True))
+        return graph.finish(cast(int, result.source))
     phases = list(map(_phases, sweeps, lengths))
     # Where the taps leave cells out, the bias is added to all of the result afterwards.
     covered = [sum(run.width * run.places for run in runs) for runs in phases] == lengths
     extras, epilogue = (bias, PLUS_BIAS) if bias and covered else ((), TOTAL)
     for chosen in product(*phases):
-        views = _by_group(image, groups, last), View.contiguous(weights).reshape((groups, -1), axes=(0, 1)), planes
         patches, kernels, cells = map(stack_of, _phase_views(*views, sweeps, chosen))
         read, taps, written = (_pairs(len(sizes), *pair) for pair in ((PLACE, TAP), (PHASE, TAP), (PLACE, PHASE)))
         operands = (
@@ -132,6 +148,25 @@ def _transposed_graph(
     if (bias and not covered) or not all(phases):
         graph.add(Node(result, working, bias, FIRST if bias else constant(0), accumulates=True))
     return graph.finish(cast(int, result.source))
+
+
+def _add_by_columns(
+    graph: ArgumentGraph, working: DType, sources: Sequence[Any], views: Sequence[View], sweeps: Sequence[Sweep[int]]
+) -> None:
+    """The sources and the views are those of the image, the weights and the result."""
+    (x, w, result), (image, kernels, cells) = sources, views
+    for axis, sweep in reversed(list(enumerate(sweeps, 3))):
+        terms = [(stack_of(image).shape[axis], sweep.stride), (sweep.kernel, sweep.dilation)]
+        cells = cells.affine(terms, axis=axis, offset=-sweep.before)
+    pairs = _pairs(len(sweeps), PLACE, TAP)
+    labels = (BATCH, GROUP, FILTER, *pairs)
+    columns = graph.target(working, labels, whole(stack_of(cells).shape))
+    operands = (
+        Operand(x, stack_of(image), (BATCH, GROUP, CHANNEL, *pairs[::2])),
+        Operand(w, stack_of(kernels), (GROUP, CHANNEL, FILTER, *pairs[1::2])),
+    )
+    graph.add(Node(columns, working, operands, PRODUCT, "sum"))
+    graph.add(Node(Operand(result, stack_of(cells), labels), working, (columns,), accumulates=True))
 
 
 def _phase_views(

@@ -58,7 +58,7 @@ def einsum(
         operands += (named,) * (named is not None)
     limits.check(len(operands), limits.OPERANDS, "the number of operands")
     request = Request(operands, executor, threads, dtype, bindings)
-    return request.run(einsum_graph(spec, request.specs, request.dtype), out)
+    return request.run(einsum_graph(spec, request.specs, request.dtype_of_sums(out)), out)
 
 
 @lru_cache(maxsize=256)

@@ -76,7 +76,7 @@ class LazyArray(ViewedArray):
         request = Request((self,), None, None, self.dtype, None)
         # A lazy Dask result would be computed by the default client, and not by the executor's.
         out = new_array(bound.shape, self.dtype) if is_dask(self._array) else None
-        result = request.run(gather_graph(request.specs, None, b"", self.dtype), out)
+        result = request.run(gather_graph(request.specs, None, b"", self.dtype), out, out_is_new=True)
         return np.asarray(result.cpu() if isinstance(self._array, Tensor) else result, dtype)
 
     def __eq__(self, other: object) -> Any:
@@ -114,7 +114,7 @@ class LazyArray(ViewedArray):
         dtype: DTypeLike | None = None,
         bindings: Bindings | None = None,
     ) -> Result:
-        """The sum over one `axis`, several or all, which counts the fill. Only an integer `dtype` makes it exact.
+        """The sum over one `axis`, several or all, which counts the fill. That of integers is exact, as in NumPy.
 
         `keepdims` is NumPy's, and `executor`, `threads`, `out`, `dtype` and `bindings` are as for `gather`.
 
@@ -185,7 +185,8 @@ class LazyArray(ViewedArray):
 
     def _reduce(self, name: str, axis: Axes | None, keepdims: bool, request: Request, out: Any) -> Result:
         axes = tuple(range(self.ndim) if axis is None else distinct_axes(axis, self.ndim))
-        return request.run(_reduction_graph(name, request.specs[0], axes, bool(keepdims), request.dtype), out)
+        dtype = request.dtype_of_sums(out) if name == "sum" else request.dtype
+        return request.run(_reduction_graph(name, request.specs[0], axes, bool(keepdims), dtype), out)
 
     def __repr__(self) -> str:
         return f"LazyArray(shape={self.shape}, dtype={self.dtype})"

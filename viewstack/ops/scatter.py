@@ -42,7 +42,7 @@ def scatter_add(
     bound = bind_view(stack, tuple((values | request.bindings).items()), None)
     if bound.shape != spec.shape:
         raise ShapeError(f"the view has shape {show_shape(bound.shape)}, and y has shape {spec.shape}")
-    return request.run(_scatter_graph(spec, bound, arithmetic_result(request.dtype, spec.dtype)), out)
+    return request.run(_scatter_graph(spec, bound, arithmetic_result(request.dtype_of_sums(out), spec.dtype)), out)
 
 
 @lru_cache(maxsize=256)

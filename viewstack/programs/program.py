@@ -1,10 +1,10 @@
 """A fused graph with symbolic sizes, which can be stored and run on any executor."""
 
-import mmap
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from io import BytesIO
 from typing import Any, Self
 
 from numpy.typing import DTypeLike
@@ -20,16 +20,13 @@ from viewstack.expr.text import show_shape
 from viewstack.expr.walk import symbols_in
 from viewstack.graph.dtypes import DType
 from viewstack.graph.nodes import Graph
-from viewstack.graph.program_file import ProgramData, pack_program, unpack_program
+from viewstack.graph.program_file import ProgramData, pack_program, read_program
 from viewstack.programs.listing import listing
 from viewstack.serde.fields import located
 from viewstack.serde.files import replacing
 from viewstack.views.binding import bind, bind_all
 from viewstack.views.movable import Dims
 from viewstack.views.view import View, stack_of
-
-# A smaller file is read, so that it may then change.
-_SMALLEST_MAPPED = 2**20
 
 
 @dataclass(frozen=True, init=False)
@@ -115,22 +112,21 @@ class Program:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a program from the file `path`. It is checked, and never run as code. Large constants stay mapped.
+        """Read a program from the file `path`. It is checked, and never run as code. The file may then change.
 
         >>> vs.export(np.sqrt, vs.Input(vs.dim("n"))).save("root.program")
         >>> vs.Program.load("root.program")(np.float32([4, 9]))
         array([2., 3.], dtype=float32)
         """
         with open(path, "rb") as file, located(os.fspath(path)):
-            large = os.fstat(file.fileno()).st_size >= _SMALLEST_MAPPED
-            return cls(unpack_program(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()))
+            return cls(read_program(file))
 
     # A pickle holds the bytes of the file, and names only `viewstack.Program`.
     def __getstate__(self) -> bytes:
         return b"".join(pack_program(self._data))
 
     def __setstate__(self, data: bytes) -> None:
-        Program.__init__(self, unpack_program(data))
+        Program.__init__(self, read_program(BytesIO(data)))
 
     def __str__(self) -> str:
         return listing(self._data)

@@ -1,55 +1,97 @@
-"""The back end of `torch.compile(model, backend="viewstack")`, which PyTorch finds by its entry point."""
+"""The back end of `torch.compile(model, backend="viewstack")`."""
 
 import ctypes
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cache
-from threading import Lock
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 import xxhash
 from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TorchDynamoException
 from torch._guards import TracingContext
+from torch.autograd import forward_ad
 
 from viewstack import limits
 from viewstack.errors import ViewError
 from viewstack.frontends.torch.partition import Partition, Runner, log
 from viewstack.frontends.torch.table import decompositions, keeping_resampling
-from viewstack.frontends.torch.tensors import check_plain
+from viewstack.frontends.torch.tensors import check_plain, is_strided, shares_memory
+from viewstack.frontends.torch.writes import Writes, idle_dropouts
+from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
+from viewstack.locks import ForkSafeLock
+from viewstack.ops.conv import check_algorithm
 from viewstack.programs.program import Program
 
 # A weight that has changed this often is read afresh in each call, and no longer folded and packed.
 _MOST_CHANGES = 2
 
 
-def compile_graph(module: Any, example_inputs: Sequence[Any], **_: Any) -> Callable[..., Any]:
-    """`torch.compile` passes on its `mode` and `options`, which are Inductor's."""
+def compile_graph(
+    module: Any, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, **_: Any
+) -> Callable[..., Any]:
+    """Of what `torch.compile` passes on, its `mode` and all the `options` but "algorithm" are Inductor's."""
+    algorithm = (options or {}).get("algorithm", "direct")
+    check_algorithm(algorithm)
     results = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
     if any(getattr(result, "requires_grad", False) for result in results):
         _warn_of_gradients()
         return module.forward  # type: ignore[no-any-return]
-    table = decompositions(core_aten_decompositions())
-    backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=_Inference, decompositions=table)
-    with keeping_resampling():
-        compiled: Callable[..., Any] = backend(module, example_inputs)
-    if not any(map(_reads_at_a_storage_offset, module.graph.nodes)):
-        return compiled
-    # No guard of PyTorch's keeps an input where it was in its storage.
-    offsets = _storage_offsets(example_inputs)
-    return lambda *inputs: (compiled if _storage_offsets(inputs) == offsets else module.forward)(*inputs)
+    for node in idle_dropouts(module.graph):
+        node.replace_all_uses_with(node.args[0])
+        module.graph.erase_node(node)
+    module.recompile()
+    writes = Writes(module)
+    why_not = partial(_why_not_compiled, writes.inputs, _fixed_offsets(module, example_inputs))
+    if reason := writes.hazard or why_not(example_inputs):
+        log.info("the graph runs in PyTorch: it has %s", reason)
+        return module.forward  # type: ignore[no-any-return]
+    inference, table = partial(_Inference, algorithm), decompositions(core_aten_decompositions())
+    backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=inference, decompositions=table)
+    try:
+        with keeping_resampling():
+            compiled = backend(module, example_inputs)
+    except TorchDynamoException:
+        raise  # Dynamo's way to trace again.
+    except Exception as error:
+        log.warning("the graph runs in PyTorch, which cannot decompose it: %s", error)
+        return module.forward  # type: ignore[no-any-return]
+
+    def call(*inputs: Any) -> Any:
+        if reason := why_not(inputs):
+            log.info("the call runs in PyTorch: it has %s", reason)
+            return module.forward(*inputs)
+        return compiled(*inputs)
+
+    return call
 
 
-def _reads_at_a_storage_offset(node: Any) -> bool:
-    name, offset = getattr(node.target, "__name__", node.target), [*node.args[3:], node.kwargs.get("storage_offset")][0]
-    return bool(name == "as_strided") and offset is not None
+def _why_not_compiled(written: Sequence[int], offsets: list[int] | None, inputs: Sequence[Any]) -> str:
+    """What the compiled graph counts on, and no guard of PyTorch's checks."""
+    if forward_ad._current_level >= 0:
+        return "forward-mode tangents"
+    if offsets is not None and _storage_offsets(inputs) != offsets:
+        return "as_strided, and an input that lies elsewhere in its storage"
+    if written and shares_memory(inputs, written):
+        return "a write to an input whose memory is shared"
+    return ""
+
+
+def _fixed_offsets(module: Any, inputs: Sequence[Any]) -> list[int] | None:
+    """Where the inputs lie in their storages, if the graph counts from the start of one."""
+    for node in module.graph.nodes:
+        offset = [*node.args[3:], node.kwargs.get("storage_offset")][0]
+        if "as_strided" in str(node.target) and offset is not None:
+            return _storage_offsets(inputs)
+    return None
 
 
 def _storage_offsets(inputs: Sequence[Any]) -> list[int]:
-    return [own.storage_offset() for own in inputs if isinstance(own, torch.Tensor) and own.layout == torch.strided]
+    return [own.storage_offset() for own in inputs if is_strided(own)]
 
 
 @cache
@@ -69,13 +111,14 @@ class _Inference:
 
     _boxed_call = True
 
-    def __init__(self, module: Any, _: Sequence[Any]) -> None:
+    def __init__(self, algorithm: Algorithm, module: Any, _: Sequence[Any]) -> None:
+        self._algorithm = algorithm
         self._module, self._placeholders = module, module.graph.find_nodes(op="placeholder")
         metadata = TracingContext.get().fw_metadata
         steady = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
         self._hashes = {k: 0 for k in sorted(steady) if _is_plain(self._placeholders[k].meta["val"])}
         self._memories = {k: _memory_type(self._placeholders[k].meta["val"]) for k in self._hashes}
-        self._changes, self._lock = Counter[int](), Lock()
+        self._changes, self._lock = Counter[int](), ForkSafeLock()
         self._run: Any = None
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -89,7 +132,7 @@ class _Inference:
         try:
             return run(*arguments)
         except ViewError as error:
-            # For an index outside its table, the error is then PyTorch's own.
+            # For an index outside its table or a division by zero, the error is then PyTorch's own.
             log.warning("the call runs in PyTorch: %s", error)
         return self._module(*arguments)
 
@@ -104,7 +147,7 @@ class _Inference:
 
     def _partition(self, weights: dict[Any, Any]) -> Any:
         try:
-            return Partition(self._module, weights, _load).module.forward
+            return Partition(self._module, weights, _load, self._algorithm).module.forward
         except ViewError as error:
             log.warning("the graph runs in PyTorch: %s", error)
             return self._module.forward

@@ -1,7 +1,6 @@
 """The public index expression."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 from viewstack.errors import ShapeError
@@ -11,6 +10,7 @@ from viewstack.expr.facts import Facts
 from viewstack.expr.public import SympyCondition, SympyExpr, SympySymbol
 from viewstack.expr.text import show, show_comparison
 from viewstack.expr.walk import Substitution, atoms_in, symbols_in
+from viewstack.locks import cached_property
 from viewstack.views.analysis import merging
 from viewstack.views.analysis.reading import best_read
 from viewstack.views.arguments import items

@@ -1,12 +1,12 @@
 """The public loop nest."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Symbol
 from viewstack.expr.public import SympySymbol, UserDim, to_user
 from viewstack.expr.text import show_shape
+from viewstack.locks import cached_property
 from viewstack.views.analysis import loops, merging
 from viewstack.views.analysis.interior import interior
 from viewstack.views.analysis.reading import best_read

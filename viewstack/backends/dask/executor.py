@@ -36,12 +36,11 @@ class Lazily(Executor):
         return list(outs) if all(out is None for out in outs) else None
 
     def _execute(self, graph: Graph, threads: int, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
-        from viewstack.backends.dask.task_graph import lazy_results
+        from viewstack.backends.dask.task_graph import detached, lazy_results
 
-        results = lazy_results(graph, self._placed(inputs), threads)
         if outputs[0] is None:
-            return results
-        self._store(results, outputs)
+            return lazy_results(graph, self._placed(list(map(detached, inputs))), threads)
+        self._store(lazy_results(graph, self._placed(inputs), threads), outputs)
         return outputs
 
     def _placed(self, inputs: Sequence[Any]) -> Sequence[Any]:

@@ -18,8 +18,9 @@ from viewstack.backends.dask.halos import Chunked
 from viewstack.backends.dask.layers import Layer
 from viewstack.backends.dask.pieces import DEFAULT_CHUNK_BYTES, NodeCuts, Pieces, find_cuts, is_plain
 from viewstack.backends.dask.tasks import Assembly, Placement
+from viewstack.backends.temporaries import spilled_like
 from viewstack.graph.dtypes import Array
-from viewstack.graph.layout import Vector
+from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.graph.passes import combining, partial_of, with_one_layer
 from viewstack.lowering.halos import is_piecewise
@@ -45,6 +46,16 @@ def in_chunks(array: Array, limit: int, hold: Callable[[Any, Array], Any] = lamb
     places = zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks), strict=True)
     graph = {(name, *place): hold((name, *place), array[(*box, ...)]) for place, box in places}
     return da.Array(graph, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))
+
+
+def detached(given: Any) -> Any:
+    """An input of a lazy result, safe from later writes. `lazy_results` itself copies the small ones."""
+    if not isinstance(given, np.ndarray) or given.nbytes <= _WHOLE_BYTES:
+        return given
+    cells = unbroadcast(given)
+    copy = spilled_like(cells)
+    copy[...] = cells
+    return np.broadcast_to(copy, given.shape)
 
 
 def _as_value(given: Any) -> Any:

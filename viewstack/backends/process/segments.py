@@ -1,5 +1,6 @@
 """Memory that two processes share. It has no name, so nothing is left behind when both let go of it."""
 
+import ctypes
 import errno
 import mmap
 import os
@@ -7,14 +8,21 @@ import stat
 import sys
 import tempfile
 import weakref
+from functools import cache
 from itertools import count
 
 import numpy as np
 
+from viewstack.backends.temporaries import write_zeros
 from viewstack.errors import FormatError, LimitError
 from viewstack.graph.dtypes import Array
 
 _ids = count()
+
+# Linux's own numbers. Python names them, and has `os.memfd_create`, only if it was built against a new C library.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
+_F_SEAL_SEAL, _F_SEAL_SHRINK, _F_SEAL_GROW = 1, 2, 4
 
 _UNSEALED = "a segment must be a memfd that is sealed with F_SEAL_SHRINK"
 
@@ -55,7 +63,7 @@ def attach(descriptor: int) -> mmap.mmap:
         if sys.platform == "linux":
             import fcntl
 
-            if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+            if not fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK:
                 raise FormatError(_UNSEALED)
             if status.st_blocks * 512 < status.st_size:
                 raise FormatError("a segment must have its memory allocated: call posix_fallocate on it")
@@ -80,17 +88,24 @@ def segment_of(array: Array) -> Segment | None:
     return owner
 
 
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _reserve(size: int) -> int:
     """A descriptor of `size` bytes. They are allocated now: memory that runs out later gives SIGBUS."""
     if sys.platform == "linux":
         import fcntl
 
-        with open(os.memfd_create("viewstack", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as file:
+        descriptor = _c_library().memfd_create(b"viewstack", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        with open(descriptor, "wb") as file:
             os.posix_fallocate(file.fileno(), 0, size)
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+            fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW | _F_SEAL_SEAL)
             return os.dup(file.fileno())
     else:
         with tempfile.TemporaryFile() as file:
-            for done in range(0, size, 2**20):
-                file.write(bytes(min(2**20, size - done)))
+            write_zeros(file, size)
             return os.dup(file.fileno())

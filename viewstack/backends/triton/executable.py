@@ -113,7 +113,7 @@ def _look_up(node: Node, *tensors: Any) -> None:
         t.reshape(-1)[: prod(own.shape)].view(own.shape) for t, own in zip(tensors, node.operands, strict=False)
     )
     axis = node.operands[0].labels.index(node.reduced[0])
-    check_indices(int(index.min()), int(index.max()), table.shape[axis])
+    check_indices(int(index.min()), int(index.max()), table.shape[axis], node.failure)
     tensors[-1].copy_(table.index_select(axis, index.view(-1)).view(node.target.shape))
 
 

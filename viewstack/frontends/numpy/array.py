@@ -212,6 +212,7 @@ class Traced(NDArrayOperatorsMixin):
             self.dims,
             self.dtype,
             lambda *args: dispatch(self.recording, "graph", "a viewstack function", self, *args),
+            self.recording.constant_under(self._cells),
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.recording import Cells, Recording
 from viewstack.frontends.numpy.refusals import TraceError, with_users_line
 from viewstack.frontends.numpy.tracing import unless_refused
+from viewstack.frontends.torch.extra import needing_pytorch
 from viewstack.graph.dtypes import DType, named
 from viewstack.graph.nodes import Node, Operand
 from viewstack.views.draft import Draft, build
@@ -79,8 +80,9 @@ def view_of_function(function: Callable[..., Any], source: Any) -> Stack:
         raise TraceError(f"expected a function, not {function!r:.80}")
     recording = Movements()
     if hasattr(source, "data_ptr"):
-        result = import_module("viewstack.frontends.torch.tracing").trace_function(recording, function, source)
-        return recording.view_of(result)
+        with needing_pytorch():
+            tracing = import_module("viewstack.frontends.torch.tracing")
+        return recording.view_of(tracing.trace_function(recording, function, source))
     shape = stack_of(
         View.contiguous(source.shape if hasattr(source, "__array_interface__") and source.ndim else source)
     ).shape

@@ -90,6 +90,10 @@ class Recording:
         axes = tuple(axis._replace(size=size) for axis, size in zip(level.axes, array.shape, strict=True))
         return Cells(self._known[key], view._replace(levels=(level._replace(axes=axes),)), copy.dtype)
 
+    def constant_under(self, cells: Cells) -> Array | None:
+        """The constant that these cells are a view of, if they are."""
+        return self._constants.get(cells.value)
+
     def write(self, dtype: DType, *nodes: Node, fresh: bool = False) -> Cells:
         """The value that these nodes write. Unless it must be `fresh`, it may be an equal one from before."""
         if fresh or (dtype, nodes) not in self._known:

@@ -19,6 +19,7 @@ from viewstack.frontends.torch.layouts import as_constant, elementwise, memory_o
 from viewstack.frontends.torch.sizes import Sizes
 from viewstack.frontends.torch.table import CONVERTERS, Result, arguments_of
 from viewstack.frontends.torch.tensors import check_plain, dtype_of, to_array
+from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
@@ -37,8 +38,10 @@ class Conversion:
         constants: Constants,
         declare: Callable[[Any], Any],
         missing: Callable[[Any], Any],
+        algorithm: Algorithm = "direct",
         recording: Recording | None = None,
     ) -> None:
+        self._algorithm = algorithm
         self.recording, self._constants, self._missing = recording or Recording(), constants, missing
         self.sizes, self.values = Sizes(self.recording, declare), dict[Any, Any]()
         self._shapes: list[Shape] = []
@@ -82,7 +85,7 @@ class Conversion:
         return ProgramData(graph, tuple(map(whole, self._shapes)), self.recording.conditions.finish(), tuple(constants))
 
     def _operate(self, node: Any) -> Any:
-        out, arguments = Result(self.sizes, node, self._constants), arguments_of(node)
+        out, arguments = Result(self.sizes, node, self._constants, self._algorithm), arguments_of(node)
         if node.meta.get("val") is None:
             return CONVERTERS[node.target](out)
         if isinstance(node.meta["val"], torch.Tensor) and 0 in out.shape:

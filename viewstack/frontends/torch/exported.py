@@ -1,5 +1,6 @@
 """A whole `torch.export.ExportedProgram` as one program."""
 
+import copy
 import operator
 import warnings
 from collections.abc import Iterator
@@ -17,16 +18,34 @@ from viewstack.frontends.torch.folding import Constants, is_number
 from viewstack.frontends.torch.guards import read_guard
 from viewstack.frontends.torch.sizes import declared, expression_of
 from viewstack.frontends.torch.table import decompositions
+from viewstack.frontends.torch.writes import Writes, idle_dropouts
+from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 
+_ADVICE = "torch.compile(model, backend='viewstack') runs such parts in PyTorch"
 
-def convert_exported(exported: Any) -> ProgramData:
+
+def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
     _drop_derived_ranges(exported)
+    exported = _with_own_graph(exported)
+    for node in idle_dropouts(exported.graph):
+        node.target, node.args, node.kwargs = torch.ops.aten.alias.default, node.args[:1], {}
+    exported.graph_module.recompile()
+    if hazard := Writes(exported.graph_module).hazard:
+        raise TraceError(f"cannot convert the model:\n  {hazard}\n{_ADVICE}")
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         core = exported.run_decompositions(decompositions(torch.export.default_decompositions()))
-    return _Exported(exported, core).program
+    return _Exported(exported, core, algorithm).program
+
+
+def _with_own_graph(exported: Any) -> Any:
+    """A copy whose graph may be edited. It shares the weights."""
+    twin = copy.copy(exported)
+    twin._graph_module = torch.fx.GraphModule(exported.graph_module, copy.deepcopy(exported.graph))
+    twin.graph_module.meta.update(exported.graph_module.meta)
+    return twin
 
 
 def _drop_derived_ranges(exported: Any) -> None:
@@ -40,11 +59,12 @@ def _drop_derived_ranges(exported: Any) -> None:
 class _Exported:
     """Conversion goes on past a node that it refuses, to find all the others."""
 
-    def __init__(self, given: Any, core: Any) -> None:
+    def __init__(self, given: Any, core: Any, algorithm: Algorithm) -> None:
         self._constants, self._refusals = Constants(), dict[str, None]()
         inputs = self._read_signature(core)
         examples = {node.name: node.meta["val"] for node in inputs}
-        self._conversion = conversion = Conversion(self._constants, _dims(given, core, examples).get, self._stand_in)
+        dims = _dims(given, core, examples)
+        self._conversion = conversion = Conversion(self._constants, dims.get, self._stand_in, algorithm)
         for node in inputs:
             if isinstance(node.meta["val"], torch.Tensor):
                 self._attempt(f"the input {node.name}", self._take, node)
@@ -64,8 +84,9 @@ class _Exported:
         results = [self._attempt("an output", self._result, own) for own in outputs if not self._refusals]
         if self._refusals or not results:
             causes = "".join(f"\n  {cause}" for cause in self._refusals or ["it gives no tensor"])
-            advice = "torch.compile(model, backend='viewstack') runs such parts in PyTorch"
-            advice += "\nFor inference without dropout, export after model.eval()" * ("dropout" in causes)
+            advice = _ADVICE
+            if "dropout" in causes:
+                advice += "\nFor inference without dropout, export after model.eval()"
             raise TraceError(f"cannot convert the model:{causes}\n{advice}")
         self.program = conversion.finish(results)
 
@@ -146,6 +167,9 @@ def _dims(given: Any, core: Any, examples: dict[str, Any]) -> dict[Any, Any]:
                 environment = size.node.shape_env
                 sources = [source.name for source in environment.var_to_sources.get(symbol, ())]
                 names = (environment.source_name_to_debug_name.get(source, source) for source in sources)
-                chosen = next(filter(str.isidentifier, names), f"{name}_{axis}")
-                dims[symbol] = declared(chosen, (core.range_constraints | given.range_constraints)[symbol])
+                named = next(filter(str.isidentifier, names), None)
+                # A saved export does not say which sizes had a `Dim`, so its ranges all hold as they are.
+                is_automatic = named is None and bool(sources)
+                bounds = (core.range_constraints | given.range_constraints)[symbol]
+                dims[symbol] = declared(named or f"{name}_{axis}", bounds, is_automatic)
     return dims

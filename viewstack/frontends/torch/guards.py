@@ -34,8 +34,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Not: torch.sym_not,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "max": lambda *sizes: reduce(torch.sym_max, sizes),
-    "min": lambda *sizes: reduce(torch.sym_min, sizes),
+    **dict.fromkeys(("max", "torch.sym_max"), lambda *sizes: reduce(torch.sym_max, sizes)),
+    **dict.fromkeys(("min", "torch.sym_min"), lambda *sizes: reduce(torch.sym_min, sizes)),
+    "torch.sym_not": torch.sym_not,
     "math.floor": math.floor,
     "math.ceil": math.ceil,
     "math.trunc": math.trunc,

@@ -55,18 +55,23 @@ def widened(dtype: DType) -> DType:
     )
 
 
+def wrapped(operand: Any, dtype: DType) -> Any:
+    """PyTorch takes a Python integer modulo the range of an integer dtype, where NumPy would refuse it."""
+    return np.array(operand).astype(dtype).item() if type(operand) is int and dtype.kind in "iu" else operand
+
+
 def elementwise(
     recording: Recording, function: Callable[..., Cell], operands: Sequence[Any], dtypes: DType | Sequence[DType]
 ) -> Traced:
     """As `compute`, in the layout of the largest operand."""
-    operands = [as_operand(recording, value) for value in operands]
+    each = [dtypes] * len(operands) if isinstance(dtypes, np.dtype) else dtypes
+    operands = [as_operand(recording, wrapped(value, dtype)) for value, dtype in zip(operands, each, strict=True)]
     rank = max((own.ndim for own in operands if type(own) is Traced), default=0)
     arrays = {
         k: own.copied(own.layout[(None,) * (rank - own.ndim)]) for k, own in enumerate(operands) if type(own) is Traced
     }
     order = memory_order(*arrays.values()) if arrays else []
     operands = [permuted(arrays[k], order) if k in arrays else own for k, own in enumerate(operands)]
-    each = [dtypes] * len(operands) if isinstance(dtypes, np.dtype) else dtypes
     return restored(compute(recording, function, operands, each), order)
 
 

@@ -7,6 +7,7 @@ real work cross between them.
 import logging
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from viewstack.frontends.torch.folding import Constants, is_number, is_view
 from viewstack.frontends.torch.layouts import permuted
 from viewstack.frontends.torch.sizes import declared, expression_of
 from viewstack.frontends.torch.tensors import to_array, to_tensor
+from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 from viewstack.views.analysis.layout import order_of_strides
 
@@ -37,11 +39,11 @@ class _Source(NamedTuple):
 class _Part:
     """The nodes of one program. A symbol's value reaches it as the length of an array that holds no memory."""
 
-    def __init__(self, constants: Constants, sources: dict[Any, _Source]) -> None:
+    def __init__(self, constants: Constants, sources: dict[Any, _Source], algorithm: Algorithm) -> None:
         self.nodes: dict[Any, None] = {}
         self.arguments: list[Any] = []
         self._sources, self._declared = sources, set[Any]()
-        self.conversion = Conversion(constants, self._declare, self._fetch)
+        self.conversion = Conversion(constants, self._declare, self._fetch, algorithm)
 
     def add(self, node: Any) -> None:
         """With the nodes that take its results apart."""
@@ -84,12 +86,15 @@ class _Part:
 class Partition:
     """`module` computes what the given one does. `weights` has the placeholders that are taken as constants."""
 
-    def __init__(self, given: Any, weights: dict[Any, Any], load: Callable[[ProgramData], Runner]) -> None:
+    def __init__(
+        self, given: Any, weights: dict[Any, Any], load: Callable[[ProgramData], Runner], algorithm: Algorithm
+    ) -> None:
         self._constants, self._load, self._graph = Constants(weights), load, torch.fx.Graph()
         placeholders = given.graph.find_nodes(op="placeholder")
         self._outer = {node: self._graph.node_copy(node) for node in placeholders}
         self._sources, self._placed = _find_sources(placeholders), set[Any]()
-        self._part = _Part(self._constants, self._sources)
+        self._new_part = partial(_Part, self._constants, self._sources, algorithm)
+        self._part = self._new_part()
         for node in given.graph.nodes:
             if node in self._outer or node in self._placed or not (node.users or node.is_impure()):
                 continue
@@ -126,7 +131,7 @@ class Partition:
         return False
 
     def _close(self) -> None:
-        part, self._part = self._part, _Part(self._constants, self._sources)
+        part, self._part = self._part, self._new_part()
         tensors = (node for node in part.nodes if isinstance(node.meta.get("val"), torch.Tensor))
         if not (results := [node for node in tensors if self._is_needed(node)]):
             return

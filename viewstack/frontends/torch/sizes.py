@@ -40,11 +40,11 @@ def expression_of(value: Any) -> Any:
     return value.node.expr
 
 
-def declared(name: str, bounds: Any) -> Any:
-    """A dim with PyTorch's range. That starts at 2 by default, only to keep broadcasting apart, and 1 is accepted."""
+def declared(name: str, bounds: Any, is_automatic: bool = False) -> Any:
+    """A dim with PyTorch's range. An automatic one starts at 2 only to keep broadcasting apart, and takes 1 too."""
     most = int(bounds.upper) if bounds.upper.is_Integer and bounds.upper < 2**62 else None
     least = int(bounds.lower) if bounds.lower.is_Integer else 0
-    return dim(name, 1 if least < 2 or (least, most) == (2, None) else least, most)
+    return dim(name, 1 if least < 2 or (is_automatic and (least, most) == (2, None)) else least, most)
 
 
 class Sizes:

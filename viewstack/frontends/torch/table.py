@@ -12,16 +12,18 @@ from torch._decomp.decompositions import upsample_compute_output_size
 
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.torch.decompositions import OWN_DECOMPOSITIONS
 from viewstack.frontends.torch.sizes import Sizes
 from viewstack.frontends.torch.tensors import dtype_of
 from viewstack.graph.dtypes import DType
+from viewstack.graph.nodes import Algorithm
 from viewstack.views.stack import Shape
 
 _Converter = TypeVar("_Converter", bound=Callable[..., Any])
 
 CONVERTERS: dict[Any, Callable[..., Any]] = {}
 # PyTorch has these decompositions too, but leaves them out of its default table.
-_MORE_DECOMPOSITIONS = "elu leaky_relu grid_sampler_2d upsample_bicubic2d addmv"
+_MORE_DECOMPOSITIONS = "elu leaky_relu upsample_bicubic2d"
 
 
 class Result(NamedTuple):
@@ -30,6 +32,7 @@ class Result(NamedTuple):
     sizes: Sizes
     node: Any
     constants: Mapping[Any, Any]
+    algorithm: Algorithm
 
     @property
     def recording(self) -> Recording:
@@ -84,7 +87,9 @@ def converts(names: str) -> Callable[[_Converter], _Converter]:
 def decompositions(standard: Mapping[Any, Any]) -> dict[Any, Any]:
     """One of PyTorch's tables, but for the operators that are converted as they are."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _MORE_DECOMPOSITIONS.split()])
-    return {op: rule for op, rule in (*standard.items(), *more.items()) if op not in CONVERTERS}
+    return {
+        op: rule for op, rule in (*standard.items(), *more.items(), *OWN_DECOMPOSITIONS.items()) if op not in CONVERTERS
+    }
 
 
 @contextmanager

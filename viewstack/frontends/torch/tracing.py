@@ -28,7 +28,7 @@ def trace_function(recording: Recording, function: Callable[..., Any], example: 
                 f"PyTorch cannot trace the function: {type(error).__name__}: {str(error).partition(chr(10))[0]}"
             ) from error
     constants = Constants()
-    conversion = Conversion(constants, lambda _: None, lambda _: None, recording)
+    conversion = Conversion(constants, lambda _: None, lambda _: None, recording=recording)
     for node in graph.nodes:
         if node.op == "placeholder":
             conversion.values[node] = conversion.input(tuple(example.shape), dtype_of(example.dtype))

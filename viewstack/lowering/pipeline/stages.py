@@ -1,7 +1,6 @@
 """A stage is a node whose reads are all strided, or a copy that follows one view."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 from typing import NamedTuple, cast
 
@@ -14,6 +13,7 @@ from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.elementwise.expressions import cost_of
 from viewstack.graph.layout import Layout, Vector, row_major_strides
 from viewstack.graph.nodes import Node, Operand
+from viewstack.locks import cached_property
 from viewstack.views.construct import whole
 from viewstack.views.index.indexing import access, coordinates_of
 

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import platformdirs
 
@@ -14,13 +15,9 @@ from viewstack.serde.files import replacing
 def cached_code(description: str, make: Callable[[], bytes]) -> bytes:
     """A file holds a digest of its key and its code, then the code. One that does not match is replaced."""
     key = hashlib.sha256(description.encode()).digest()
-    path = platformdirs.user_cache_path("viewstack") / f"{key.hex()}.kernel"
-    usable = False
-    with suppress(OSError):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        usable = _is_private(path.parent.stat())
-    if not usable:
+    if (folder := _private_folder()) is None:
         return make()
+    path = folder / f"{key.hex()}.kernel"
     with suppress(OSError), open(path, "rb", opener=_open_no_link) as file:
         stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
         if stored[:32] == hashlib.sha256(key + stored[32:]).digest():
@@ -28,10 +25,19 @@ def cached_code(description: str, make: Callable[[], bytes]) -> bytes:
     code = make()
     with suppress(OSError):
         path.unlink(missing_ok=True)
-        with replacing(path) as written:
-            os.chmod(written.name, 0o600)
+        with replacing(path, 0o600) as written:
             written.write(hashlib.sha256(key + code).digest() + code)
     return code
+
+
+def _private_folder() -> Path | None:
+    """For a user with no home directory, platformdirs raises, or gives a path that still starts with `~`."""
+    with suppress(OSError, RuntimeError, KeyError):
+        folder = platformdirs.user_cache_path("viewstack")
+        if folder.is_absolute():
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            return folder if _is_private(folder.stat()) else None
+    return None
 
 
 def _is_private(status: os.stat_result) -> bool:

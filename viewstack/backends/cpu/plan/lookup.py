@@ -14,6 +14,7 @@ class Lookup:
 
     def __init__(self, node: Node) -> None:
         self._axis = node.operands[0].labels.index(node.reduced[0])
+        self._failure = node.failure
         self._shapes = [operand.shape for operand in node.operands]
 
     def run(self, values: list[Any]) -> None:
@@ -22,6 +23,6 @@ class Lookup:
             array if array.shape == shape else array.reshape(-1)[: shape[0]]
             for array, shape in zip(given, self._shapes, strict=True)
         )
-        check_indices(int(index.min()), int(index.max()), table.shape[self._axis])
+        check_indices(int(index.min()), int(index.max()), table.shape[self._axis], self._failure)
         # In its default mode, NumPy would fill a buffer first.
         np.take(table, index, self._axis, out, mode="clip")

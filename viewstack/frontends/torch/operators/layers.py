@@ -9,7 +9,9 @@ import numpy as np
 from viewstack.errors import ShapeError
 from viewstack.expr.division import divide
 from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.operands import broadcast
 from viewstack.frontends.torch.layouts import memory_order, permuted, reduced, reshaped, restored, widened
+from viewstack.frontends.torch.operators.creation import scalar
 from viewstack.frontends.torch.operators.pointwise import arithmetic
 from viewstack.frontends.torch.operators.reductions import mean_of
 from viewstack.frontends.torch.table import Result, converts, operator_named
@@ -43,6 +45,10 @@ converts("mm bmm")(lambda out, a, b: reshaped(_product(out, a, b), out.shape))
 
 @converts("addmm")
 def linear(out: Result, bias: Traced, a: Traced, b: Traced, beta: Any, alpha: Any) -> Traced:
+    """As in BLAS, a factor of 0 leaves its term out, whatever that holds."""
+    if alpha == 0:
+        scaled = scalar(out, 0) if beta == 0 else arithmetic(out, lambda bias, beta: bias * beta, bias, beta)
+        return broadcast(scaled, out.shape)
     total = _product(out, a, b)
     total = total if bias.ndim < 2 else reshaped(total, out.shape)
     if (beta, alpha) == (1, 1):
@@ -69,10 +75,12 @@ def convolution(out: Result, x: Traced, weights: Traced, bias: Any, *options: An
     order, count = _channels_last(x.ndim), x.ndim - 2
     if not all(isinstance(size, int) for size in (*weights.dims, x.dims[1])):
         raise ShapeError("the sizes of its weights are dynamic")
-    layer: Any = (
-        partial(conv_transpose, output_padding=_each(more, count)) if transposed else partial(conv, algorithm="auto")
-    )
     sweeps = {"stride": _each(stride, count), "padding": _each(padding, count), "dilation": _each(dilation, count)}
+    layer: Any = conv
+    if transposed:
+        layer = partial(conv_transpose, output_padding=_each(more, count))
+    elif (weights.dims[2:], sweeps["stride"], sweeps["dilation"]) == ((3, 3), (1, 1), (1, 1)):
+        layer = partial(conv, algorithm=out.algorithm)
     result = layer(permuted(x, order), weights, bias, groups=groups, channels_last=True, dtype=out.dtype, **sweeps)
     return restored(result, order)
 

@@ -5,25 +5,13 @@ from typing import Any
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.numpy.operands import compute, converted
+from viewstack.frontends.numpy.lookups import take
+from viewstack.frontends.numpy.operands import compute
 from viewstack.frontends.numpy.sizes import size_of
 from viewstack.frontends.torch.layouts import memory_order, permuted, reshaped, restored
 from viewstack.frontends.torch.operators.creation import INT64, positions
 from viewstack.frontends.torch.table import Result, converts
 from viewstack.graph.elementwise.terms import Cell, where
-from viewstack.graph.nodes import Node, Operand
-from viewstack.views.construct import whole
-
-
-def take(table: Traced, index: Traced, axis: int) -> Traced:
-    """As NumPy's `take`, but a negative index is refused."""
-    own = tuple(range(table.ndim, table.ndim + index.ndim))
-    labels = (*range(axis), *own, *range(axis + 1, table.ndim))
-    target = Operand(None, whole((*table.dims[:axis], *index.dims, *table.dims[axis + 1 :])), labels)
-    operands = table.cells.operand(), converted(index, INT64).cells.operand("int64")._replace(labels=own)
-    return Traced(
-        table.recording, table.recording.write(table.dtype, Node(target, table.dtype, operands, reduction="lookup"))
-    )
 
 
 def take_along(table: Traced, index: Traced, axis: int) -> Traced:

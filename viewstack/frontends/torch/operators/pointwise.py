@@ -6,11 +6,15 @@ from functools import partial
 from math import inf, pi, sqrt
 from typing import Any
 
+import numpy as np
 import torch
 
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.torch.layouts import elementwise, reshaped, widened
+from viewstack.frontends.numpy.lookups import checked
+from viewstack.frontends.numpy.operands import converted
+from viewstack.frontends.numpy.sizes import Size
+from viewstack.frontends.torch.layouts import elementwise, reshaped, widened, wrapped
 from viewstack.frontends.torch.table import Result, converts
 from viewstack.frontends.torch.tensors import dtype_of
 from viewstack.graph.dtypes import BOOL
@@ -49,7 +53,7 @@ for _name, _op in (("floor", "floor"), ("ceil", "ceil"), ("trunc", "trunc"), ("r
     _define(_name, _rounding(_op))
 for _name in ("maximum", "minimum", "fmax", "fmin", "hypot"):
     _define(_name, partial(call, _name), 2)
-for _name in ("fmod", "remainder", "copysign", "bitwise_and", "bitwise_or", "bitwise_xor"):
+for _name in ("copysign", "bitwise_and", "bitwise_or", "bitwise_xor"):
     _define(f"{_name}.Tensor {_name}.Scalar", partial(call, _name), 2)
 _define("abs", abs)
 _define("neg", operator.neg)
@@ -74,6 +78,30 @@ converts("add.Tensor add.Scalar")(partial(_sum, operator.add))
 converts("sub.Tensor sub.Scalar")(partial(_sum, operator.sub))
 
 
+def _divisor(out: Result, divisor: Any) -> Any:
+    """PyTorch raises where an integer is divided by zero, so the program checks any divisor that might be."""
+    if out.dtype.kind not in "iu":
+        return divisor
+    if type(divisor) is Size:
+        out.recording.require(divisor.dim, "!=")
+        return divisor
+    known = out.recording.constant_under(divisor.cells) if type(divisor) is Traced else wrapped(divisor, out.dtype)
+    if known is not None and np.asarray(known).astype(out.dtype).all():
+        return divisor
+    if type(divisor) is not Traced:
+        raise ShapeError("it divides an integer by zero")
+    divisor = converted(divisor, out.dtype)
+    return checked(divisor, divisor == 0, "division")
+
+
+def _remainder(op: str, out: Result, a: Any, b: Any) -> Traced:
+    return arithmetic(out, partial(call, op), a, _divisor(out, b))
+
+
+for _name in ("fmod", "remainder"):
+    converts(f"{_name}.Tensor {_name}.Scalar")(partial(_remainder, _name))
+
+
 @converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def divide(out: Result, a: Any, b: Any, rounding: str | None = None) -> Traced:
     def truncated(a: Cell, b: Cell) -> Cell:
@@ -82,7 +110,7 @@ def divide(out: Result, a: Any, b: Any, rounding: str | None = None) -> Traced:
         return call("floor_divide", a - call("fmod", a, b), b)
 
     functions: dict[Any, Any] = {None: operator.truediv, "floor": partial(call, "floor_divide"), "trunc": truncated}
-    return arithmetic(out, functions[rounding], a, b)
+    return arithmetic(out, functions[rounding], a, _divisor(out, b))
 
 
 @converts("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
@@ -98,8 +126,8 @@ def power(out: Result, base: Any, exponent: Any) -> Traced:
         -2: lambda x: 1 / (x * x),
     }
     known = type(exponent) in (int, float)
-    if out.dtype.kind in "bi" and not (known and exponent >= 0):
-        raise ShapeError("an integer exponent may be negative")
+    if out.dtype.kind in "bi" and not (known and exponent >= 0 and wrapped(exponent, out.dtype) == exponent):
+        raise ShapeError(f"an integer exponent may be negative, or outside the range of {out.dtype}")
     if known and exponent in shortcuts:
         return arithmetic(out, shortcuts[exponent], base)
     return arithmetic(out, partial(call, "power"), base, exponent)
@@ -110,7 +138,10 @@ def clamp(out: Result, x: Traced, low: Any, high: Any) -> Traced:
     def function(x: Cell, *bounds: Cell) -> Cell:
         return _clamped(x, None if low is None else bounds[0], None if high is None else bounds[-1])
 
-    return arithmetic(out, function, x, *(bound for bound in (low, high) if bound is not None))
+    bounds = [bound for bound in (low, high) if bound is not None]
+    if any(type(bound) is int and wrapped(bound, out.dtype) != bound for bound in bounds):
+        raise ShapeError(f"a bound is outside the range of {out.dtype}")
+    return arithmetic(out, function, x, *bounds)
 
 
 @converts("gelu")

@@ -1,5 +1,6 @@
 """Reductions, and the normalizations that are made of them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
@@ -15,10 +16,11 @@ from viewstack.frontends.numpy.operands import converted
 from viewstack.frontends.numpy.sizes import size_of
 from viewstack.frontends.torch.layouts import elementwise, memory_order, permuted, reduced, reshaped, restored, widened
 from viewstack.frontends.torch.table import Result, converts
-from viewstack.graph.dtypes import BOOL, DType
+from viewstack.graph.dtypes import BOOL, DType, named
 from viewstack.graph.elementwise.terms import Cell, call
 
 _LONGEST_SCAN = 2**32
+_FLOAT64 = named("float64")
 
 
 def _axes(x: Traced, given: Any) -> list[int]:
@@ -90,23 +92,36 @@ for _op, _find in (("max", np.argmax), ("min", np.argmin)):
     converts(f"{_op}.dim")(lambda *given, op=_op, find=_find: (_reduction(op, *given), _position(find, *given)))
 
 
-def _moments(x: Traced, axes: Sequence[int]) -> tuple[Traced, Traced]:
-    """The mean, and the sum of the squares around it."""
-    centre = mean_of(as_type(x, widened(x.dtype)), axes)
-    squares = elementwise(x.recording, lambda x, m: (x - m) * (x - m), [x, centre], centre.dtype)
+def _moments(x: Traced, axes: Sequence[int], dtype: DType) -> tuple[Traced, Traced]:
+    """The mean, and the sum of the squares around it.
+
+    The mean is counted from the first cell. So that of equal cells is exact and their variance 0, as by Welford's
+    algorithm in PyTorch.
+    """
+    first = x.copied(x.layout[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.ndim))])
+    excess = mean_of(elementwise(x.recording, operator.sub, [x, first], dtype), axes)
+    centre = excess if 0 in x.dims else elementwise(x.recording, operator.add, [excess, first], dtype)
+    squares = elementwise(x.recording, lambda x, m: (x - m) * (x - m), [x, centre], dtype)
     return centre, reduced("sum", squares, axes)
 
 
-@converts("var.correction")
-def variance(out: Result, x: Traced, given: Any, correction: Any, keepdim: bool) -> Traced:
-    _, squares = _moments(x, axes := _axes(x, given))
+def _spread(finish: Callable[[Cell], Cell], out: Result, x: Traced, given: Any, correction: Any, _: bool) -> Traced:
+    """In float64, as in PyTorch, so that the squares of float32 do not overflow."""
+    axes = _axes(x, given)
+    squares = _moments(x, axes, _FLOAT64)[1]
     count = size_of(out.recording, product(x.dims[k] for k in axes))
     operands = squares, count, 1 if correction is None else correction
-    found = elementwise(out.recording, lambda s, n, less: s / call("maximum", 0, n - less), operands, squares.dtype)
+    found = elementwise(out.recording, lambda s, n, less: finish(s / call("maximum", 0, n - less)), operands, _FLOAT64)
     return reshaped(found, out.shape)
 
 
-converts("var_mean.correction")(lambda out, x, axes, *rest: (variance(out, x, axes, *rest), mean(out, x, axes)))
+def _spread_and_mean(finish: Callable[[Cell], Cell], out: Result, x: Traced, axes: Any, *options: Any) -> Any:
+    return _spread(finish, out, x, axes, *options), reshaped(mean_of(as_type(x, _FLOAT64), _axes(x, axes)), out.shape)
+
+
+for _name, _finish in (("var", lambda variance: variance), ("std", partial(call, "sqrt"))):
+    converts(f"{_name}.correction")(partial(_spread, _finish))
+    converts(f"{_name}_mean.correction")(partial(_spread_and_mean, _finish))
 
 
 def _standardized(x: Traced, centre: Traced, scale: Traced, gain: Traced | None, bias: Traced | None) -> Traced:
@@ -124,7 +139,7 @@ def _inverse_deviation(variance: Traced, epsilon: float) -> Traced:
 
 def _normalized(x: Traced, axes: Sequence[int], gain: Any, bias: Any, epsilon: float) -> tuple[Traced, Traced, Traced]:
     """With the mean and the inverse of the standard deviation."""
-    centre, squares = _moments(x, axes)
+    centre, squares = _moments(x, axes, widened(x.dtype))
     scale = _inverse_deviation(_over(squares, product(x.dims[k] for k in axes)), epsilon)
     return _standardized(x, centre, scale, gain, bias), centre, scale
 

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from torch._prims_common import suggest_memory_format
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
@@ -17,8 +19,9 @@ from viewstack.frontends.torch.layouts import elementwise, reshaped, widened
 from viewstack.frontends.torch.operators.creation import INT64, positions
 from viewstack.frontends.torch.operators.lookups import take_along
 from viewstack.frontends.torch.operators.movement import with_boundary
-from viewstack.frontends.torch.table import Result, converts
-from viewstack.graph.dtypes import kind_of, named
+from viewstack.frontends.torch.table import Result, arguments_of, converts
+from viewstack.frontends.torch.tensors import to_array
+from viewstack.graph.dtypes import Array, kind_of, named
 from viewstack.graph.elementwise.terms import call
 
 _FLOAT32 = named("float32")
@@ -27,12 +30,18 @@ _LARGEST_REPEAT = 32
 
 
 def _nearest(shift: float, out: Result, x: Traced, scales: list[Any]) -> Traced:
+    is_fixed = all(isinstance(size, int) for size in (*x.dims[1:], *out.shape[1:]))
     for axis, scale in enumerate(scales, 2):
         size, length = x.dims[axis], out.shape[axis]
         factor, rest = divide(length, size, out.recording.conditions.facts)
         if rest == 0 and factor in range(1, _LARGEST_REPEAT + 1) and scale in (None, factor):
             x = x.copied(x.layout.repeat(factor, axis))
+        elif is_fixed:
+            x = take_along(x, as_traced(out.recording, _cells_that_pytorch_reads(out, axis)), axis)
         else:
+            if scale is not None and 1 < scale < 3 and 0 < scale % 1 < 0.5:
+                # Some of PyTorch's kernels ignore the scale where a size stays the same, or just doubles.
+                out.recording.require(length - int(scale) * size - 1)
             sizes = [size_of(out.recording, own) for own in (size, length)]
             step = compute(out.recording, lambda a, b: a / b, sizes, [_FLOAT32] * 2) if scale is None else 1 / scale
             operands = positions(out.recording, (length,)), step, sizes[0]
@@ -44,6 +53,18 @@ def _nearest(shift: float, out: Result, x: Traced, scales: list[Any]) -> Traced:
             )
             x = take_along(x, index, axis)
     return x
+
+
+def _cells_that_pytorch_reads(out: Result, axis: int) -> Array:
+    """Its kernels round in different ways, and it picks one by the sizes, the layout and the dtype. So it is asked."""
+    example, (_, lengths, *scales) = out.given(0), arguments_of(out.node)
+    shape = [1, *out.sizes.shape(example.shape)[1:]]
+    layout = suggest_memory_format(example)
+    dtype = torch.promote_types(example.dtype, torch.float32)
+    counting = torch.arange(shape[axis], dtype=dtype).view(-1, *[1] * (len(shape) - 1 - axis))
+    image = counting.expand(shape).contiguous(memory_format=layout)
+    result = out.node.target(image, lengths and list(out.shape[2:]), *scales)
+    return to_array(result[tuple(slice(None) if k == axis else 0 for k in range(len(shape)))].long())
 
 
 def _linear(out: Result, x: Traced, align_corners: bool, scales: list[Any]) -> Traced:

@@ -1,0 +1,84 @@
+"""Operators in terms of simpler ones, where PyTorch's own decomposition does not give what its eager kernel does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+
+aten = torch.ops.aten
+
+_BILINEAR, _NEAREST, _BICUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+_CUBIC_SHARPNESS = -0.75
+
+
+def _grid_sample(image: Any, grid: Any, mode: int = _BILINEAR, padding: int = _ZEROS, corners: bool = False) -> Any:
+    """PyTorch's reads pixel (0, 0) with a weight of 0 for each tap outside the image, which spreads an infinity."""
+    batch, channels, height, width = image.shape
+    dtype = torch.promote_types(image.dtype, torch.float32)
+    rows = _taps(grid[:, None, :, :, 1].to(dtype), height, mode, padding, corners)
+    columns = _taps(grid[:, None, :, :, 0].to(dtype), width, mode, padding, corners)
+    images, planes = torch.arange(batch).view(-1, 1, 1, 1), torch.arange(channels).view(-1, 1, 1)
+
+    def pixel(row: Any, column: Any) -> Any:
+        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        places = (torch.where(inside, place, 0).long() for place in (row, column))
+        return torch.where(inside, image[images, planes, *places], 0).to(dtype)
+
+    first, *rest = (pixel(row, column) * (down * across) for row, down in rows for column, across in columns)
+    return sum(rest, first).to(image.dtype)
+
+
+def _taps(coordinate: Any, size: Any, mode: int, padding: int, corners: bool) -> list[tuple[Any, Any]]:
+    """The places along one axis that a coordinate from -1 to 1 reads, each with its weight."""
+    place = (coordinate + 1) * (size - 1) / 2 if corners else (coordinate + 1) * size / 2 - 0.5
+    if mode == _BICUBIC:
+        before = place.floor()
+        share = place - before
+        weights = _far_cubic(share + 1), _near_cubic(share), _near_cubic(1 - share), _far_cubic(2 - share)
+        return [(_padded(before + step, size, padding, corners), weight) for step, weight in enumerate(weights, -1)]
+    place = _padded(place, size, padding, corners)
+    if mode == _NEAREST:
+        return [(place.round(), 1)]
+    before = place.floor()
+    return [(before, 1 - (place - before)), (before + 1, place - before)]
+
+
+def _near_cubic(distance: Any) -> Any:
+    return ((_CUBIC_SHARPNESS + 2) * distance - (_CUBIC_SHARPNESS + 3)) * distance * distance + 1
+
+
+def _far_cubic(distance: Any) -> Any:
+    return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC_SHARPNESS
+
+
+def _padded(place: Any, size: Any, padding: int, corners: bool) -> Any:
+    """Where the padding takes a place outside the image. A NaN goes to 0."""
+    if padding == _ZEROS:
+        return place
+    if padding == _REFLECTION:
+        first, period = (0, 2 * size - 2) if corners else (-0.5, 2 * size)
+        phase = (place - first).abs().fmod(period)
+        place = torch.minimum(phase, period - phase) + first
+    return torch.where(place > 0, place, 0).clamp(max=size - 1)
+
+
+def _without_a_product_of_zero(op: Any, product: Callable[..., Any]) -> Callable[..., Any]:
+    """As in BLAS, a factor of 0 leaves its term out, whatever that holds."""
+    usual = get_decompositions([op])[op]
+
+    def decomposition(bias: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+        if alpha != 0:
+            return usual(bias, a, b, beta=beta, alpha=alpha)
+        zeros = torch.zeros_like(product(a, b))
+        return zeros if beta == 0 else (zeros + bias * beta).to(zeros.dtype)
+
+    return decomposition
+
+
+OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.grid_sampler_2d.default: _grid_sample,
+    aten.addmv.default: _without_a_product_of_zero(aten.addmv.default, torch.mv),
+    aten.baddbmm.default: _without_a_product_of_zero(aten.baddbmm.default, torch.bmm),
+}

@@ -1,0 +1,133 @@
+"""The writes in a graph, and those of them that PyTorch's functionalization would get wrong.
+
+Functionalization turns a write to a view into a new value of its base, by the view's inverse. Its inverses are right
+for reshapes, permutations and slices. For `unfold` and `expand` it borrows their gradients, which zero the gaps and add
+up the overlaps, and `as_strided` counts in a memory that the new value does not have.
+"""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn import functional
+from torch.utils._pytree import tree_leaves
+
+# Each gives a view that has a true inverse, or its argument itself.
+_INVERTIBLE = frozenset(
+    """getitem getattr alias detach view view_as _unsafe_view reshape reshape_as flatten unflatten ravel squeeze
+    unsqueeze permute transpose swapaxes swapdims movedim moveaxis t numpy_T mT select slice narrow split
+    split_with_sizes tensor_split chunk unbind diagonal contiguous to type type_as cpu float double half bfloat16 long
+    int bool""".split()  # noqa: SIM905
+)
+# These count in a tensor's storage, or give it another.
+_ON_STORAGE = frozenset(("as_strided", "as_strided_", "as_strided_scatter", "as_strided_copy", "resize_", "set_"))
+_DROPOUTS = ("dropout", "alpha_dropout", "feature_alpha_dropout")
+_DROPOUT_TARGETS = (
+    *(getattr(functional, name) for name in (*_DROPOUTS, "dropout1d", "dropout2d", "dropout3d")),
+    *(getattr(torch, name) for name in (*_DROPOUTS, "feature_dropout")),
+    *(getattr(torch.ops.aten, name).default for name in (*_DROPOUTS, "feature_dropout")),
+)
+
+
+def idle_dropouts(graph: Any) -> Iterator[Any]:
+    """Eager PyTorch gives their argument itself, which sees later writes. Its decomposition gives a copy."""
+    for node in list(graph.nodes):
+        if node.op == "call_function" and node.target in _DROPOUT_TARGETS and node.args:
+            options = dict(zip(("p", "training"), node.args[1:], strict=False)) | node.kwargs
+            # Of PyTorch's functions, only the alpha dropouts are idle by default.
+            training = options.get("training", options.get("train", "alpha" not in _name(node)))
+            if training is False or options.get("p") == 0:
+                yield node
+
+
+class Writes:
+    """For a graph of Dynamo's or of an export. `hazard` says why it must not be functionalized, or is empty."""
+
+    def __init__(self, module: Any) -> None:
+        # For each node that shares memory with an earlier one, that one.
+        self._parents: dict[Any, Any] = {}
+        written = []
+        graphs = [child.graph for child in module.modules() if isinstance(child, torch.fx.GraphModule)]
+        calls = [node for graph in graphs for node in graph.nodes if node.op in ("call_function", "call_method")]
+        for node in calls:
+            targets = _written_by(node)
+            written += targets
+            if parent := _parent_of(node, targets):
+                self._parents[node] = parent
+        self._bases = {self._lineage(node)[-1] for node in written}
+        self._placeholders = module.graph.find_nodes(op="placeholder")
+        self.hazard = next(self._hazards(calls, written), "")
+
+    @property
+    def inputs(self) -> list[int]:
+        """The positions of those that may be written."""
+        return [k for k, node in enumerate(self._placeholders) if node in self._bases]
+
+    def _lineage(self, node: Any) -> list[Any]:
+        """From a view to its base."""
+        found = [node]
+        while found[-1] in self._parents:
+            found.append(self._parents[found[-1]])
+        return found
+
+    def _hazards(self, calls: Sequence[Any], written: Sequence[Any]) -> Iterator[str]:
+        for view in (view for node in written for view in self._lineage(node)[:-1]):
+            if not (_written_by(view) or _is_invertible(view)):
+                yield f"a write through {_name(view)}"
+        for node in (node for node in calls if _name(node) in _ON_STORAGE):
+            if any(self._lineage(argument)[-1] in self._bases for argument in node.all_input_nodes):
+                yield f"{_name(node)} of a tensor that is also written"
+
+
+def _name(node: Any) -> str:
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
+def _value(node: Any) -> Any:
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def _tensors(node: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(_value(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def _storages(node: Any) -> set[Any]:
+    return {StorageWeakRef(tensor.untyped_storage()) for tensor in _tensors(node) if tensor.layout == torch.strided}
+
+
+def _is_invertible(view: Any) -> bool:
+    """A view as another dtype is not."""
+    sizes = {tensor.dtype for node in (view, view.all_input_nodes[0]) for tensor in _tensors(node)}
+    return _name(view) in _INVERTIBLE and not (_name(view) in ("view", "getattr") and len(sizes) > 1)
+
+
+def _written_by(node: Any) -> list[Any]:
+    """An operator's schema says. Any other function may write what it returns, or anything if it returns nothing."""
+    if isinstance(node.target, torch._ops.OpOverload):
+        schema = node.target._schema.arguments
+        given = dict(zip((argument.name for argument in schema), node.args, strict=False)) | node.kwargs
+        targets = [given.get(each.name) for each in schema if each.alias_info and each.alias_info.is_write]
+        return [leaf for leaf in tree_leaves(targets) if isinstance(leaf, torch.fx.Node)]
+    if _name(node) in _INVERTIBLE:
+        return []
+    arguments = [argument for argument in node.all_input_nodes if _tensors(argument)]
+    if node.target is operator.setitem:
+        return arguments[:1]
+    if _value(node) is None:
+        return arguments
+    returned = set(map(id, _tensors(node)))
+    return [argument for argument in arguments if not returned.isdisjoint(map(id, _tensors(argument)))]
+
+
+def _parent_of(node: Any, written: Sequence[Any]) -> Any:
+    """The tensors of a saved export share no storage, and some of ATen's views do not declare themselves."""
+    if written:
+        return written[0]
+    if getattr(node.target, "is_view", False):
+        return node.all_input_nodes[0]
+    if node.target is operator.getitem and isinstance(_value(node.args[0]), list | tuple):
+        return node.args[0]
+    storages = _storages(node)
+    return next((argument for argument in node.all_input_nodes if storages & _storages(argument)), None)
