@@ -10,6 +10,7 @@ import viewstack as vs
 from viewstack.backends.cpu import executable
 from viewstack.backends.cpu.plan import pieces
 from viewstack.backends.cpu.plan.contractions import winograd_choice
+from viewstack.programs import compiling
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -70,6 +71,14 @@ def worker():
 def new_worker():
     with vs.ProcessExecutor() as executor:
         yield executor
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """An entry for each time that a function is traced."""
+    found, trace = [], compiling.trace
+    monkeypatch.setattr(compiling, "trace", lambda *arguments: found.append(None) or trace(*arguments))
+    return found
 
 
 @pytest.fixture

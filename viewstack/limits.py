@@ -33,6 +33,9 @@ OPERANDS = 64
 MEDIAN_CELLS = 81
 # The operations of one traced function, before they are fused.
 TRACED_OPERATIONS = 2**16
+# The objects that one compiled function can reach, and the bytes of one such array. Past these, each call is traced.
+REACHED_OBJECTS = 100_000
+WATCHED_BYTES = 2**31
 
 FILE_BYTES = 4 * 2**20
 # All of a program's file but its constants. The executor takes as much in one request.

@@ -21,9 +21,8 @@ def doubled(x):
     return x * 2
 
 
-def test_a_function_is_traced_once_for_each_signature():
-    traces = []
-    compiled = vs.jit(lambda x, k: traces.append(k) or x * k)
+def test_a_function_is_traced_once_for_each_signature(traces):
+    compiled = vs.jit(lambda x, k: x * k)
     constants = [1, 1.0, True, 0.0, -0.0, np.float32(1), np.int8(1), math.nan]
     for k in constants * 2:
         for x in (X.astype("i1"), X.T.astype("i1").T):

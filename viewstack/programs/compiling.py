@@ -1,14 +1,16 @@
 """From a plain NumPy function to a program."""
 
 import inspect
+import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, update_wrapper
+from itertools import repeat
 from numbers import Number
-from operator import attrgetter
+from operator import attrgetter, call
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +22,14 @@ from viewstack.expr.walk import symbols_in
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.refusals import TraceError, users_line
 from viewstack.frontends.numpy.sizes import Size
+from viewstack.frontends.numpy.state.places import acts_alike, items_of
+from viewstack.frontends.numpy.state.snapshot import Snapshot
 from viewstack.frontends.numpy.tracing import trace
 from viewstack.ops.lazy import LazyArray
 from viewstack.programs.program import Input, Program, shape_of, solve_dims
-from viewstack.programs.structures import flatten, unflatten
+from viewstack.programs.structures import containers_in, flatten, unflatten
 
+_log = logging.getLogger("viewstack")
 _SIGNATURES = 256
 _PLAIN = frozenset((int, float, bool, str, tuple, list, dict, type(None)))
 
@@ -60,15 +65,16 @@ def export(function: Callable[..., Any], *inputs: Any) -> Program:
             )
         return listed
 
-    return Program(trace(results, specs, function).program)
+    return Program(trace(results, specs, Snapshot(function, [None] * len(specs), {})).program)
 
 
 def jit(
     function: Callable[..., Any], *, executor: Executor | None = None, threads: int | None = None
 ) -> Callable[..., Any]:
-    """A plain NumPy `function`, traced once for each signature and then run fused. It is also a decorator.
+    """A plain NumPy `function`, traced for each signature and then run fused. It is also a decorator.
 
-    Arrays are inputs, also inside tuples, lists and dicts. Other arguments are constants of the signature.
+    Arrays are inputs, also inside tuples, lists and dicts. Other arguments are constants of the signature. It is
+    traced again when a global, an attribute or another array that it can reach has changed.
     `executor` and `threads` are as for `gather`, and a call may give them too.
 
     >>> @vs.jit
@@ -82,11 +88,21 @@ def jit(
     return _Compiled(function, executor, threads)
 
 
+class _Traced(NamedTuple):
+    """A trace, which is right while all of its `checks` hold."""
+
+    program: Program
+    returned: Any
+    scalars: list[bool]
+    checks: list[Callable[[], bool]]
+
+
 class _Compiled:
     def __init__(self, function: Callable[..., Any], executor: Executor | None, threads: int | None) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._executor, self._threads = function, executor, threads
-        self._programs = lru_cache(maxsize=_SIGNATURES)(self._compile)
+        # For each signature, a list that holds its latest trace, if that may be used again.
+        self._latest: Callable[..., list[_Traced]] = lru_cache(maxsize=_SIGNATURES)(lambda *signature: [])
         self._own: Any = ()
         with suppress(TypeError, ValueError):
             self._own = inspect.signature(function).parameters
@@ -104,12 +120,13 @@ class _Compiled:
             return unflatten(returned, (own.copy() if isinstance(own, np.ndarray) else own for own in given))
         specs = tuple([(array.shape, array.dtype) for array in arrays])
         try:
-            hash(structure)
+            latest = self._latest(structure, bool(kwargs), specs)
         except TypeError as error:
             raise TraceError(
                 f"an argument that is not an array must be hashable, as a constant: {error}\n  at {users_line()}"
             ) from None
-        program, returned, scalars = self._programs(structure, bool(kwargs), specs)
+        valid = [traced for traced in latest if all(map(call, traced.checks))]
+        program, returned, scalars, _ = valid[0] if valid else self._trace(structure, bool(kwargs), specs, latest)
         results = program._run(arrays, (None,) * len(scalars), executor, threads) if scalars else ()
         return unflatten(
             returned,
@@ -119,18 +136,30 @@ class _Compiled:
             ),
         )
 
-    def _compile(self, structure: Any, keywords: bool, specs: Any) -> tuple[Program, Any, list[bool]]:
+    def _trace(self, structure: Any, keywords: bool, specs: Any, latest: list[_Traced]) -> _Traced:
         returned: list[Any] = []
 
+        def arguments(arrays: Iterator[Any]) -> Any:
+            given = unflatten(structure, arrays)
+            return given if keywords else (given, {})
+
         def results(*arrays: Any) -> Sequence[Any]:
-            given, found = unflatten(structure, iter(arrays)), list[Any]()
-            args, kwargs = given if keywords else (given, {})
+            args, kwargs = arguments(iter(arrays))
+            copies = [(copy, items_of(copy)) for copy in containers_in((*args, *kwargs.values()))]
+            found: list[Any] = []
             returned.append(flatten(self._function(*args, **kwargs), _is_result, found))
             _check_no_hidden_arrays(returned[0])
+            for copy, items in copies:
+                _check_unchanged(copy, items, state)
             return found
 
-        data, scalars = trace(results, specs, self._function)
-        return Program(data), returned[0], scalars
+        state = Snapshot(self._function, *arguments(repeat(None)))
+        data, scalars = trace(results, specs, state)
+        traced = _Traced(Program(data), returned[0], scalars, state.checks())
+        if reason := state.why_not_repeatable():
+            _log.info("%s will be traced again in its next call: %s", getattr(self, "__name__", "a function"), reason)
+        latest[:] = [] if reason else [traced]
+        return traced
 
     def __get__(self, instance: object, _: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -166,6 +195,18 @@ def _as_argument(value: Any, executor: Executor | None) -> Any:
     if kind is not np.ndarray and issubclass(kind, np.ndarray) and not issubclass(kind, np.memmap):
         raise TraceError(f"a {type(value).__name__} has operations of its own: pass a plain array\n  at {users_line()}")
     return as_input(value, executor)
+
+
+def _check_unchanged(copy: Any, items: list[Any], state: Snapshot) -> None:
+    """The function gets copies of the lists and the dicts among its arguments, so a write to one would be lost."""
+    now = items_of(copy)
+    if len(now) != len(items) or not all(map(acts_alike, now, items)):
+        before = set(map(id, items))
+        keys = [key for key in copy if id(copy[key]) not in before] if type(copy) is dict else dir(list)
+        raise TraceError(
+            f"cannot trace a change of a {type(copy).__name__} that is an argument: return the new one"
+            f"\n  at {state.line_of_a_write(keys)}"
+        )
 
 
 def _check_no_hidden_arrays(structure: Any) -> None:

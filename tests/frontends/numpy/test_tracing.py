@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import queue
 import re
 
 import ml_dtypes
@@ -261,8 +262,11 @@ def test_the_functions_own_errors_pass_through():
 
 
 def test_a_traced_array_is_no_use_afterwards():
-    kept = []
-    vs.jit(lambda x: kept.append(x) or x)(X)
+    """What a queue holds is out of sight, so the refusal cannot take it out again."""
+    hidden = queue.SimpleQueue()
+    with pytest.raises(vs.ViewError, match="storing a computed array"):
+        vs.jit(lambda x: hidden.put(x) or x)(X)
+    kept = [hidden.get()]
     with pytest.raises(vs.ViewError, match="kept from a function that has been traced"):
         kept[0] + 1
     with pytest.raises(vs.ViewError, match="another traced function"):

@@ -1,6 +1,7 @@
 """What stands for an array while a function is traced. NumPy hands each operation on it to an implementation here."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +15,7 @@ from viewstack.errors import ShapeError, ViewError
 from viewstack.expr.core import Dim, product
 from viewstack.expr.public import HeldDim
 from viewstack.frontends.numpy.recording import Cells, Recording
-from viewstack.frontends.numpy.refusals import TraceError, users_line
+from viewstack.frontends.numpy.refusals import TraceError, is_users, users_line
 from viewstack.graph.dtypes import DType
 from viewstack.views.stack import Shape
 from viewstack.views.view import View, stack_of
@@ -240,11 +241,13 @@ class Traced(NDArrayOperatorsMixin):
             raise AttributeError(f"an array has no attribute {name!r}")
         raise self.recording.refuse(f"the attribute {name} of an array", OUTSIDE)
 
-    def __repr__(self) -> str:
+    def _text(self, spec: str = "") -> str:
+        """A library may describe it in an error. The user's code would get other text than an array gives."""
+        if self.recording.is_open and is_users(sys._getframe(1)):
+            raise self.recording.refuse("an array as text", "return the array, and print or format it after the call")
         return f"<traced array of {self.dtype} {self.shape}>"
 
-    def __format__(self, spec: str) -> str:
-        return format(float(self), spec) if spec else repr(self)
+    __repr__ = __str__ = __format__ = _text
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in Traced.__slots__:

@@ -1,9 +1,12 @@
 """Reading a table at traced indices, which are checked when the program runs, and other checks by the same means."""
 
+from typing import Any
+
 import numpy as np
 
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.operands import as_traced, converted
+from viewstack.graph.dtypes import DType, kind_of
 from viewstack.graph.nodes import Failure, Node, Operand
 from viewstack.views.construct import whole
 
@@ -22,3 +25,13 @@ def checked(integers: Traced, fails: Traced, failure: Failure) -> Traced:
     """The same integers, whose program raises if any cell of `fails` is true."""
     only_zero = as_traced(integers.recording, np.zeros(1, integers.dtype))
     return integers + take(only_zero, fails.any(), 0, failure)  # type: ignore[no-any-return]
+
+
+def assignable(value: Traced, dtype: DType) -> Traced:
+    """As the dtype of the array that it is assigned to. NumPy raises for a scalar that a signed integer cannot hold."""
+    result = converted(value, dtype)
+    if dtype.kind != "i" or not value.is_scalar or value.exact is not None or np.can_cast(value.dtype, dtype):
+        return result
+    number: Any = np.trunc(converted(value, "float64")) if kind_of(value.dtype) == "f" else value
+    bound = 2 ** (8 * dtype.itemsize - 1)
+    return checked(result, ~((number >= -bound) & (number < bound)), "assignment")

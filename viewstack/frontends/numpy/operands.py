@@ -43,9 +43,18 @@ def as_operand(recording: Recording, value: Any) -> Any:
         raise recording.refuse("an array from another traced function", "pass it as an argument")
     if type(value) is Traced or type(value) in NUMBERS:
         return value
-    if isinstance(value, np.matrix | np.ma.MaskedArray):
-        raise recording.refuse(f"a {type(value).__name__}", "use a plain array")
+    if has_own_operations(type(value)):
+        remedy = "its .to_numpy()" if hasattr(type(value), "to_numpy") else "a plain array"
+        raise recording.refuse(f"a {type(value).__name__}", f"it has operations of its own, so use {remedy}")
     return as_array(value)
+
+
+def has_own_operations(kind: type) -> bool:
+    """Whether NumPy would leave an operation or its result to this type, as it does for pandas, xarray and masks."""
+    if kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic):
+        return False
+    hooks = ("__array_ufunc__", "__array_function__", "__array_wrap__", "__array_priority__")
+    return any(hasattr(kind, hook) for hook in hooks)
 
 
 def as_traced(recording: Recording, value: Any) -> Traced:

@@ -1,15 +1,21 @@
 """Running a function on traced arrays."""
 
+import gc
+import weakref
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from viewstack.errors import ViewError
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.operands import as_traced
-from viewstack.frontends.numpy.recording import Recording
-from viewstack.frontends.numpy.refusals import with_users_line
+from viewstack.frontends.numpy.recording import Cells, Recording
+from viewstack.frontends.numpy.refusals import TraceError, with_users_line
+from viewstack.frontends.numpy.state.snapshot import Snapshot
 from viewstack.graph.dtypes import DType
+from viewstack.graph.nodes import Node
 from viewstack.graph.program_file import ProgramData
 from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
@@ -26,27 +32,58 @@ class Trace(NamedTuple):
     scalars: list[bool]
 
 
-def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, DType]], original: object) -> Trace:
-    """`function` takes the inputs and lists the results. It wraps the `original`, which an error may point to."""
-    recording, code = Recording(), getattr(original, "__code__", None)
+class _NumpyRecording(Recording):
+    """Kernels do not look for floating-point errors, so what NumPy is told to report cannot be traced."""
+
+    def write(self, dtype: DType, *nodes: Node, fresh: bool = False) -> Cells:
+        copies = (node.only_moves and self._dtypes[node.operands[0].value or 0] == dtype for node in nodes)
+        if not all(copies):
+            for kind, action in np.geterr().items():
+                if action not in ("ignore", "warn"):
+                    raise self.refuse(f"np.errstate({kind}={action!r})", "check the result with np.isfinite instead")
+        return super().write(dtype, *nodes, fresh=fresh)
+
+
+def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, DType]], state: Snapshot) -> Trace:
+    """`function` takes the inputs and lists the results. If it fails, the `state` is put back."""
+    try:
+        traced, recording = _recorded(function, inputs, state.end)
+        if _is_alive(recording):
+            raise TraceError(
+                "cannot trace storing a computed array outside the function: return it, and store it after the call"
+                f"\n  at {state.line_of_a_write(state.names_that_hold(Traced))}"
+            )
+    except BaseException:
+        state.restore()
+        raise
+    return traced
+
+
+def _recorded(
+    function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, DType]], end: str
+) -> tuple[Trace, Callable[[], object]]:
+    """With a weak reference to the recording, which every traced array holds."""
+    recording = _NumpyRecording()
     arrays = [Traced(recording, recording.input(*each), read_only="an input") for each in inputs]
     try:
         returned = unless_refused(recording, function, arrays)
         results = [as_traced(recording, value) for value in returned]
         graph, constants = recording.finish([result.cells for result in results])
     except ViewError as error:
-        end = (
-            f"the end of the function at {code.co_filename}:{code.co_firstlineno}"
-            if code
-            else f"the end of {original!r:.80}"
-        )
         raise with_users_line(error, end) from None
     finally:
         recording.is_open = False
     shapes = tuple(whole(shape) for shape, _ in inputs)
-    return Trace(
-        ProgramData(graph, shapes, recording.conditions.finish(), tuple(constants)), [own.is_scalar for own in results]
-    )
+    program = ProgramData(graph, shapes, recording.conditions.finish(), tuple(constants))
+    return Trace(program, [result.is_scalar for result in results]), weakref.ref(recording)
+
+
+def _is_alive(reference: Callable[[], object]) -> bool:
+    """A cycle of garbage may hold it. That is most likely young, and so quick to collect."""
+    for generation in range(3):
+        if reference() is not None:
+            gc.collect(generation)
+    return reference() is not None
 
 
 def unless_refused(recording: Recording, function: Callable[..., Sequence[Any]], arrays: list[Traced]) -> Sequence[Any]:

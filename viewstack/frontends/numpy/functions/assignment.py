@@ -12,6 +12,7 @@ from viewstack.frontends.numpy.array import Traced, implements
 from viewstack.frontends.numpy.functions.creation import full_like
 from viewstack.frontends.numpy.functions.joining import pieced
 from viewstack.frontends.numpy.functions.movement import basic_key
+from viewstack.frontends.numpy.lookups import assignable
 from viewstack.frontends.numpy.operands import (
     NUMBERS,
     as_operand,
@@ -34,8 +35,8 @@ def assign(array: Traced, key: Any, value: Any) -> None:
     array.accept(value, key)
     if type(given := as_operand(array.recording, value)) is not Traced:
         cells = np.empty(np.shape(given), array.dtype)
-        cells[...], given = value if type(value) in (*NUMBERS, list, tuple) else given, cells
-    part = converted(as_traced(array.recording, given), array.dtype)
+        cells[...], given = value if isinstance(value, (*NUMBERS, np.generic, list, tuple)) else given, cells
+    part = assignable(as_traced(array.recording, given), array.dtype)
     masks = isinstance(key, np.ndarray | np.bool) and key.dtype == bool and not part.ndim
     array.assign((_with_masked(array, key, part) if masks else _with_part(array, basic_key(array, key), part)).cells)
 
@@ -103,7 +104,9 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if type(dst) is not Traced:
         raise recording.refuse("a plain array as the target", "make the target with np.zeros_like(x, shape=...)")
     np.copyto(np.ones((), dst.dtype), sample(as_operand(recording, src)), casting)
-    assign(dst, ..., src if where is True else np.where(where, full_like(dst, src), dst))
+    # Unlike an assignment, this casts a scalar whatever its value.
+    value = full_like(dst, src) if where is not True or isinstance(src, np.generic) else src
+    assign(dst, ..., value if where is True else np.where(where, value, dst))
 
 
 implements("fill")(lambda array, value: assign(array, ..., value))

@@ -10,6 +10,7 @@ from viewstack.expr.text import show_shape
 from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
 from viewstack.frontends.numpy.functions.creation import full_like
 from viewstack.frontends.numpy.functions.movement import expand_dims, extended, padded, ravel, with_rank
+from viewstack.frontends.numpy.lookups import assignable
 from viewstack.frontends.numpy.operands import (
     as_operand,
     as_traced,
@@ -142,6 +143,7 @@ def pad(
         fills = [(pair[0, ...], pair[1, ...]) for pair in ends]
         if len({fill.tobytes() for pair in fills for fill in pair}) == 1:
             return padded(array, widths, fills[0][0])
+    fills = [(_as_fill(before, array), _as_fill(after, array)) for before, after in fills]
     for axis, pairs in enumerate(zip(widths, fills, strict=True)):
         before, after = (
             full_like(array, fill, shape=(*array.dims[:axis], width, *array.dims[axis + 1 :]))
@@ -149,6 +151,11 @@ def pad(
         )
         array = concatenate([before, array, after], axis, dtype=array.dtype)
     return array.copied()
+
+
+def _as_fill(fill: Any, array: Traced) -> Any:
+    """NumPy assigns it as a scalar."""
+    return assignable(fill.as_scalar(), array.dtype) if type(fill) is Traced and not fill.weak else fill
 
 
 @implements(np.diff)

@@ -16,6 +16,7 @@ from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
 from viewstack.frontends.numpy.operands import as_traced, broadcast_shape, converted, recording_of
 from viewstack.frontends.numpy.sizes import Size
 from viewstack.graph.boundary import Boundary
+from viewstack.graph.dtypes import holds_exactly
 from viewstack.graph.nodes import Operand
 from viewstack.views.arguments import axis_number, distinct_axes, items
 from viewstack.views.construct import whole
@@ -85,6 +86,8 @@ def copy_method(a: Traced, order: Any = "C") -> Traced:
 @implements("astype", np.astype)
 def astype(a: Traced, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True) -> Traced:
     np.ones(0, a.dtype).astype(dtype, casting=casting)
+    if casting == "same_value" and not holds_exactly(a.dtype, np.dtype(dtype)):
+        raise a.recording.refuse("casting='same_value'", "it depends on the values, so check them outside the function")
     return (
         a.moved(a.layout)
         if not copy and a.dtype == dtype and not a.is_scalar

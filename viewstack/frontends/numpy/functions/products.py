@@ -47,7 +47,13 @@ def einsum(
     arrays = [as_traced(recording, value) for value in operands]
     *labels, kept = parse_subscripts(subscripts, [own.ndim for own in arrays])
     if len(arrays) == 1 and set(labels[0]) == set(kept):
-        return _rearranged(arrays[0], list(labels[0]), kept)
+        # Before NumPy 2.6, `dtype` is ignored here.
+        cell = np.ones((1,) * arrays[0].ndim, arrays[0].dtype)
+        moved, given = (
+            _rearranged(arrays[0], list(labels[0]), kept),
+            np.einsum(subscripts, cell, dtype=dtype, casting=casting),
+        )
+        return moved if given.dtype in (moved.dtype, native(moved.dtype)) else converted(moved, given.dtype).as_scalar()
     kind = cell_type(recording, np.result_type(*(own.dtype for own in arrays)) if dtype is None else np.dtype(dtype))
     for array in arrays:
         np.ones(0, array.dtype).astype(kind, casting=casting)

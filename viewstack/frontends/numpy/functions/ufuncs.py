@@ -201,6 +201,10 @@ def raise_to(base: Traced, exponent: Any) -> Any:
 
 @implements("ufunc.outer")
 def outer(recording: Recording, ufunc: np.ufunc, a: Any, b: Any, dtype: Any = None) -> Any:
+    """From NumPy 2.6 on, a Python number is promoted here as it is in a ufunc. Before, it counts as an array."""
+    keeps_numbers = np.add.outer(np.ones(1, np.int8), 1).dtype == np.int8
+    if keeps_numbers and any(is_weak(as_operand(recording, value)) for value in (a, b)):
+        return ufunc(a, b, dtype=dtype)
     a, b = as_traced(recording, a), as_traced(recording, b)
     return ufunc(a[(..., *[None] * b.ndim)], b.copied(), dtype=dtype)
 

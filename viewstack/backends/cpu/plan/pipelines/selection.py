@@ -92,4 +92,10 @@ def _multiplies_matrices(node: Node) -> bool:
     if min(rows, columns) >= (2 if depth >= _DEEP and max(rows, columns) >= _FEWEST_REUSED else _FEWEST_REUSED):
         return True
     # A depthwise layer reuses its weights from row to row, with the channels in the lanes.
-    return rows >= _FEWEST_REUSED and batch >= _MANY_CHANNELS and node.algorithm == "auto"
+    return rows >= _FEWEST_REUSED and batch >= _MANY_CHANNELS and _is_a_layer(node)
+
+
+def _is_a_layer(node: Node) -> bool:
+    """Whether it has the weights of a convolution with its channels last: a group, a filter, a channel and taps."""
+    patches, weights = node.operands[:2]
+    return len(weights.labels) > 3 and node.target.labels[-2:] == weights.labels[:2] and len(patches.labels) > 4
