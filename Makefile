@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The aarch64 check takes its Python from Debian's packages, and runs it under qemu.
 AARCH64 ?= $(shell command -v qemu-aarch64 >/dev/null && grep -qsx ID=debian /etc/os-release && echo yes)
 
-.PHONY: demo test test-lowest test-peers test-aarch64 test-install lint bench clean
+.PHONY: demo test test-lowest test-newest test-peers test-aarch64 test-install lint bench clean
 
 demo: .venv/installed
 	.venv/bin/viewstack show fixtures/im2col.view
@@ -15,10 +15,16 @@ test: .venv/installed-test
 test-lowest: .venv-lowest/installed
 	USERS_PYTEST="$(CURDIR)/.venv-lowest/pytest6" .venv-lowest/bin/pytest -q -m lowest -W "ignore:'click.:DeprecationWarning"
 
+# The tests that users' upgrades can break: all that are marked `lowest`, the tracer's, and those of the converters.
+test-newest: .venv-newest/installed
+	.venv-newest/bin/pytest -q -n auto --dist worksteal
+	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal $(CONVERTER_TESTS)
+
 # PyTorch has an environment of its own, so `make test` cannot come to depend on it.
 test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal tests/peers
 	.venv-peers/bin/pytest -q -m nvrtc
+	PYTHONPATH=.venv-peers/lowest-triton .venv-peers/bin/pytest -q -n auto --maxprocesses 4 $(TRITON_TESTS)
 ifeq ($(AARCH64),yes)
 	$(MAKE) test-aarch64
 else
@@ -53,7 +59,7 @@ lint: .venv/installed-lint
 	.venv/bin/lint-imports
 
 clean:
-	rm -rf .venv .venv-aarch64 .venv-lowest .venv-peers
+	rm -rf .venv .venv-aarch64 .venv-lowest .venv-newest .venv-peers
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

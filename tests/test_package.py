@@ -2,6 +2,7 @@ import ast
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from importlib.metadata import entry_points
 
 import pytest
 
@@ -86,3 +87,27 @@ def test_the_computing_functions_name_no_back_end():
 
 def test_no_test_module_imports_another():
     assert [name for names in imports_by_module("tests").values() for name in names if ".test_" in name] == []
+
+
+WITHOUT_A_HOME = """
+import os, pwd
+def nobody(_):
+    raise KeyError("no such user")
+pwd.getpwuid = nobody
+os.environ.pop("HOME", None), os.environ.pop("XDG_CACHE_HOME")
+import viewstack as vs
+print(vs.conv([[[1.0, 2.0]]], [[[3.0]]]).tolist(), os.listdir())
+"""
+
+
+@pytest.mark.lowest
+def test_a_user_with_no_home_directory_has_no_cache(tmp_path):
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_A_HOME], text=True, cwd=tmp_path)
+    assert output == "[[[3.0, 6.0]]] []\n"
+
+
+def test_the_back_end_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (entry,) = entry_points(group="torch_dynamo_backends", name="viewstack")
+    with pytest.raises(vs.ViewError, match="extra `torch`"):
+        entry.load()(None, [])

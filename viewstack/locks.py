@@ -9,6 +9,7 @@ import time
 import traceback
 import weakref
 from contextlib import ExitStack
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 # An import that takes longer than this may be waiting for the thread that forks.
@@ -81,4 +82,6 @@ def _in_the_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
+    # The hook that is registered last runs first. That of `logging` takes a lock which many an import needs.
+    import_module("logging")
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_the_child)

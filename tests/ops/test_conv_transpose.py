@@ -73,3 +73,25 @@ def test_a_pair_of_widths_crops_each_end(rng):
     x, w, bias = whole_numbers(rng, (1, 2, 4, 5)), whole_numbers(rng, (2, 3, 3, 3)), whole_numbers(rng, 3)
     whole = vs.conv_transpose(x, w, bias, stride=2, padding="valid")
     assert_same(vs.conv_transpose(x, w, bias, stride=2, padding=[(0, 3), (2, 1)]), whole[..., :-3, 2:-1])
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("how", ["arrays", "a constant", "an input", "symbolic", "executor"])
+def test_a_weight_that_is_not_finite_reaches_only_its_own_cells(value, how, rng, worker):
+    x, w, bias = rng.random((2, 3, 4, 5)) + 1, rng.random((3, 2, 3, 4)), rng.random(2)
+    w[1, 0, 0, 3] = value
+    expected = np.zeros((2, 2, 9, 12)) + bias[:, None, None]
+    for i, j in np.ndindex(3, 4):
+        expected[:, :, i : i + 7 : 2, j : j + 9 : 2] += (x[:, :, None] * w[:, :, i, j, None, None]).sum(1)
+
+    def layer(x, w, executor=None):
+        return vs.conv_transpose(x, w, bias, stride=2, padding=(0, 1), executor=executor)
+
+    found = {
+        "arrays": lambda: layer(x, w),
+        "a constant": lambda: vs.jit(lambda x: layer(x, w))(x),
+        "an input": lambda: vs.jit(layer)(x, w),
+        "symbolic": lambda: vs.export(layer, vs.Input((vs.dim("N"), 3, vs.dim("H"), 5), float), w)(x, w),
+        "executor": lambda: layer(x, w, worker),
+    }[how]()
+    np.testing.assert_allclose(found, expected[..., 1:-1])

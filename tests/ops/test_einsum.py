@@ -50,7 +50,7 @@ def test_a_long_float32_sum_stays_accurate(rng):
 
 @pytest.mark.parametrize(
     ("left", "right", "asked", "result"),
-    [("u2", "f4", None, "f4"), ("?", "i1", None, "f4"), ("i4", "f4", None, "f8"), ("f8", "f8", "f2", "f2")],
+    [("u2", "f4", None, "f4"), ("?", "i1", None, "i8"), ("i4", "f4", None, "f8"), ("f8", "f8", "f2", "f2")],
 )
 def test_result_dtypes(left, right, asked, result):
     assert_same(vs.einsum("i,i", np.ones(5, left), np.ones(5, right), dtype=asked), np.array(5, result))

@@ -86,3 +86,21 @@ def test_integer_sums_past_what_a_float_holds():
     for attempt, message in [(vs.lazy(x).mean, "a mean"), (vs.lazy(x / 2).sum, "on floats")]:
         with pytest.raises(vs.ShapeError, match=message):
             attempt(dtype="i8")
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", ">i2", "i4", "u4", "i8", "u8"])
+def test_sums_of_integers_are_exact_in_numpys_dtype(dtype):
+    value = True if dtype == "?" else min(np.iinfo(dtype).max, 2**45) - 54
+    x = np.full((501, 501), value, dtype)
+    total, spread, ones = np.asarray(x.sum()), vs.View.contiguous(()).expand(x.shape), np.ones(x.shape, bool)
+    assert_same(vs.lazy(x).sum(), total)
+    assert_same(vs.lazy(x).sum(1), x.sum(1))
+    assert_same(vs.einsum("ij->", x), total)
+    assert_same(vs.lazy(x).reshape(-1) @ ones.reshape(-1), total)
+    assert_same(vs.scatter_add(x, spread), total)
+    assert_same(vs.conv(x[None], ones[None, None]).reshape(()), total)
+    assert_same(vs.conv_transpose(x.reshape(-1, 1), ones.reshape(-1, 1, 1)).reshape(()), total)
+
+
+def test_an_out_of_floats_asks_for_a_sum_in_floats():
+    assert_same(vs.lazy(np.uint8([[1, 2]])).sum(1, out=np.empty(1, "f4")), np.float32([3]))

@@ -1,4 +1,3 @@
-import mmap
 import pickle
 import zlib
 
@@ -57,14 +56,29 @@ def test_the_file_is_as_its_page_says():
     assert constants == WEIGHTS.tobytes() + bytes(16) + BIAS.tobytes()
 
 
-def test_large_constants_stay_mapped(tmp_path, rng, worker):
+def test_a_loaded_program_is_safe_from_writes_to_its_file(tmp_path, rng, worker):
     weights, x = rng.integers(0, 9, (600, 600)).astype("f4"), np.ones((5, 600), "f4")
     vs.export(lambda x: x @ weights, x).save(path := tmp_path / "a.program")
-    program = vs.Program.load(path)
-    assert isinstance(program._data.constants[0].base, mmap.mmap)
-    program.save(path)
-    for executor in (None, worker):
-        assert_lawful(program(x, executor=executor), x @ weights)
+    programs = [vs.Program.load(path) for _ in range(2)]
+    for program, size in zip(programs, (path.stat().st_size, 0), strict=True):
+        path.write_bytes(b"\1" * size)
+        for executor in (None, worker):
+            assert_lawful(program(x, executor=executor), x @ weights)
+
+
+def test_a_version_1_convolution_is_direct_unless_it_asked_for_winograd(tmp_path):
+    def algorithms(program):
+        return [node.algorithm for node in program._data.graph.nodes if node.multiplies]
+
+    path = FOLDER / "algorithms.program"
+    stored = msgpack.unpackb(split(path.read_bytes())[0]["graph"])["nodes"]
+    assert [node["algorithm"] for node in stored if "algorithm" in node] == ["auto", "winograd"]
+    assert algorithms(vs.Program.load(path)) == ["direct", "winograd"]
+    program = vs.export(CASES["algorithms"].function, *CASES["algorithms"].inputs)
+    program.save(tmp_path / "a.program")
+    assert (tmp_path / "a.program").read_bytes()[18:20] == b"\0\2"
+    for copy in (vs.Program.load(tmp_path / "a.program"), pickle.loads(pickle.dumps(program))):
+        assert algorithms(copy) == ["auto", "winograd"]
 
 
 def test_every_cut_and_every_changed_byte_is_refused(tmp_path):
@@ -77,8 +91,8 @@ def test_every_cut_and_every_changed_byte_is_refused(tmp_path):
 
 
 def test_other_files_are_named(tmp_path):
-    (path := tmp_path / "a.program").write_bytes(joined(b"", b"", version=2))
-    with pytest.raises(vs.FormatError, match="version 2"):
+    (path := tmp_path / "a.program").write_bytes(joined(b"", b"", version=3))
+    with pytest.raises(vs.FormatError, match="version 3"):
         vs.Program.load(path)
     with pytest.raises(vs.FormatError, match="it is a view"):
         vs.Program.load(mutation.FIXTURES / "im2col.view")

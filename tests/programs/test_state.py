@@ -148,9 +148,9 @@ def _routes():
         return k
 
     def imports(x):
-        from tests.programs import test_state
+        from tests.support import stateful as module
 
-        return x * test_state.helper_gain
+        return x * len(module.READS)
 
     helper.k = 1
     yield lambda x: x * module.k, lambda: setattr(module, "k", 2)
@@ -177,18 +177,15 @@ def _routes():
     yield lambda x: x * int(os.environ.get("GAIN", 1)), lambda: os.environ.update(GAIN="2")
     yield lambda x: x * np.loadtxt("gain.txt"), lambda: np.savetxt("gain.txt", [2])
     yield lambda x: inner(x) + 1, lambda: globals().update(GAIN=5.0)
-    yield imports, lambda: globals().update(helper_gain=2)
-
-
-helper_gain = 1
+    yield imports, lambda: setattr(stateful, "READS", "")
 
 
 @pytest.mark.parametrize("route", range(len(list(_routes()))))
 def test_a_change_by_any_route_is_followed(route, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GAIN", "1")
-    for name in ("GAIN", "helper_gain"):
-        monkeypatch.setattr(sys.modules[__name__], name, 1)
+    monkeypatch.setattr(sys.modules[__name__], "GAIN", 1)
+    monkeypatch.setattr(stateful, "READS", "some")
     np.savetxt("gain.txt", [1])
     function, change = list(_routes())[route]
     compiled, before = vs.jit(function), function(X)

@@ -189,6 +189,8 @@ def check_reduction(rnd, executor=None, relay=reference.relaid):
     axis = rnd.choice([None, tuple(k - rnd.choice([0, dense.ndim]) for k in range(dense.ndim) if rnd.random() < 0.5)])
     if dense.size:
         dtype, keepdims = x.dtype if name in ("max", "min") else np.result_type(x, np.float32), rnd.random() < 0.3
+        if name == "sum" and x.dtype.kind != "f":
+            dtype = x.sum().dtype
         expected = np.asarray(getattr(dense.astype(np.float64), name)(axis, keepdims=keepdims)).astype(dtype)
         y = getattr(vs.lazy(relay(rnd, x), chains.build(chain), fill, executor=executor), name)(axis, keepdims=keepdims)
         assert_same(y.astype(y.dtype.newbyteorder("=")), expected, (chain, name, axis))

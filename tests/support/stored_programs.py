@@ -41,6 +41,10 @@ def layer(x):
     return vs.max_pool(np.maximum(vs.conv(x, WEIGHTS, BIAS, padding=1, padding_mode="replicate"), 0), 2)
 
 
+def algorithms(x):
+    return tuple(vs.conv(x, WEIGHTS, padding=1, algorithm=algorithm) for algorithm in ("auto", "winograd"))
+
+
 class Case(NamedTuple):
     function: Callable
     inputs: list
@@ -58,6 +62,7 @@ CASES = {
     "heat": Case(heat, [vs.Input((H, W), "float64")], [(7, 19)]),
     "scores": Case(scores, [vs.Input((N, W + 1)), vs.Input((3, 2 * W), "int8")], [(4, 21), (3, 40)]),
     "layer": Case(layer, [vs.Input((N, 3, H, W))], [(2, 3, 6, 9)]),
+    "algorithms": Case(algorithms, [vs.Input((N, 3, H, W))], [(2, 3, 6, 9)]),
 }
 
 

@@ -158,3 +158,15 @@ def test_symbolic_im2col_is_the_hand_built_chain():
     assert view == chain.permute((0, 2, 3, 1, 4, 5)).reshape((-1, 27))
     assert (view.shape, view.guards) == ((N * H * W, 27), ())
     assert view.bind(N=2, H=5, W=4) == vs.im2col((2, 3, 5, 4), 3, padding="same")
+
+
+@pytest.mark.parametrize("name", ["f", "Min"])
+def test_an_undefined_function_is_no_size(name):
+    size = sympy.Function(name)(sympy.Symbol("i"))
+    for build in (
+        vs.View.contiguous,
+        lambda size: vs.View.contiguous(4)[: size + 1],
+        lambda size: vs.dim("n", max=size),
+    ):
+        with pytest.raises(vs.ShapeError, match=rf"a dim is made of .* not {name}\(i\)"):
+            build(size)

@@ -20,7 +20,7 @@ from viewstack.errors import ViewError
 from viewstack.frontends.torch.partition import Partition, Runner, log
 from viewstack.frontends.torch.table import decompositions, keeping_resampling
 from viewstack.frontends.torch.tensors import check_plain, is_strided, shares_memory
-from viewstack.frontends.torch.writes import Writes, idle_dropouts
+from viewstack.frontends.torch.writes import Writes, is_idle_dropout
 from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 from viewstack.locks import ForkSafeLock
@@ -41,11 +41,11 @@ def compile_graph(
     if any(getattr(result, "requires_grad", False) for result in results):
         _warn_of_gradients()
         return module.forward  # type: ignore[no-any-return]
-    for node in idle_dropouts(module.graph):
-        node.replace_all_uses_with(node.args[0])
+    writes = Writes(module)
+    for node in filter(is_idle_dropout, list(module.graph.nodes)):
+        node.replace_all_uses_with(node.all_input_nodes[0])
         module.graph.erase_node(node)
     module.recompile()
-    writes = Writes(module)
     why_not = partial(_why_not_compiled, writes.inputs, _fixed_offsets(module, example_inputs))
     if reason := writes.hazard or why_not(example_inputs):
         log.info("the graph runs in PyTorch: it has %s", reason)

@@ -87,7 +87,7 @@ def test_long_windows_in_either_direction(rng, taps, step):
     for windows in (sliding_window_view(x[:, ::step], taps, 1), sliding_window_view(x, taps, 1)[..., ::step]):
         assert_same(vs.lazy(windows).sum(2, dtype=np.int64), windows.sum(2, np.int64))
         assert_same(vs.lazy(windows).min(2), windows.min(2))
-        assert_same(vs.lazy(windows).sum((0, 2)), windows.sum((0, 2), np.float32))
+        assert_same(vs.lazy(windows).sum((0, 2)), windows.sum((0, 2)))
 
 
 def test_windows_that_share_cells_are_each_added(rng):

@@ -225,6 +225,32 @@ def test_a_dask_array_streams_into_out():
     assert out.all()
 
 
+def test_a_scatter_through_a_reshape_that_neither_merges_nor_splits():
+    x = np.arange(24.0).reshape(6, 4)
+    assert_same(computed(vs.scatter_add(da.from_array(x, 2), vs.View.contiguous(4, 6).reshape(6, 4))), x.reshape(4, 6))
+
+
+@pytest.mark.parametrize("side", [400, 1500])
+@pytest.mark.parametrize("mapped", [False, True])
+def test_out_may_be_what_a_dask_array_reads(side, mapped, tmp_path):
+    out = np.memmap(tmp_path / "cells", "f4", "w+", shape=(side, side)) if mapped else np.empty((side, side), "f4")
+    out[...] = before = np.arange(side * side, dtype="f4").reshape(side, side)
+    rows = dask.delayed(lambda start: np.array(out[start : start + 100]), pure=False)
+    x = da.concatenate([da.from_delayed(rows(start), (100, side), "f4") for start in range(0, side, 100)])
+    with dask.config.set(scheduler="sync"):
+        vs.gather(x, vs.View.contiguous(side, side).flip(0), out=out)
+    assert np.array_equal(out, before[::-1])
+    assert [path.name for path in tmp_path.iterdir()] == (["cells"] if mapped else [])
+
+
+@pytest.mark.parametrize("side", [100, 3000])
+def test_a_lazy_result_keeps_the_values_of_its_numpy_operand(side):
+    x = np.full((side, side), 2, "f4")
+    totals = [vs.einsum("ij,ij->", da.ones((side, side), chunks=1000), own) for own in (x, vs.lazy(x).T)]
+    x[...] = 0
+    assert list(map(computed, totals)) == [2 * side**2] * 2
+
+
 @pytest.mark.parametrize(("side", "copies"), [(2800, 1.2), (4000, 0.2)])
 def test_a_numpy_array_beside_a_dask_array_is_copied_at_most_once(side, copies):
     x, chunks = np.full((side, side), 2, "f4"), da.ones((side, side), chunks=500)

@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import random
@@ -296,3 +297,28 @@ def test_a_repeated_request_sees_a_replaced_or_released_segment():
             assert (ask(), np.frombuffer(segment, "<i8").tolist()) == (None, [0, 1, 2, 3])
     assert "not attached" in ask(release={"segments": [0]})
     assert "not attached" in ask()
+
+
+def test_one_error_may_follow_another(new_worker):
+    def fill(x):
+        y = np.zeros_like(x, np.int8)
+        y[0] = x.max()
+        return y
+
+    compiled = vs.jit(fill, executor=new_worker)
+    for _ in range(3):
+        with pytest.raises(vs.ShapeError, match="cannot hold"):
+            compiled(np.array([300]))
+    assert compiled(np.array([3])).tolist() == [3]
+
+
+@on_linux
+def test_python_need_not_know_of_memfd(monkeypatch):
+    for module, prefixes in ((os, ("memfd", "MFD_")), (fcntl, ("F_SEAL", "F_ADD_SEALS", "F_GET_SEALS"))):
+        for name in [name for name in vars(module) if name.startswith(prefixes)]:
+            monkeypatch.delattr(module, name)
+    segment = segments.allocate(10)
+    segment[:2] = b"ok"
+    assert segments.attach(segment.descriptor)[:2] == b"ok"
+    with pytest.raises(PermissionError):
+        os.ftruncate(segment.descriptor, 1)

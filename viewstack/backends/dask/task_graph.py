@@ -89,7 +89,7 @@ class _Arrays:
         deep = any(len(own.cuts[label]) > 2 for node, own in zip(writers, cuts, strict=True) for label in node.reduced)
         if (plain and is_output) or deep or not is_piecewise(self._graph, value):
             cut = [self._cut_up(node, own, plain) for node, own in zip(writers, cuts, strict=True)]
-            self.values[value] = cut[0].array().reshape(shape) if plain else _added(cut, shape)
+            self.values[value] = _reshaped(cut[0].array(), shape) if plain else _added(cut, shape)
             return
         largest = max(range(len(writers)), key=lambda k: prod(writers[k].target.shape))
         edges = _edges_in_value(writers[largest].target, cuts[largest], shape)
@@ -141,6 +141,14 @@ class _Arrays:
         self.values[number] = da.stack([partials.array(depth) for depth in depths], axis=-1)
         last = combining(node, number, self.values[number].shape)
         return self._cut_up(last, find_cuts(last, self._dtypes, self.values), fuses)
+
+
+def _reshaped(array: Any, shape: Vector) -> Any:
+    """In one step, Dask only merges axes or splits them."""
+    try:
+        return array.reshape(shape)
+    except NotImplementedError:
+        return array.reshape(-1).reshape(shape)
 
 
 def _edges_in_value(target: Operand, cuts: NodeCuts, shape: Vector) -> list[list[int]]:

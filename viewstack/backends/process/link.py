@@ -42,7 +42,9 @@ class Ledger:
     def take_gone(self) -> list[int]:
         numbers = [self._gone.popleft() for _ in range(len(self._gone))]
         for number in numbers:
-            self._held.pop(number, None)
+            # One that was doubted may have been added again for this very request.
+            if number in self._held and self._held[number]() is None:
+                del self._held[number]
         return numbers
 
     def doubt(self, numbers: Sequence[int]) -> None:

@@ -18,7 +18,7 @@ from viewstack.frontends.torch.folding import Constants, is_number
 from viewstack.frontends.torch.guards import read_guard
 from viewstack.frontends.torch.sizes import declared, expression_of
 from viewstack.frontends.torch.table import decompositions
-from viewstack.frontends.torch.writes import Writes, idle_dropouts
+from viewstack.frontends.torch.writes import Writes, is_idle_dropout
 from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 
@@ -27,12 +27,9 @@ _ADVICE = "torch.compile(model, backend='viewstack') runs such parts in PyTorch"
 
 def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
     _drop_derived_ranges(exported)
-    exported = _with_own_graph(exported)
-    for node in idle_dropouts(exported.graph):
-        node.target, node.args, node.kwargs = torch.ops.aten.alias.default, node.args[:1], {}
-    exported.graph_module.recompile()
     if hazard := Writes(exported.graph_module).hazard:
         raise TraceError(f"cannot convert the model:\n  {hazard}\n{_ADVICE}")
+    exported = _without_idle_dropouts(exported)
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
@@ -40,10 +37,14 @@ def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
     return _Exported(exported, core, algorithm).program
 
 
-def _with_own_graph(exported: Any) -> Any:
-    """A copy whose graph may be edited. It shares the weights."""
-    twin = copy.copy(exported)
-    twin._graph_module = torch.fx.GraphModule(exported.graph_module, copy.deepcopy(exported.graph))
+def _without_idle_dropouts(exported: Any) -> Any:
+    """A copy that shares the weights. Each such node becomes an alias, since the signature may name it."""
+    if not any(map(is_idle_dropout, exported.graph.nodes)):
+        return exported
+    twin, graph = copy.copy(exported), copy.deepcopy(exported.graph)
+    for node in filter(is_idle_dropout, graph.nodes):
+        node.target, node.args, node.kwargs = torch.ops.aten.alias.default, node.args[:1], {}
+    twin._graph_module = torch.fx.GraphModule(exported.graph_module, graph)
     twin.graph_module.meta.update(exported.graph_module.meta)
     return twin
 

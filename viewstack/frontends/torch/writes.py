@@ -7,6 +7,7 @@ up the overlaps, and `as_strided` counts in a memory that the new value does not
 
 import operator
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ _INVERTIBLE = frozenset(
     """getitem getattr alias detach view view_as _unsafe_view reshape reshape_as flatten unflatten ravel squeeze
     unsqueeze permute transpose swapaxes swapdims movedim moveaxis t numpy_T mT select slice narrow split
     split_with_sizes tensor_split chunk unbind diagonal contiguous to type type_as cpu float double half bfloat16 long
-    int bool""".split()  # noqa: SIM905
+    int bool real pos positive hsplit vsplit atleast_1d atleast_2d atleast_3d""".split()  # noqa: SIM905
 )
 # These count in a tensor's storage, or give it another.
 _ON_STORAGE = frozenset(("as_strided", "as_strided_", "as_strided_scatter", "as_strided_copy", "resize_", "set_"))
@@ -31,15 +32,14 @@ _DROPOUT_TARGETS = (
 )
 
 
-def idle_dropouts(graph: Any) -> Iterator[Any]:
-    """Eager PyTorch gives their argument itself, which sees later writes. Its decomposition gives a copy."""
-    for node in list(graph.nodes):
-        if node.op == "call_function" and node.target in _DROPOUT_TARGETS and node.args:
-            options = dict(zip(("p", "training"), node.args[1:], strict=False)) | node.kwargs
-            # Of PyTorch's functions, only the alpha dropouts are idle by default.
-            training = options.get("training", options.get("train", "alpha" not in _name(node)))
-            if training is False or options.get("p") == 0:
-                yield node
+def is_idle_dropout(node: Any) -> bool:
+    """Eager PyTorch then gives the argument itself, which sees later writes. Its decomposition gives a copy."""
+    if node.op != "call_function" or node.target not in _DROPOUT_TARGETS:
+        return False
+    options = dict(zip(("input", "p", "training"), node.args, strict=False)) | node.kwargs
+    # Only the alpha dropouts are idle by default.
+    training = options.get("training", options.get("train", "alpha" not in _name(node)))
+    return training is False or options.get("p") == 0
 
 
 class Writes:
@@ -49,8 +49,7 @@ class Writes:
         # For each node that shares memory with an earlier one, that one.
         self._parents: dict[Any, Any] = {}
         written = []
-        graphs = [child.graph for child in module.modules() if isinstance(child, torch.fx.GraphModule)]
-        calls = [node for graph in graphs for node in graph.nodes if node.op in ("call_function", "call_method")]
+        calls = [node for node in module.graph.nodes if node.op in ("call_function", "call_method")]
         for node in calls:
             targets = _written_by(node)
             written += targets
@@ -58,7 +57,10 @@ class Writes:
                 self._parents[node] = parent
         self._bases = {self._lineage(node)[-1] for node in written}
         self._placeholders = module.graph.find_nodes(op="placeholder")
-        self.hazard = next(self._hazards(calls, written), "")
+        self.hazard = next(chain(self._hazards(calls, written), _nested_hazards(module)), "")
+        self._drops_out_a_write = any(
+            is_idle_dropout(node) and self._lineage(node)[-1] in self._bases for node in calls
+        )
 
     @property
     def inputs(self) -> list[int]:
@@ -81,6 +83,17 @@ class Writes:
                 yield f"{_name(node)} of a tensor that is also written"
 
 
+def _nested_hazards(module: Any) -> Iterator[str]:
+    """A graph inside another, such as a block under `torch.no_grad`, keeps its idle dropouts."""
+    for child in module.children():
+        if isinstance(child, torch.fx.GraphModule):
+            writes = Writes(child)
+            if writes.hazard:
+                yield writes.hazard
+            elif writes._drops_out_a_write:
+                yield "a write through dropout"
+
+
 def _name(node: Any) -> str:
     return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
@@ -99,8 +112,10 @@ def _storages(node: Any) -> set[Any]:
 
 def _is_invertible(view: Any) -> bool:
     """A view as another dtype is not."""
-    sizes = {tensor.dtype for node in (view, view.all_input_nodes[0]) for tensor in _tensors(node)}
-    return _name(view) in _INVERTIBLE and not (_name(view) in ("view", "getattr") and len(sizes) > 1)
+    if is_idle_dropout(view):
+        return True
+    dtypes = {tensor.dtype for node in (view, view.all_input_nodes[0]) for tensor in _tensors(node)}
+    return _name(view) in _INVERTIBLE and not (_name(view) in ("view", "getattr") and len(dtypes) > 1)
 
 
 def _written_by(node: Any) -> list[Any]:
@@ -110,7 +125,10 @@ def _written_by(node: Any) -> list[Any]:
         given = dict(zip((argument.name for argument in schema), node.args, strict=False)) | node.kwargs
         targets = [given.get(each.name) for each in schema if each.alias_info and each.alias_info.is_write]
         return [leaf for leaf in tree_leaves(targets) if isinstance(leaf, torch.fx.Node)]
-    if _name(node) in _INVERTIBLE:
+    if subgraphs := _subgraphs_of(node):
+        writes_an_input = any(Writes(subgraph).inputs for subgraph in subgraphs)
+        return [argument for argument in node.all_input_nodes if writes_an_input and _tensors(argument)]
+    if _name(node) in _INVERTIBLE or is_idle_dropout(node):
         return []
     arguments = [argument for argument in node.all_input_nodes if _tensors(argument)]
     if node.target is operator.setitem:
@@ -121,11 +139,17 @@ def _written_by(node: Any) -> list[Any]:
     return [argument for argument in arguments if not returned.isdisjoint(map(id, _tensors(argument)))]
 
 
+def _subgraphs_of(node: Any) -> list[Any]:
+    module = node.graph.owning_module
+    held = (operator.attrgetter(each.target)(module) for each in node.all_input_nodes if each.op == "get_attr")
+    return [each for each in held if isinstance(each, torch.fx.GraphModule)]
+
+
 def _parent_of(node: Any, written: Sequence[Any]) -> Any:
     """The tensors of a saved export share no storage, and some of ATen's views do not declare themselves."""
     if written:
         return written[0]
-    if getattr(node.target, "is_view", False):
+    if getattr(node.target, "is_view", False) or is_idle_dropout(node):
         return node.all_input_nodes[0]
     if node.target is operator.getitem and isinstance(_value(node.args[0]), list | tuple):
         return node.args[0]
