@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # The aarch64 check takes its Python from Debian's packages, and runs it under qemu.
 AARCH64 ?= $(shell command -v qemu-aarch64 >/dev/null && grep -qsx ID=debian /etc/os-release && echo yes)
+# What converts PyTorch's models, and so depends on its version.
+CONVERTER_TESTS = test_from_torch.py test_torch_compile.py test_torch_eager.py test_windows.py
 
 .PHONY: demo test test-lowest test-newest test-peers test-aarch64 test-install lint bench clean
 
@@ -15,16 +17,16 @@ test: .venv/installed-test
 test-lowest: .venv-lowest/installed
 	USERS_PYTEST="$(CURDIR)/.venv-lowest/pytest6" .venv-lowest/bin/pytest -q -m lowest -W "ignore:'click.:DeprecationWarning"
 
-# The tests that users' upgrades can break: all that are marked `lowest`, the tracer's, and those of the converters.
 test-newest: .venv-newest/installed
 	.venv-newest/bin/pytest -q -n auto --dist worksteal
-	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal $(CONVERTER_TESTS)
+	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal $(addprefix tests/peers/,$(CONVERTER_TESTS))
 
 # PyTorch has an environment of its own, so `make test` cannot come to depend on it.
 test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal tests/peers
 	.venv-peers/bin/pytest -q -m nvrtc
-	PYTHONPATH=.venv-peers/lowest-triton .venv-peers/bin/pytest -q -n auto --maxprocesses 4 $(TRITON_TESTS)
+	PYTHONPATH="$(CURDIR)/.venv-peers/lowest-triton" .venv-peers/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal \
+		tests/peers/test_gpu.py tests/peers/test_triton.py
 ifeq ($(AARCH64),yes)
 	$(MAKE) test-aarch64
 else
@@ -74,18 +76,25 @@ clean:
 	.venv/bin/pip install -q -e '.[lint]'
 	touch $@
 
-.venv-peers/installed: pyproject.toml
+.venv-peers/installed: pyproject.toml .ci/lowest
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -e '.[peers]'
+	.venv-peers/bin/pip install -q --no-deps --upgrade --target .venv-peers/lowest-triton $$($(PYTHON) .ci/lowest gpu | grep triton)
 	touch $@
 
 # uv, since it is quick to find test tools that still accept these versions.
 .venv-lowest/installed: pyproject.toml .ci/lowest
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/pip install -q uv
-	.venv-lowest/bin/python .ci/lowest >.venv-lowest/pins.txt
+	.venv-lowest/bin/python .ci/lowest dask >.venv-lowest/pins.txt
 	.venv-lowest/bin/uv pip install -q -p .venv-lowest -c .venv-lowest/pins.txt -e '.[test]'
 	.venv-lowest/bin/uv pip install -q -p .venv-lowest --target .venv-lowest/pytest6 pytest==6.2.5
+	touch $@
+
+.venv-newest/installed: pyproject.toml
+	rm -rf .venv-newest
+	micromamba create -q -y -p "$(CURDIR)/.venv-newest" --override-channels -c conda-forge python uv
+	.venv-newest/bin/uv pip install -q -p .venv-newest -e '.[test,torch]' transformers
 	touch $@
 
 .venv-aarch64/installed: pyproject.toml .ci/aarch64

@@ -9,6 +9,7 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -17,6 +18,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numba
 import numpy as np
+import xxhash
 from jit_cases import CASES
 from numpy.lib.stride_tricks import sliding_window_view
 from timing import race
@@ -72,6 +74,37 @@ def costs(names):
             f"{name:24}{probe(name, 0):14.2f}{probe(name, 1):14.1f}{probe(name, 10):14.1f}{warm * 1e6:15.0f}",
             flush=True,
         )
+
+
+def state():
+    """What a warm call costs on tiny arrays, by the state that the function reaches."""
+
+    @dataclass
+    class Model:
+        dt: float
+        options: dict
+        weights: np.ndarray
+
+        def rate(self):
+            return self.dt * self.options["gain"]
+
+        def step(self, x):
+            return x * self.rate() + self.weights
+
+    x, small, large = np.ones(16), np.ones(16), np.ones(2**20)
+    model, models = Model(0.1, {"gain": 2}, small), [Model(k, {"gain": k}, small.copy()) for k in range(10)]
+    method, rng = vs.jit(Model.step), np.random.default_rng(0)
+    calls = {
+        "no state": partial(vs.jit(lambda x: x * 2), x),
+        "a method, with attributes, a dict and a small array": partial(method, model, x),
+        "ten such objects": partial(vs.jit(lambda x: sum(each.step(x) for each in models)), x),
+        "a sum of an 8 MB array": partial(vs.jit(lambda x: x * large.sum()), x),
+        "the hash of that array alone": partial(xxhash.xxh3_128_intdigest, large),
+        "random numbers, so a trace in every call": partial(vs.jit(lambda x: x + rng.normal(size=16)), x),
+    }
+    print(f"\n{'a warm call that reaches':56}{'us':>8}")
+    for name, seconds in race(calls, 9).items():
+        print(f"{name:56}{seconds * 1e6:8.0f}")
 
 
 def measure_here(name, scale):
@@ -141,7 +174,9 @@ def drawn(seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["speed", "conv", "costs", "drawn"], help="by default, all four")
+    parser.add_argument(
+        "parts", nargs="*", default=["speed", "conv", "costs", "state", "drawn"], help="by default, all"
+    )
     parser.add_argument("--only", default="", help="the cases whose names hold this")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
@@ -158,6 +193,8 @@ def main():
         convolutions(threads, args.rounds)
     if "costs" in args.parts:
         costs(names)
+    if "state" in args.parts:
+        state()
     if "drawn" in args.parts:
         drawn(range(args.seed, args.seed + args.count))
 

@@ -1,6 +1,6 @@
 """Whole networks at batch 1 in float32, against PyTorch, ONNX Runtime and Inductor.
 
-A peer's column is its time over ours. The last two ratios are our own other ways to run, over a plain call.
+A peer's column is its time over ours. The last three ratios are our own other ways to run, over a plain call.
 """
 
 import argparse
@@ -67,12 +67,14 @@ def speeds(name, args):
     start, program = time.perf_counter(), vs.from_torch(torch.export.export(model, (x,)))
     program(x, threads=args.threads[0])
     seconds = {"ours": time.perf_counter() - start}
+    with_auto = vs.from_torch(torch.export.export(model, (x,)), algorithm="auto")
     for threads in args.threads:
         torch.set_num_threads(threads)
         torch.compiler.reset()
         with vs.ProcessExecutor() as worker:
             calls = {
                 "ours": partial(program, x.numpy(), threads=threads),
+                "auto": partial(with_auto, x.numpy(), threads=threads),
                 "PyTorch": partial(model, x),
                 "ONNX Runtime": partial(onnx_session(graph, threads), x.numpy()),
                 "executor": partial(program, x.numpy(), threads=threads, executor=worker),
@@ -88,7 +90,7 @@ def speeds(name, args):
         found[threads] = min(ratios["PyTorch"], ratios["ONNX Runtime"])
         cells = [
             f"{ratios[k]:.2f}x" if k in ratios else ""
-            for k in ("PyTorch", "ONNX Runtime", "Inductor", "executor", "compiled")
+            for k in ("PyTorch", "ONNX Runtime", "Inductor", "executor", "compiled", "auto")
         ]
         compiling = ", ".join(f"{own:.0f}" for own in seconds.values())
         print(f"| {name} | {threads} | {times['ours'] * 1e3:.1f} | {' | '.join(cells)} | {compiling} |", flush=True)
@@ -96,8 +98,10 @@ def speeds(name, args):
 
 
 def report_speeds(args):
-    print("| model | threads | ms | PyTorch | ONNX Runtime | Inductor | executor | torch.compile | s to compile |")
-    print("| --- |" + " ---: |" * 8)
+    print(
+        "| model | threads | ms | PyTorch | ONNX Runtime | Inductor | executor | torch.compile | auto | s to compile |"
+    )
+    print("| --- |" + " ---: |" * 9)
     for group in (MAIN, OTHERS):
         found = [speeds(name, args) for name in group if name in args.models]
         for threads in args.threads if found else ():

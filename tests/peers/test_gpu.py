@@ -80,7 +80,7 @@ def test_every_job_on_any_view(gpu, rnd):
     )
     exact, axes = np.result_type(x, "f4"), tuple(rnd.sample(range(dense.ndim), rnd.randint(0, dense.ndim)))
     assert_same(np.asarray(lazy).astype(x.dtype), dense, chain)
-    assert_same(lazy.sum(axes), np.asarray(dense.sum(axes), exact), chain)
+    assert_same(lazy.sum(axes), np.asarray(dense.sum(axes)), chain)
     if dense.size:
         assert_same(lazy.max(axes).astype(x.dtype), np.asarray(dense.max(axes)), chain)
         assert_same(lazy.mean(axes), np.asarray(dense.mean(axes, exact)), chain)
@@ -89,7 +89,7 @@ def test_every_job_on_any_view(gpu, rnd):
         assert_same(lazy @ other, dense @ other, chain)
         assert_same(vs.einsum("kf,...k->f...", other, lazy), np.moveaxis(dense @ other, -1, 0), chain)
     sums = np.bincount(offsets[offsets >= 0], dense[offsets >= 0], x.size).reshape(x.shape)
-    assert_same(vs.scatter_add(dense, view, executor=gpu), sums.astype(exact), chain)
+    assert_same(vs.scatter_add(dense, view, executor=gpu), sums.astype(x.sum().dtype), chain)
 
 
 @settings(max_examples=60)

@@ -24,7 +24,7 @@ import triton.language as tl
 @triton.jit
 def kernel(indices, out, BLOCK: tl.constexpr):
     lane = tl.arange(0, BLOCK)
-    {results} = view_index({arguments})
+    offset, valid = view_index({arguments}){first}
     tl.store(out + lane, tl.where(valid, offset, -1))
 """
 BLOCK = 64
@@ -34,8 +34,9 @@ def check(folder, name, view, values, points, expected, bits=64, nest=False):
     loads = [f"tl.load(indices + {axis * BLOCK} + lane)" for axis in range(view.ndim)]
     arguments = ", ".join(loads + [str(values[key]) for key in sorted(values)])
     function = (vs.LoopNest(view, view.flip()) if nest else view.index()).render("triton", bits=bits)
-    results = "(offset, valid), _" if nest else "offset, valid"
-    (folder / f"{name}.py").write_text(KERNEL.format(function=function, arguments=arguments, results=results))
+    (folder / f"{name}.py").write_text(
+        KERNEL.format(function=function, arguments=arguments, first="[0]" if nest else "")
+    )
     importlib.invalidate_caches()
     kernel = importlib.import_module(name).kernel
     if os.environ["TRITON_INTERPRET"] == "1":
