@@ -77,7 +77,7 @@ def test_what_a_chain_may_hold(text, expected):
         ("contiguous(((N**64)**64)**64)", "degree"),
         ("contiguous([0] * 10**9)", "past the limit of 64"),
         ("contiguous('a' * 10**9)", "takes integers and dims"),
-        ("contiguous(4).window(2)", "missing a required argument: 'axis'"),
+        ("contiguous(4).window(2)", "missing a required (keyword-only )?argument: 'axis'"),
         (" contiguous((2, 3)", r"column 12: '\(' was never closed"),
     ],
 )

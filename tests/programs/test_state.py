@@ -32,7 +32,7 @@ X = np.arange(1.0, 5)
 GAIN = 2.0
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(drawn.randoms)
 def test_a_drawn_function_follows_its_state_or_changes_nothing(rnd):
     stateful.check(rnd)

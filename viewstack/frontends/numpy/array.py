@@ -104,6 +104,13 @@ def _keeping_weak(method: Callable[..., Any]) -> Callable[..., Any]:
     return operate
 
 
+def _is_same_key(a: object, b: object) -> bool:
+    """From Python 3.12 on, `y[i:j] += v` makes one slice to read and another to write, of the same objects."""
+    if isinstance(a, slice) and isinstance(b, slice):
+        return a.start is b.start and a.stop is b.stop and a.step is b.step
+    return a is b
+
+
 def _refused(what: str, advice: str) -> Callable[..., NoReturn]:
     def refuse(self: "Traced", *_: object, **__: object) -> NoReturn:
         raise self.recording.refuse(what, advice)
@@ -143,7 +150,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def accept(self, part: object, key: object) -> None:
         """`a[key] += b` writes to the part, and then assigns that to `a[key]`, which makes `a` right again."""
-        if type(part) is Traced and part.origin and part.origin[0] is self and part.origin[1] is key:
+        if type(part) is Traced and part.origin and part.origin[0] is self and _is_same_key(part.origin[1], key):
             self._seen += self._seen + 1 == part._seen == self.memory.writes
 
     @property

@@ -49,6 +49,8 @@ _TRANSPARENT = frozenset(
     )
 )
 _CACHED_FUNCTION = type(functools.cache(abs))
+# It is new in Python 3.15.
+_FROZEN_DICT = getattr(builtins, "frozendict", None)
 _LAYOUT = frozenset(("shape", "dtype", "ndim", "size", "itemsize", "nbytes"))
 # With one of these, code can read attributes that it does not name.
 _REFLECTION = frozenset(
@@ -131,6 +133,8 @@ class Reach:
             self._follow(gc.get_referents(value))
         elif kind is types.MappingProxyType:
             self._follow(gc.get_referents(value), name)
+        elif kind is _FROZEN_DICT:
+            self._follow(gc.get_referents(value))
         elif package_of(kind.__module__) in _PACKAGES_OF_CONSTANTS and is_library(kind.__module__):
             # Of ours, a compiled function has its function, and a lazy array its array.
             self._follow(map(getattr(value, "__dict__", {}).get, ("__wrapped__", "_array")))
