@@ -193,6 +193,35 @@ def test_nearest_upsampling_reads_the_cells_that_eager_does(convert, mode, shape
         assert_same(convert(resize, x)(x), resize(x), 0)
 
 
+@each_front_end
+def test_a_no_data_value_does_not_blur_the_mean_of_a_norm(convert):
+    def normalize(x):
+        return functional.group_norm(x, 1)
+
+    x = torch.randn(1, 1, 256, 256)
+    x[0, 0, 0, 0] = -9999
+    assert_same(convert(normalize, x)(x), normalize(x.double()).float(), 1e-6)
+
+
+@each_front_end
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: x.cumsum(0), torch.tensor([1e8, 1, 1, 1, 1, 1, 1, 1, 1, -1e8])),
+        (lambda x: x.cumsum(0), torch.tensor([3e38, 3e38, -3e38, -3e38])),
+        (lambda x: (x.bfloat16() % 6.2832).float() + x.half().fmod(0.1), torch.tensor([1000, 49.625])),
+        (lambda x: torch.vmap(torch.sin)(x), torch.arange(6.0).view(2, 3)),
+    ],
+)
+def test_eagers_precision_and_transforms(convert, function, x):
+    assert_same(convert(function, x)(x), function(x))
+
+
+def test_a_change_of_an_inputs_shape_is_refused():
+    with pytest.raises(vs.ViewError, match="cannot convert the model"):
+        vs.from_torch(exported(lambda x: x.t_() + 1, torch.ones(2, 3)))
+
+
 def test_nearest_upsampling_of_dynamic_sizes():
     def resize(x):
         return functional.interpolate(x, scale_factor=(1.25, 2.0))

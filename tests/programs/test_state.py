@@ -9,12 +9,15 @@ import functools
 import itertools
 import logging
 import math
+import operator
 import os
+import pathlib
 import random
 import sys
 import threading
 import time
 import types
+import typing
 
 import einops
 import numpy as np
@@ -84,7 +87,21 @@ Pair = collections.namedtuple("Pair", "low high")
 LAYER, PROGRAM = vs.Conv(np.ones((1, 1, 1))), vs.export(np.sqrt, X)
 
 
-@functools.cache
+class Options(typing.NamedTuple):
+    gain: float
+    folder: pathlib.Path
+
+
+class Lazy:
+    @functools.cached_property
+    def gain(self):
+        return 3
+
+
+OPTIONS, LAZY = Options(2, pathlib.Path("results")), Lazy()
+
+
+@functools.lru_cache
 def ramp(count):
     return np.arange(count)
 
@@ -104,6 +121,7 @@ def inner(x):
         lambda x: x * Mode.FAST.value + Frozen(2).gain + Pair(1, 2).high + Simulation().rate,
         lambda x: functools.reduce(np.add, (x * a * b for a, b in itertools.product(range(2), repeat=2))),
         lambda x: logging.getLogger(__name__).debug("tracing") or print(len(x)) or x + ramp(4),
+        lambda x: x * OPTIONS.gain * LAZY.gain + sys.float_info.epsilon + dataclasses.replace(Frozen(1), gain=2).gain,
         functools.partial(np.clip, a_min=2, a_max=3),
     ],
 )
@@ -152,7 +170,30 @@ def _routes():
 
         return x * len(module.READS)
 
-    helper.k = 1
+    class Vector:
+        unit = 1
+
+        def __init__(self):
+            self.u, self.v = np.ones(2) * GAIN, np.ones(2)
+
+        def by_its_class(self, x):
+            return x * self.__class__.unit
+
+        def by_a_new_one(self, x):
+            return x * type(self)().u[0]
+
+        def by_name(self, x):
+            return x / self.u.size * sum(getattr(self, name, X).sum() for name in fields)
+
+    helper.k, vector, fields, rng = 1, Vector(), ["u", "vw"[len(data)]], np.random.default_rng(0)
+    getter, windows = operator.attrgetter("k"), np.lib.stride_tricks.sliding_window_view(large[0, ::-1], 200)
+    yield vector.by_its_class, lambda: setattr(Vector, "unit", 2)
+    yield vector.by_a_new_one, lambda: globals().update(GAIN=5.0)
+    yield vector.by_name, lambda: setattr(vector, "u", vector.u * 5)
+    yield vector.by_name, lambda: setattr(vector, "w", np.zeros(1))
+    yield lambda x: x * getter(module), lambda: setattr(module, "k", 2)
+    yield lambda x: x * copy.deepcopy(rng).normal(), rng.normal
+    yield lambda x: x * windows.sum(), lambda: large.__setitem__((0, 0), 2)
     yield lambda x: x * module.k, lambda: setattr(module, "k", 2)
     yield lambda x: x * space.k, lambda: setattr(space, "k", 2)
     yield lambda x: x * local.k, lambda: setattr(local, "k", 2)
@@ -279,6 +320,39 @@ def test_a_refusal_names_the_line_and_has_changed_nothing(function):
     with pytest.raises(vs.ViewError, match=r"cannot trace .*\n  at .*test_state\.py:\d+: .*# here$"):
         vs.jit(function)(X, simulation, given)
     np.testing.assert_equal((vars(simulation), given, GAIN), before)
+
+
+def test_a_write_to_an_argument_under_another_name_is_refused():
+    cells, table = X.copy(), {"k": 1}
+    for function in (lambda x, given: (x * 2, cells.fill(0))[0], lambda x, given: table.update(k=5) or x * given["k"]):
+        with pytest.raises(vs.ViewError, match="also an argument"):
+            vs.jit(function)(cells[1:], table)
+        np.testing.assert_equal((cells, table), (X, {"k": 1}))
+
+
+def test_an_error_of_the_functions_own_leaves_its_writes_but_no_traced_array():
+    def failing(x, simulation, stores):
+        simulation.steps += 1
+        simulation.u = x if stores else None
+        raise KeyError
+
+    for stores, steps in [(False, 1), (True, 0)]:
+        with pytest.raises(KeyError):
+            vs.jit(failing)(X, simulation := Simulation(), stores)
+        assert simulation.steps == steps
+        assert type(simulation.u) is (np.ndarray if stores else type(None))
+
+
+def test_a_refusal_undoes_no_import(monkeypatch):
+    def function(x):
+        import colorsys
+
+        return np.sort(x * colorsys.ONE_THIRD)
+
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    with pytest.raises(vs.ViewError, match=r"np\.sort"):
+        vs.jit(function)(X)
+    assert "colorsys" in sys.modules
 
 
 def test_export_freezes_a_draw_and_leaves_no_traced_array(rng):

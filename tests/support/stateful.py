@@ -99,7 +99,7 @@ def check(rnd):
     for _ in range(8):
         try:
             found = compiled(x, twin.model)
-        except (vs.ViewError, TypeError):
+        except vs.ViewError:
             assert may_refuse, source
         else:
             np.testing.assert_allclose(found, plain.function(x, plain.model), rtol=1e-12, err_msg=source)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, update_wrapper
-from itertools import repeat
+from itertools import product, repeat
 from numbers import Number
 from operator import attrgetter, call
 from types import MethodType
@@ -17,6 +17,7 @@ import numpy as np
 from viewstack.backends.dispatch import check_placement
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Placeholder, as_input, is_dask
+from viewstack.backends.overlap import may_overlap
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.walk import symbols_in
 from viewstack.frontends.numpy.array import Traced
@@ -94,7 +95,7 @@ class _Traced(NamedTuple):
     program: Program
     returned: Any
     scalars: list[bool]
-    checks: list[Callable[[], bool]]
+    checks: dict[Callable[[], bool], str]
 
 
 class _Compiled:
@@ -102,7 +103,7 @@ class _Compiled:
         update_wrapper(self, function, updated=())
         self._function, self._executor, self._threads = function, executor, threads
         # For each signature, a list that holds its latest trace, if that may be used again.
-        self._latest: Callable[..., list[_Traced]] = lru_cache(maxsize=_SIGNATURES)(lambda *signature: [])
+        self._latest: Callable[..., list[_Traced | None]] = lru_cache(maxsize=_SIGNATURES)(lambda *_: [None])
         self._own: Any = ()
         with suppress(TypeError, ValueError):
             self._own = inspect.signature(function).parameters
@@ -125,8 +126,14 @@ class _Compiled:
             raise TraceError(
                 f"an argument that is not an array must be hashable, as a constant: {error}\n  at {users_line()}"
             ) from None
-        valid = [traced for traced in latest if all(map(call, traced.checks))]
-        program, returned, scalars, _ = valid[0] if valid else self._trace(structure, bool(kwargs), specs, latest)
+        traced = latest[0]
+        if traced is None or not all(map(call, traced.checks)):
+            check_placement(executor, threads)
+            self._log_change(traced)
+            held = [*containers_in((*args, *kwargs.values())), *arrays]
+            traced, is_repeatable = self._trace(structure, bool(kwargs), specs, held)
+            latest[0] = traced if is_repeatable else None
+        program, returned, scalars, _ = traced
         results = program._run(arrays, (None,) * len(scalars), executor, threads) if scalars else ()
         return unflatten(
             returned,
@@ -136,7 +143,8 @@ class _Compiled:
             ),
         )
 
-    def _trace(self, structure: Any, keywords: bool, specs: Any, latest: list[_Traced]) -> _Traced:
+    def _trace(self, structure: Any, keywords: bool, specs: Any, held: list[Any]) -> tuple[_Traced, bool]:
+        """With whether it may be used again. `held` has the arrays, the lists and the dicts that the call gave."""
         returned: list[Any] = []
 
         def arguments(arrays: Iterator[Any]) -> Any:
@@ -151,6 +159,7 @@ class _Compiled:
             _check_no_hidden_arrays(returned[0])
             for copy, items in copies:
                 _check_unchanged(copy, items, state)
+            _check_not_written(held, state)
             return found
 
         state = Snapshot(self._function, *arguments(repeat(None)))
@@ -158,8 +167,13 @@ class _Compiled:
         traced = _Traced(Program(data), returned[0], scalars, state.checks())
         if reason := state.why_not_repeatable():
             _log.info("%s will be traced again in its next call: %s", getattr(self, "__name__", "a function"), reason)
-        latest[:] = [] if reason else [traced]
-        return traced
+        return traced, not reason
+
+    def _log_change(self, outdated: _Traced | None) -> None:
+        if outdated is not None and _log.isEnabledFor(logging.INFO):
+            changed = {f"`{name}`" for check, name in outdated.checks.items() if not check()}
+            name = getattr(self, "__name__", "a function")
+            _log.info("%s is traced again, after a change of %s", name, " and ".join(sorted(changed)))
 
     def __get__(self, instance: object, _: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -207,6 +221,16 @@ def _check_unchanged(copy: Any, items: list[Any], state: Snapshot) -> None:
             f"cannot trace a change of a {type(copy).__name__} that is an argument: return the new one"
             f"\n  at {state.line_of_a_write(keys)}"
         )
+
+
+def _check_not_written(arguments: list[Any], state: Snapshot) -> None:
+    """A write to an argument under another name would reach the program's input too early, or its copy not at all."""
+    for written, argument in product(state.written(), arguments):
+        are_arrays = isinstance(written, np.ndarray) and isinstance(argument, np.ndarray)
+        if written is argument or (are_arrays and may_overlap(written, argument)):
+            raise TraceError(
+                f"cannot trace a write to what is also an argument: pass a copy\n  at {state.line_of_a_write(())}"
+            )
 
 
 def _check_no_hidden_arrays(structure: Any) -> None:

@@ -41,6 +41,16 @@ def compile_graph(
     if any(getattr(result, "requires_grad", False) for result in results):
         _warn_of_gradients()
         return module.forward  # type: ignore[no-any-return]
+    try:
+        return _compiled(module, example_inputs, algorithm)
+    except TorchDynamoException:
+        raise  # Dynamo's way to trace again.
+    except Exception as error:
+        log.warning("the graph runs in PyTorch, since it cannot be decomposed: %s", error)
+        return module.forward  # type: ignore[no-any-return]
+
+
+def _compiled(module: Any, example_inputs: Sequence[Any], algorithm: Algorithm) -> Callable[..., Any]:
     writes = Writes(module)
     for node in filter(is_idle_dropout, list(module.graph.nodes)):
         node.replace_all_uses_with(node.all_input_nodes[0])
@@ -52,14 +62,8 @@ def compile_graph(
         return module.forward  # type: ignore[no-any-return]
     inference, table = partial(_Inference, algorithm), decompositions(core_aten_decompositions())
     backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=inference, decompositions=table)
-    try:
-        with keeping_resampling():
-            compiled = backend(module, example_inputs)
-    except TorchDynamoException:
-        raise  # Dynamo's way to trace again.
-    except Exception as error:
-        log.warning("the graph runs in PyTorch, which cannot decompose it: %s", error)
-        return module.forward  # type: ignore[no-any-return]
+    with keeping_resampling():
+        compiled = backend(module, example_inputs)
 
     def call(*inputs: Any) -> Any:
         if reason := why_not(inputs):

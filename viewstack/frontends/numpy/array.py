@@ -270,7 +270,11 @@ class Traced(NDArrayOperatorsMixin):
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
-    __hash__ = None  # type: ignore[assignment]
+    def __hash__(self) -> NoReturn:
+        if self.is_scalar:
+            raise self.recording.refuse("a scalar as a key", _ON_DATA)
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+
     __bool__ = _refused("the truth of an array", _ON_DATA)
     __int__ = __index__ = __float__ = __complex__ = __round__ = item = tolist = _refused(
         "an array as a Python number", _ON_DATA

@@ -45,16 +45,18 @@ class _NumpyRecording(Recording):
 
 
 def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, DType]], state: Snapshot) -> Trace:
-    """`function` takes the inputs and lists the results. If it fails, the `state` is put back."""
+    """`function` takes the inputs and lists the results. A refusal puts the `state` back."""
     try:
         traced, recording = _recorded(function, inputs, state.end)
-        if _is_alive(recording):
+        if state.why_not_repeatable() and _is_alive(recording):
             raise TraceError(
                 "cannot trace storing a computed array outside the function: return it, and store it after the call"
                 f"\n  at {state.line_of_a_write(state.names_that_hold(Traced))}"
             )
-    except BaseException:
-        state.restore()
+    except BaseException as error:
+        # After an error of its own, the plain function too would leave what it had written.
+        if isinstance(error, ViewError) or state.names_that_hold(Traced):
+            state.restore()
         raise
     return traced
 

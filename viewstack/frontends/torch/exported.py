@@ -33,7 +33,11 @@ def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        core = exported.run_decompositions(decompositions(torch.export.default_decompositions()))
+        try:
+            core = exported.run_decompositions(decompositions(torch.export.default_decompositions()))
+        except Exception as error:
+            cause = f"PyTorch cannot decompose it: {error!r:.200}"
+            raise TraceError(f"cannot convert the model:\n  {cause}\n{_ADVICE}") from error
     return _Exported(exported, core, algorithm).program
 
 

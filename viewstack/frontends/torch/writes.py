@@ -20,7 +20,8 @@ _INVERTIBLE = frozenset(
     """getitem getattr alias detach view view_as _unsafe_view reshape reshape_as flatten unflatten ravel squeeze
     unsqueeze permute transpose swapaxes swapdims movedim moveaxis t numpy_T mT select slice narrow split
     split_with_sizes tensor_split chunk unbind diagonal contiguous to type type_as cpu float double half bfloat16 long
-    int bool real pos positive hsplit vsplit atleast_1d atleast_2d atleast_3d""".split()  # noqa: SIM905
+    int bool real pos positive hsplit vsplit atleast_1d atleast_2d atleast_3d as_tensor asarray conj resolve_conj
+    resolve_neg""".split()  # noqa: SIM905
 )
 # These count in a tensor's storage, or give it another.
 _ON_STORAGE = frozenset(("as_strided", "as_strided_", "as_strided_scatter", "as_strided_copy", "resize_", "set_"))
@@ -107,7 +108,9 @@ def _tensors(node: Any) -> list[Any]:
 
 
 def _storages(node: Any) -> set[Any]:
-    return {StorageWeakRef(tensor.untyped_storage()) for tensor in _tensors(node) if tensor.layout == torch.strided}
+    """Under `torch.vmap` and its kin, a tensor wraps the one that has the storage."""
+    tensors = (torch.func.debug_unwrap(tensor) for tensor in _tensors(node) if tensor.layout == torch.strided)
+    return {StorageWeakRef(tensor.untyped_storage()) for tensor in tensors}
 
 
 def _is_invertible(view: Any) -> bool:

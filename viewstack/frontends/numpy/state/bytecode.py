@@ -1,6 +1,7 @@
 """What a function's bytecode says of the names that it uses. A pattern that is not known here counts as any use."""
 
 import dis
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _NAME_OPCODES = frozenset((*dis.hasname, *dis.haslocal, *dis.hasfree))
-_ATTRIBUTE_OPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM")
+_ATTRIBUTE_OPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR")
 _GLOBAL_OPS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL", "DELETE_GLOBAL")
 # These move a variable and do not look at its value.
 _UNSEEING_OPS = ("STORE_FAST", "STORE_FAST_STORE_FAST", "DELETE_FAST", "MAKE_CELL", "LOAD_CLOSURE")
@@ -78,14 +79,21 @@ def _names_in(code: CodeType, file: str) -> Names:
         elif instruction.opcode in _NAME_OPCODES and instruction.opname not in _UNSEEING_OPS:
             _note_name(names, instruction, instructions[position + 1 : position + 3])
     if "super" in names.globals and code.co_argcount:
-        names.uses[code.co_varnames[0]].whole = True
-    names.writes += _writes(instructions, file)
+        names.uses[code.co_varnames[0]].attributes |= names.attributes
+    if code.co_name != "__init__":
+        names.writes += _writes(instructions, file)
     for constant in _flattened(code.co_consts):
         if isinstance(constant, CodeType):
             names.add(names_in(constant))
         elif isinstance(constant, str):
-            names.attributes.update(filter(str.isidentifier, constant.split(".")))
+            names.attributes.update(_names_in_text(constant))
     return names
+
+
+def _names_in_text(text: str) -> list[str]:
+    """Those of a dotted name, or of the attributes in the fields of a format."""
+    parts = re.findall(r"(?<=\.)\w+", text) if "{" in text else text.split(".")
+    return [part for part in parts if part.isidentifier()]
 
 
 def _note_name(names: Names, instruction: dis.Instruction, following: Sequence[dis.Instruction]) -> None:
@@ -96,10 +104,10 @@ def _note_name(names: Names, instruction: dis.Instruction, following: Sequence[d
     # A name that Python cannot spell is a tool's, such as those that pytest puts into an `assert`.
     if instruction.opname in _GLOBAL_OPS and name.isidentifier():
         names.globals.add(name)
-    elif instruction.opname in _ATTRIBUTE_OPS:
+    elif instruction.opname in (*_ATTRIBUTE_OPS, "IMPORT_FROM"):
         names.attributes.add(name)
     use, loads = names.uses[name], "LOAD" in instruction.opname
-    if loads and following[0].opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"):
+    if loads and following[0].opname in _ATTRIBUTE_OPS:
         use.attributes.add(following[0].argval)
     elif loads and following[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _subscripts(following[1]):
         use.keys.add(following[0].argval)

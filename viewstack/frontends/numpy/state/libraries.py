@@ -8,7 +8,7 @@ from functools import lru_cache
 _PURE = frozenset(
     """
     _abc _bisect _collections _collections_abc _functools _heapq _operator _py_warnings _warnings abc argparse bisect
-    builtins cmath collections contextlib copy dataclasses decimal einops enum fractions functools heapq itertools
+    builtins cmath collections contextlib copy dataclasses einops enum fractions functools heapq itertools
     logging math ml_dtypes numbers numpy operator opt_einsum re reprlib scipy.constants scipy.fft scipy.linalg
     scipy.ndimage scipy.signal scipy.special statistics string sympy types typing viewstack warnings
     """.split()  # noqa: SIM905
@@ -28,7 +28,12 @@ def is_pure(module: object, name: object = "") -> bool:
         return False
     parts = module.split(".")
     # SciPy's own module only loads its parts.
-    is_listed = module == "scipy" or parts[0] in _PURE or ".".join(parts[:2]) in _PURE
+    is_listed = (
+        module == "scipy"
+        or (module, name) == ("datetime", "timedelta")
+        or parts[0] in _PURE
+        or ".".join(parts[:2]) in _PURE
+    )
     return is_listed and is_library(module)
 
 

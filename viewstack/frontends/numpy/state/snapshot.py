@@ -6,7 +6,7 @@ from typing import Any
 
 from viewstack.frontends.numpy.refusals import source_line
 from viewstack.frontends.numpy.state import places
-from viewstack.frontends.numpy.state.reach import ANY_USE, Reach
+from viewstack.frontends.numpy.state.reach import Reach
 
 
 class Snapshot:
@@ -16,7 +16,7 @@ class Snapshot:
         try:
             arguments = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs).arguments
         except (TypeError, ValueError):
-            arguments = {ANY_USE: (args, kwargs)}
+            arguments = {"an argument": (args, kwargs)}
         reach = Reach(function, arguments)
         self._function, self._writes, self._unknown = function, reach.names.writes, reach.unknown
         self._places = [places.error_handling(), *(make() for make in reach.places.values())]
@@ -28,11 +28,15 @@ class Snapshot:
         """After the trace, why another from the same state might differ or have effects of its own. Or it is empty."""
         if self._unknown:
             return f"it reaches {self._unknown}"
-        return next((f"it has changed {place.name or 'an attribute'}" for place in self._changed()), "")
+        return next((f"it has changed `{place.name}`" for place in self._changed()), "")
 
-    def checks(self) -> list[Callable[[], bool]]:
-        """While they all hold, a repeatable trace is right."""
-        return [place.unchanged for place in self._places if place.matters_later]
+    def checks(self) -> dict[Callable[[], bool], str]:
+        """While they all hold, a repeatable trace is right. Each has the name of its place."""
+        return {place.unchanged: place.name for place in self._places if place.matters_later}
+
+    def written(self) -> list[Any]:
+        """The arrays and the containers that have changed."""
+        return [place.subject for place in self._changed() if place.subject is not None]
 
     def restore(self) -> None:
         for place in self._changed():

@@ -95,7 +95,12 @@ def _divisor(out: Result, divisor: Any) -> Any:
 
 
 def _remainder(op: str, out: Result, a: Any, b: Any) -> Traced:
-    return arithmetic(out, partial(call, op), a, _divisor(out, b))
+    """PyTorch first rounds both to the result's dtype, and a remainder magnifies that."""
+
+    def remainder(a: Cell, b: Cell) -> Cell:
+        return call(op, *(cell.to(out.dtype).to(cell.dtype) for cell in (a, b)))
+
+    return arithmetic(out, remainder, a, _divisor(out, b))
 
 
 for _name in ("fmod", "remainder"):

@@ -95,12 +95,13 @@ for _op, _find in (("max", np.argmax), ("min", np.argmin)):
 def _moments(x: Traced, axes: Sequence[int], dtype: DType) -> tuple[Traced, Traced]:
     """The mean, and the sum of the squares around it.
 
-    The mean is counted from the first cell. So that of equal cells is exact and their variance 0, as by Welford's
-    algorithm in PyTorch.
+    The mean of equal cells must be exact, as it is by Welford's algorithm in PyTorch, or they would seem to have a
+    spread. A sum in float64 sees to that for narrower cells, and a second pass for those of float64.
     """
-    first = x.copied(x.layout[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.ndim))])
-    excess = mean_of(elementwise(x.recording, operator.sub, [x, first], dtype), axes)
-    centre = excess if 0 in x.dims else elementwise(x.recording, operator.add, [excess, first], dtype)
+    centre = as_type(mean_of(as_type(x, _FLOAT64), axes), dtype)
+    if x.dtype == _FLOAT64:
+        error = mean_of(elementwise(x.recording, operator.sub, [x, centre], dtype), axes)
+        centre = elementwise(x.recording, operator.add, [centre, error], dtype)
     squares = elementwise(x.recording, lambda x, m: (x - m) * (x - m), [x, centre], dtype)
     return centre, reduced("sum", squares, axes)
 
@@ -197,8 +198,11 @@ def log_softmax(out: Result, x: Traced, axis: int, half_to_float: bool) -> Trace
 
 @converts("cumsum")
 def running_sum(out: Result, x: Traced, axis: int, _: Any) -> Traced:
-    """Each step adds up four sums of the last, so the steps are the logarithm of the axis's greatest length."""
-    total, step = as_type(x, out.dtype), 1
+    """Each step adds up four sums of the last, so the steps are the logarithm of the axis's greatest length.
+
+    As in PyTorch, float32 is added up in float64.
+    """
+    total, step = as_type(as_type(x, out.dtype), _FLOAT64 if out.dtype == np.float32 else out.dtype), 1
     length = x.dims[axis] if x.ndim else 1
     out.recording.require(_LONGEST_SCAN - length)
     while step < min(interval(length)[1], _LONGEST_SCAN):
