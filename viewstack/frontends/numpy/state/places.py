@@ -150,7 +150,7 @@ def definition(function: FunctionType) -> Place:
 
 def items_of(container: Any) -> list[Any]:
     """By the methods of the built-in type, so that no code of a subclass runs. A dict's keys come before its values."""
-    kind = _built_in_type(container)
+    kind = type(container) if type(container) in CONTAINERS else _built_in_type(container)
     return [*kind.keys(container), *kind.values(container)] if issubclass(kind, dict) else [*kind.__iter__(container)]
 
 
