@@ -16,14 +16,10 @@ from benchmarks import model_cases
 from tests.support.memory import traced_once_compiled
 from tests.support.pages import DOCS, run_python
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*LeafSpec:FutureWarning")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
+pytestmark = [
+    pytest.mark.usefixtures("seeded_inference"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*LeafSpec:FutureWarning"),
+]
 
 
 def module_of(function):

@@ -17,19 +17,15 @@ import viewstack as vs
 from tests.support import drawn, torch_writes
 from tests.support.torch_writes import compiled, exported
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*LeafSpec:FutureWarning")
+pytestmark = [
+    pytest.mark.usefixtures("seeded_inference"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*LeafSpec:FutureWarning"),
+]
 FRONT_ENDS = [
     lambda function, *_: compiled(function),
     lambda function, *inputs: as_tensors(exported(function, *inputs)),
 ]
 each_front_end = pytest.mark.parametrize("convert", FRONT_ENDS, ids=["compile", "from_torch"])
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
 
 
 def as_tensors(export):
