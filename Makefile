@@ -45,6 +45,9 @@ bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/networks.py
 	.venv-peers/bin/python benchmarks/models.py
 	.venv-peers/bin/python benchmarks/jit.py
+	.venv-peers/bin/python benchmarks/pipelines.py
+	.venv-peers/bin/python benchmarks/sizes.py
+	.venv-peers/bin/python benchmarks/fusing.py
 	.venv-peers/bin/python benchmarks/gather.py
 	.venv-peers/bin/python benchmarks/chains.py
 	.venv-peers/bin/python benchmarks/cliffs.py
