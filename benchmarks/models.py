@@ -110,19 +110,6 @@ def report_speeds(args):
             print(f"| over the faster peer | {threads} | mean {mean:.2f}x, least {min(own):.2f}x |")
 
 
-def report_planning(args):
-    """A first call at a size, less the next one. Sizes that need a new kernel or packing are among them."""
-    model, x = build("ResNet-18")
-    sides = {axis: torch.export.Dim(name, min=64, max=1024) for axis, name in ((2, "H"), (3, "W"))}
-    program, rng = vs.from_torch(torch.export.export(model, (x,), dynamic_shapes=[sides])), np.random.default_rng(0)
-    program(x, threads=1)
-    extra = []
-    for sizes in rng.integers(160, 320, (20, 2)):
-        call = partial(program, rng.standard_normal((1, 3, *sizes), np.float32), threads=1)
-        extra.append(1e3 * (timed(call) - timed(call)))
-    print(f"\nA new image size for ResNet-18: median {statistics.median(extra):.0f} ms, most {max(extra):.0f} ms")
-
-
 def report_memory(args):
     """Each side is a new process. PyTorch runs a traced model, so that it need not import `transformers`."""
     print("\n| model | peak MB: ours | PyTorch | past the imports: ours | PyTorch |\n| --- |" + " ---: |" * 4)
@@ -144,7 +131,7 @@ def report_memory(args):
 
 
 def main():
-    reports = {"speeds": report_speeds, "planning": report_planning, "memory": report_memory}
+    reports = {"speeds": report_speeds, "memory": report_memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reports", nargs="+", choices=reports, default=list(reports))
     parser.add_argument("--models", nargs="+", choices=[*MAIN, *OTHERS], default=[*MAIN, *OTHERS])

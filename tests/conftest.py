@@ -1,15 +1,17 @@
+import ctypes
+import gc
 import os
 import sys
-from types import SimpleNamespace
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import viewstack as vs
-from viewstack.backends.cpu import executable
-from viewstack.backends.cpu.plan import pieces
-from viewstack.backends.cpu.plan.contractions import winograd_choice
+from tests.support.guard_pages import guarded_bytes
+from viewstack.backends.cpu import executable, module
+from viewstack.backends.cpu.runtime import jobs, memory
 from viewstack.programs import compiling
 
 settings.register_profile(
@@ -17,6 +19,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Compiling makes many small objects, and the collector would look at them again and again.
+gc.set_threshold(50_000)
+
+# Each core has a worker already, and idle threads of BLAS would spin on the others'.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # Dask's own deadline for a connection is one that a busy machine can miss.
 os.environ["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "600s"
 # The examples run `viewstack` as a user would, from an environment that is active.
@@ -25,40 +32,49 @@ os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.enviro
 
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
-    """Kernels are compiled afresh, and the user's own cache is left alone."""
+    """Kernels are compiled afresh, once for all of a run's workers, and the user's own cache is left alone."""
+    folder = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(
+            "XDG_CACHE_HOME", str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
+        )
         yield
 
 
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """The collector need not look again at what earlier tests left in caches."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
-def fresh_plans():
+def fresh_modules():
     executable.compile_graph.cache_clear()
     yield
     executable.compile_graph.cache_clear()
 
 
 @pytest.fixture
-def always_by_runs(monkeypatch, fresh_plans):
-    """Even a small tile with coupled loops is copied by code that is compiled for its view."""
-    monkeypatch.setattr("viewstack.backends.cpu.plan.following._FEWEST_CELLS", 0)
-    monkeypatch.setattr("viewstack.backends.cpu.plan.movement._SMALLEST_GENERATED", 0)
-    for limit in ("_DIVIDED_CELLS", "_COUPLED_CELLS"):
-        monkeypatch.setattr(f"viewstack.lowering.runs.{limit}", 1)
+def guarded_scratch(monkeypatch, fresh_modules):
+    """Each block of scratch, the workspace and packed weights end at a guard page."""
+    blocks = {}
 
+    @ctypes.CFUNCTYPE(*[ctypes.c_size_t] * 4)
+    def reserve(thread, slot, size):
+        blocks[thread, slot] = guarded_bytes(size)
+        return memory.address_of(blocks[thread, slot])
 
-@pytest.fixture
-def always_in_pieces(monkeypatch, fresh_plans):
-    """Each whole nest is cut into a few pieces, as if its calls filled a table."""
-    bounded = pieces.bounded
+    @contextmanager
+    def arena(size):
+        yield memory.Memory.empty(size)
 
-    def cut(planner, nest, *arguments):
-        overfull = SimpleNamespace(tables=0.6, run=lambda values: planner(nest, arguments[0]).run(values))
-        return bounded(lambda own, layouts: overfull if own is nest else planner(own, layouts), nest, *arguments)
-
-    monkeypatch.setattr(pieces, "_FEWEST_RESULTS", 2)
-    for module in (executable, winograd_choice):
-        monkeypatch.setattr(module, "bounded", cut)
+    job = jobs.Job
+    monkeypatch.setattr(jobs, "Job", lambda threads, _: job(threads, ctypes.cast(reserve, ctypes.c_void_p).value))
+    monkeypatch.setattr(jobs, "_kept", jobs._Kept())
+    monkeypatch.setattr(module, "arena", arena)
+    monkeypatch.setattr(memory.Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -76,6 +77,18 @@ def imports_by_module(folder):
 def test_there_is_no_import_circle():
     order = list(TopologicalSorter(imports_by_module("viewstack")).static_order())
     assert order.index("viewstack.views.stack") < order.index("viewstack.ops.conv")
+
+
+def test_views_import_nothing_by_a_string():
+    """The checks of the layers would not see it."""
+    for path in (ROOT / "viewstack" / "views").rglob("*.py"):
+        assert not re.search(r"import_module|__import__|resolve_name|[\"']viewstack\.\w", path.read_text()), path
+
+
+def test_the_tracers_load_only_when_a_function_is_traced():
+    tracer = "viewstack.frontends.numpy.movements"
+    assert not modules_after("pass") & {tracer, "numpy"}
+    assert tracer in modules_after("assert vs.View.from_function(lambda x: x.T, (2, 3)).shape == (3, 2)")
 
 
 def test_the_computing_functions_name_no_back_end():

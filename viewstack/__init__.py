@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from viewstack.errors import BindError, ExecutorError, FormatError, LimitError, ShapeError, ViewError
 from viewstack.expr.public import dim
 from viewstack.frontends import einops_backend as _einops_backend
+from viewstack.frontends.function_views import trace_movements as _trace_movements
 from viewstack.old_pickles import register_old_modules as _register_old_modules
 from viewstack.serde.files import dumps, load, loads, save
 from viewstack.views.analysis.windows import Windows
@@ -15,6 +16,7 @@ from viewstack.views.index.steps import Step
 from viewstack.views.index_expr import IndexExpr
 from viewstack.views.loop_nest import LoopNest
 from viewstack.views.view import Shard, View, im2col
+from viewstack.views.view import set_function_tracer as _set_function_tracer
 
 if TYPE_CHECKING:
     from viewstack import testing as testing
@@ -121,6 +123,7 @@ if not TYPE_CHECKING:
 
 _einops_backend.register_with_einops()
 _register_old_modules()
+_set_function_tracer(_trace_movements)
 
 
 def __dir__() -> list[str]:

@@ -323,6 +323,7 @@ def test_a_program_is_shown_and_run(tmp_path, monkeypatch):
         return result.exit_code, result.output
 
     assert viewstack("show both") == (0, f"{program}\n")
+    assert viewstack("show both --loops") == (0, f"{program.loops()}\n")
     assert viewstack("run program both x.npy y.npy -o a.npy -o b.npy") == (0, "wrote float64 (4, 3), int64 (3,)\n")
     assert (np.load("a.npy").tolist(), np.load("b.npy").tolist()) == ((x + 1).tolist(), [3, 2, 1])
     for command, message in [
@@ -331,6 +332,7 @@ def test_a_program_is_shown_and_run(tmp_path, monkeypatch):
         ("run program both y.npy x.npy -o c.npy -o d.npy", "input 0 must be float64 (n, 3)"),
         ("run program x.npy -o c.npy", "not a viewstack program"),
         ("show both --json", "are for views"),
+        ("show contiguous(3) --loops", "for a program's file"),
         ("draw both", "it is a program"),
     ]:
         code, output = viewstack(command)

@@ -52,6 +52,29 @@ def test_either_may_be_imported_first(imports):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(3, 2)\n"
 
 
+MADE_BEFORE_EINOPS = """
+import sys
+import numpy as np
+finders = list(sys.meta_path)
+import viewstack as vs
+assert sys.meta_path == finders
+class Subclass(vs.View):
+    pass
+tensor = {tensor}
+assert "einops" not in sys.modules
+import einops
+einops.rearrange(np.ones(2), "a -> a 1")
+print(einops.repeat(tensor, "a -> 3 a").shape)
+"""
+
+
+@pytest.mark.lowest
+@pytest.mark.parametrize("tensor", ["vs.View.contiguous(2)", "Subclass.contiguous(2)", "vs.lazy(np.ones(2))"])
+def test_einops_takes_what_was_made_before_its_import_with_no_import_hook(tensor):
+    script = MADE_BEFORE_EINOPS.format(tensor=tensor)
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(3, 2)\n"
+
+
 @settings(max_examples=300)
 @given(drawn.randoms)
 def test_asarray_shares_memory_wherever_strides_can(rnd):

@@ -11,7 +11,7 @@ from tests.support.spies import sent_graphs
 from viewstack.backends.dispatch import run_graph
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.builder import GraphBuilder
-from viewstack.graph.elementwise.expressions import PLUS_BIAS, TOTAL, apply, constant, read, split_bias
+from viewstack.graph.elementwise.expressions import PLUS_BIAS, TOTAL, constant, read
 from viewstack.graph.elementwise.terms import Term
 from viewstack.graph.nodes import WHOLE, Node, Operand
 from viewstack.graph.passes import concrete
@@ -73,13 +73,6 @@ def test_a_chain_needs_room_for_two_values():
     for _ in range(10):
         value = builder.add(Node(builder.target(F4, (0,)), F4, (Operand(value, whole((1024,)), (0,)),)))
     assert plan_arena(concrete(builder.finish(value))).size == 2 * 4096
-
-
-def test_only_what_is_added_first_is_a_bias():
-    relu = apply("maximum", TOTAL, constant(0))
-    assert split_bias(apply("maximum", apply("add", read(1), TOTAL), constant(0))) == (1, relu)
-    for epilogue in (apply("add", relu, read(0)), apply("multiply", PLUS_BIAS, TOTAL), apply("add", TOTAL, TOTAL)):
-        assert split_bias(epilogue) == (None, epilogue)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from tests.support.chains import assert_same
 from tests.support.memory import traced_once_compiled
 from tests.support.op_checks import check_views
 from tests.support.reference import whole_numbers
-from viewstack.backends.cpu.runtime.task_list import TaskList
+from tests.support.schedulers import Recording, count_tiles
+from viewstack.backends.cpu.executable import InProcess
 
 
 @settings(max_examples=300)
@@ -93,12 +94,10 @@ def test_complex_numbers_are_refused():
 @pytest.mark.parametrize(
     ("spec", "shape"), [("ij,ij->ij", (700, 701)), ("bi,bi->b", (200_001, 3)), ("bij,bjk->bik", (50_001, 3, 3))]
 )
-def test_a_long_batch_makes_few_calls(rng, monkeypatch, fresh_plans, spec, shape):
-    tasks, start = [], TaskList.__init__
-    monkeypatch.setattr(TaskList, "__init__", lambda *arguments: tasks.append(arguments[2]) or start(*arguments))
-    a, b = whole_numbers(rng, shape), whole_numbers(rng, shape)
-    assert_same(vs.einsum(spec, a, b), np.einsum(spec, a, b))
-    assert tasks[0] < 500
+def test_a_long_batch_makes_few_tiles(rng, spec, shape):
+    a, b, scheduler = whole_numbers(rng, shape), whole_numbers(rng, shape), Recording()
+    assert_same(vs.einsum(spec, a, b, executor=InProcess(scheduler)), np.einsum(spec, a, b))
+    assert 0 < sum(map(count_tiles, scheduler.groups)) < 500
 
 
 @settings(max_examples=150)

@@ -276,6 +276,30 @@ def test_a_loaded_export_may_have_a_derived_size(tmp_path):
         program(torch.ones(5))
 
 
+def state_of(exported):
+    environment = exported.graph.find_nodes(op="placeholder")[-1].meta["val"].fake_mode.shape_env
+    known = environment.var_to_range, environment.guards, environment.axioms, environment.replacements
+    return repr((known, exported.range_constraints)), exported.graph_module.print_readable(print_output=False)
+
+
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("sizes", [{2: 2 * Dim("h", min=3, max=50)}, {2: Dim.AUTO, 3: Dim.AUTO}])
+def test_the_export_is_left_as_it_was(saved, sizes):
+    """A loaded export has a range for `2*h`, and decomposing this model narrows that of an automatic size."""
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Upsample(scale_factor=2), nn.GroupNorm(2, 4)
+    model = nn.Sequential(*layers, nn.Flatten()).eval()
+    exported = torch.export.export(model, (torch.ones(2, 3, 8, 9),), dynamic_shapes=[sizes])
+    if saved:
+        torch.export.save(exported, file := io.BytesIO())
+        exported = torch.export.load(io.BytesIO(file.getvalue()))
+    before = state_of(exported)
+    program = vs.from_torch(exported)
+    assert state_of(exported) == before
+    x = torch.randn(2, 3, 10, 9)
+    assert_close(program(x), model(x))
+
+
 def test_dropout_and_text_are_refused_with_their_causes():
     class Named(nn.Module):
         def forward(self, x):

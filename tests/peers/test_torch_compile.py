@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import viewstack as vs
 from viewstack.programs import torch_backend
@@ -185,3 +186,55 @@ def test_as_strided_counts_from_the_storage_wherever_the_input_lies_in_it():
         torch.arange(20.0),
     )
     assert compiled(cells[:16]).tolist() == compiled(cells[2:18]).tolist() == [5.5, 6.5]
+
+
+def dispatch_tables():
+    packets = [torch.ops.aten.upsample_nearest2d, torch.ops.aten.upsample_bilinear2d]
+    return {op: dict(op.py_kernels) for packet in packets for op in (packet.default, packet.vec)}
+
+
+def test_pytorchs_dispatch_tables_stay_as_they_are_while_it_traces(monkeypatch):
+    tables, start = [], torch_backend._Inference.__init__
+
+    def spy(*arguments):
+        tables.append(dispatch_tables())
+        start(*arguments)
+
+    def moved(x):
+        tables.append(dispatch_tables())
+        return functional.interpolate(x, scale_factor=2)
+
+    monkeypatch.setattr(torch_backend._Inference, "__init__", spy)
+    model, x, before = network(), torch.randn(2, 3, 8, 9), dispatch_tables()
+    assert_same(compiled(model)(x), model(x))
+    view = vs.View.from_function(moved, x)
+    assert tables == [before, before]
+    assert_same(torch.from_numpy(vs.gather(x, view)), moved(x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "resize",
+    [
+        lambda x: functional.interpolate(x, scale_factor=2),
+        lambda x: functional.interpolate(x, size=(7, 9), mode="bilinear", align_corners=True),
+        lambda x: torch.ops.aten.upsample_nearest2d.vec(x, None, scale_factors=[2.0, 3.0]),
+        lambda x: torch.ops.aten.upsample_bilinear2d(x, [8, 9], False),
+        lambda x: checkpoint(lambda y: functional.interpolate(y, scale_factor=2), x, use_reentrant=False),
+    ],
+    ids=["scale", "size", "overload", "packet", "checkpoint"],
+)
+def test_upsampling_stays_one_operator_for_every_size(resize, mode, monkeypatch, runs):
+    graphs, partition = [], torch_backend.Partition
+
+    def spy(module, *arguments):
+        graphs.append(module.code)
+        return partition(module, *arguments)
+
+    monkeypatch.setattr(torch_backend, "Partition", spy)
+    fast = compiled(resize, dynamic=True)
+    with mode():
+        for x in (torch.randn(2, 3, 4, 5), torch.randn(2, 3, 6, 11)):
+            assert_same(fast(x), resize(x))
+    (code,) = graphs
+    assert ("aten.upsample" in code, "index" in code, len(runs)) == (True, False, 2)

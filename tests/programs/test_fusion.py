@@ -9,10 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 import viewstack as vs
 from tests.support.memory import traced, traced_once_compiled
 from tests.support.numpy_functions import assert_lawful
+from tests.support.schedulers import Recording
 from tests.support.spies import sent_graphs
 from tests.support.stored_programs import CASES, WEIGHTS, H, W, heat, local_std
-from viewstack.backends.cpu import strips
-from viewstack.backends.cpu.plan.pipelines import tiles
+from viewstack.backends.cpu.executable import InProcess
 from viewstack.graph.elementwise.expressions import PRODUCT
 
 
@@ -54,16 +54,10 @@ def test_movement_costs_no_kernel():
     assert len(kernels(moved, vs.Input((H, W)))) == 1
 
 
-def test_a_window_is_not_computed_again_for_each_tap(monkeypatch, fresh_plans):
-    computed, stage_calls = [], tiles.stage_calls
-
-    def spy(stage, steps, *more):
-        computed.append(steps.cells.sum() * any(term.op == "exp" for term in stage.node.body + stage.node.epilogue))
-        return stage_calls(stage, steps, *more)
-
-    monkeypatch.setattr(tiles, "stage_calls", spy)
-    vs.jit(lambda x: blur(np.exp(x)))(x := np.ones((1500, 1500), "f4"))
-    assert x.size <= sum(computed) < 1.3 * x.size
+def test_a_window_is_not_computed_again_for_each_tap():
+    x, scheduler = np.ones((1500, 1500), "f4"), Recording()
+    vs.jit(lambda x: blur(np.exp(x)))(x, executor=InProcess(scheduler))
+    assert x.size <= scheduler.steps(lambda stage: any(term.op == "exp" for term in stage.formula.body)) < 1.3 * x.size
 
 
 @pytest.mark.parametrize(
@@ -90,23 +84,21 @@ def test_no_value_on_the_way_is_stored_whole(function, rng):
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
-def test_a_short_stencil_copies_only_the_borders_of_its_input(mode, monkeypatch, fresh_plans, rng):
+def test_a_short_stencil_copies_only_the_borders_of_its_input(mode, rng):
     def stencil(x):
         padded = np.pad(x, [(0, 0), (2, 1), (1, 1)], mode)
         return padded[:, 3:, 1:-1] * padded[:, :-3, 2:] - padded[:, 1:-2, :-2]
 
-    copied, stage_calls = [], tiles.stage_calls
-    monkeypatch.setattr(
-        tiles, "stage_calls", lambda *own: copied.append(own[1].cells.sum() * own[0].follows) or stage_calls(*own)
-    )
-    assert_lawful(vs.jit(stencil)(x := rng.random((2, 500, 300))), stencil(x))
-    assert 0 < sum(copied) < x.size / 10
+    x, scheduler = rng.random((2, 500, 300)), Recording()
+    assert_lawful(vs.jit(stencil)(x, executor=InProcess(scheduler)), stencil(x))
+    (borders,) = scheduler.widths
+    assert 0 < 1 - np.prod(1 - 2 * np.divide(borders, x.shape)) < 0.1
 
 
-def test_strips_do_not_repeat_a_total(monkeypatch, fresh_plans):
-    monkeypatch.setattr(strips.Strips, "__init__", None)
-    x, weights = np.arange(2**17 * 40, dtype="f4").reshape(-1, 40) % 2, np.eye(40, dtype="f4")
-    assert not vs.jit(lambda x: np.tanh((x - x.mean(0)) @ weights))(x).any()
+def test_tiles_do_not_repeat_a_total():
+    x, weights, scheduler = np.arange(2**17 * 40, dtype="f4").reshape(-1, 40) % 2, np.eye(40, dtype="f4"), Recording()
+    assert not vs.jit(lambda x: np.tanh((x - x.mean(0)) @ weights))(x, executor=InProcess(scheduler)).any()
+    assert scheduler.steps(lambda stage: stage.formula.reduction and not stage.formula.multiplies) < 1.1 * x.size
 
 
 def test_a_long_chain_makes_no_huge_kernel():
@@ -225,6 +217,15 @@ def test_a_transposed_convolution_is_traced_at_fixed_sizes(rng):
         return np.maximum(vs.conv_transpose(x + 1, WEIGHTS, stride=2, padding=1), 0)
 
     assert_lawful(vs.jit(upsample)(x := rng.integers(-9, 9, (2, 4, 5, 6)).astype("f4")), upsample(x))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_products_reader_may_cast_a_comparison_back(dtype, rng):
+    def step(a, b):
+        return (a @ b > 1).astype(dtype) * 2
+
+    a, b = rng.integers(-3, 3, (2, 9, 9)).astype(dtype)
+    assert_lawful(vs.jit(step)(a, b), step(a, b))
 
 
 def test_the_listing_names_each_kernel():

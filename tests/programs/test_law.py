@@ -1,5 +1,6 @@
 """The plain function on NumPy arrays is the specification."""
 
+import platform
 import random
 from functools import partial
 
@@ -12,12 +13,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
 from tests.support.drawn import randoms
-from tests.support.guard_pages import guarded, guarded_bytes
+from tests.support.guard_pages import guarded
 from tests.support.numpy_functions import check_function, check_symbolic_function
+from tests.support.schedulers import Drawn
 from viewstack.backends.cpu import target
-from viewstack.backends.cpu.plan.pipelines import tiles
-from viewstack.backends.cpu.runtime.memory import Memory
-from viewstack.lowering.pipeline import costs, interiors, margins
+from viewstack.backends.cpu.executable import InProcess
 
 
 @settings(max_examples=400)
@@ -36,30 +36,14 @@ def test_any_function_with_symbolic_sizes():
     assert sum(check_symbolic_function(random.Random(seed)) for seed in range(150)) > 130
 
 
-@pytest.fixture
-def tiny_guarded_tiles(monkeypatch, fresh_plans):
-    """Every value is cut into many tiles and tables, every reduction is deep, and memory ends at a guard page."""
-    monkeypatch.setattr(costs, "cycles", lambda pipeline, stage, extents, deep: extents.prod(axis=1) * 5e3)
-    monkeypatch.setattr(costs, "of_storing", lambda value: 1e7)
-    monkeypatch.setattr("viewstack.graph.passes._DEEP", 12)
-    monkeypatch.setattr(margins, "_LARGE_BYTES", 0)
-    monkeypatch.setattr(margins, "_THIN", 1000)
-    monkeypatch.setattr(interiors, "_FEWEST_CELLS", 1)
-    monkeypatch.setattr(interiors, "_WIDTHS", 3)
-    for limit in ("_CALLS_AT_ONCE", "_FEWEST_TILES", "_KEPT_CALLS"):
-        monkeypatch.setattr(tiles, limit, 24)
-    monkeypatch.setattr(Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
-    monkeypatch.setattr(tiles, "take_scratch", Memory.empty)
-
-
-@settings(max_examples=200)
+@settings(max_examples=260)
 @given(rnd=randoms)
-def test_any_function_in_tiny_tiles_stays_inside_its_buffers(tiny_guarded_tiles, rnd):
-    check_function(rnd, relay=lambda x: guarded(rnd, x))
+def test_any_function_under_any_schedule_stays_inside_its_buffers(guarded_scratch, rnd):
+    check_function(rnd, InProcess(Drawn(rnd.getrandbits(32))), relay=lambda x: guarded(rnd, x))
 
 
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma,+f16c"), ("ivybridge", "+avx,+f16c")])
-def test_any_function_with_narrower_vectors(cpu, features, monkeypatch, fresh_plans):
+def test_any_function_with_narrower_vectors(cpu, features, monkeypatch, fresh_modules):
     if not set(features.split(",")) <= set((host := target.host()).features.split(",")):
         pytest.skip(f"this processor lacks {features}")
     monkeypatch.setattr(target, "host", lambda: target.Target(host.triple, cpu, features))
@@ -67,19 +51,16 @@ def test_any_function_with_narrower_vectors(cpu, features, monkeypatch, fresh_pl
         check_function(random.Random(seed), relay=partial(guarded, random.Random(seed)))
 
 
-def test_float16_is_refused_where_the_processor_cannot_convert_it(monkeypatch, fresh_plans):
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+def test_float16_where_the_processor_cannot_convert_it(monkeypatch, fresh_modules):
     monkeypatch.setattr(target, "host", lambda: target.Target("x86_64-unknown-linux-gnu", "x86-64", "+sse2"))
-    with pytest.raises(vs.ShapeError, match="float16 with no F16C"):
-        vs.jit(lambda x: x.astype(bool))(np.ones(9, np.float16))
-
-
-@settings(max_examples=60)
-@given(rnd=randoms)
-def test_any_function_in_strips(rnd):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("viewstack.backends.cpu.executable.LARGE_BYTES", -1)
-        patch.setattr("viewstack.backends.cpu.strips.LARGE_BYTES", 256)
-        check_function(rnd)
+    halves = np.arange(2**16, dtype="u2").view("f2")
+    singles = vs.jit(lambda x: x.astype("f4"))(halves)
+    np.testing.assert_array_equal(singles, halves.astype("f4"))
+    # Each tie between two halves, and its neighbours.
+    near = (singles.view("u4")[:, None] + np.uint32([0, 1, 0xFFF, 0x1000, 0x1001, 0x2000, 0x400000])).view("f4")
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(vs.jit(lambda x: x.astype("f2"))(near), near.astype("f2"))
 
 
 @settings(max_examples=40)

@@ -1,4 +1,4 @@
-"""The plans that networks need, reached through NumPy functions and graphs."""
+"""What networks need, reached through NumPy functions and graphs."""
 
 import dask.array as da
 import numpy as np
@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import viewstack as vs
 from tests.support.memory import traced_once_compiled
-from viewstack.backends.cpu import executable
-from viewstack.backends.cpu.plan.contractions import attention, winograd
+from tests.support.schedulers import Recording
+from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dispatch import run_graph
 from viewstack.graph.elementwise.expressions import FIRST, apply
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
@@ -31,7 +31,7 @@ ATTENTIONS = {
     "shared keys": lambda q, k, v, bias: (softmax(q @ k[:1].mT) @ np.roll(v, 1, -2)).swapaxes(0, 1).copy(),
     "divided late": lambda q, k, v, bias: (w := np.abs(q @ k.mT) + 1) @ v / w.sum(-1, keepdims=True),
 }
-# Their rows are not independent, or their weights are needed.
+# A row is that of another query, the rows are not independent, or the weights are needed.
 OTHERS = {
     "down the columns": lambda q, k, v, bias: softmax((q @ k.mT).mT).mT @ v,
     "shifted": lambda q, k, v, bias: softmax(np.roll(q @ k.mT, 1, -2)) @ v,
@@ -39,12 +39,12 @@ OTHERS = {
 }
 
 
-def check_attention(function, batch, queries, keys, depth, width, dtype="f4", threads=2):
+def check_attention(function, batch, queries, keys, depth, width, dtype="f4", executor=None):
     rng = np.random.default_rng(queries)
     shapes = (batch, queries, depth), (batch, keys, depth), (batch, keys, width), (queries, keys)
     arrays = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
     expected = function(*(array.astype("f8") for array in arrays))
-    found = vs.jit(function)(*arrays, threads=threads)
+    found = vs.jit(function)(*arrays, threads=2, executor=executor)
     np.testing.assert_allclose(found, expected, rtol=0, atol=300 * np.finfo(dtype).eps * np.abs(expected).max())
 
 
@@ -59,14 +59,11 @@ def test_attention_of_any_size(name, sizes, dtype):
 
 
 @pytest.mark.parametrize("name", ATTENTIONS | OTHERS)
-def test_which_attention_is_fused(name, monkeypatch, fresh_plans):
-    plans = []
-    monkeypatch.setattr(attention, "_CALLS_IN_A_TABLE", 30)
-    monkeypatch.setattr(
-        executable, "FusedAttention", lambda *given: plans.append(1) or attention.FusedAttention(*given)
-    )
-    check_attention((ATTENTIONS | OTHERS)[name], 3, 70, 70, 8, 8)
-    assert len(plans) == (name in ATTENTIONS)
+def test_which_attention_stores_its_scores(name):
+    scheduler = Recording()
+    check_attention((ATTENTIONS | OTHERS)[name], 2, 1500, 1500, 8, 8, executor=InProcess(scheduler))
+    stored = [fusion.values[fusion.stages[-1].result] for fusion, _ in scheduler.groups]
+    assert any(value.nbytes >= 2 * 1500**2 * 4 for value in stored) == (name in ("down the columns", "weights too"))
 
 
 def test_attention_keeps_the_scores_of_a_few_queries(rng):
@@ -96,7 +93,7 @@ EPILOGUES = [
         (20, 1, "winograd", False),
     ],
 )
-def test_a_layer_and_its_epilogue_are_one_kernel(epilogue, filters, groups, algorithm, last, rng, monkeypatch):
+def test_a_layer_and_its_epilogue_are_one_kernel(epilogue, filters, groups, algorithm, last, rng):
     x, w, bias = (
         rng.standard_normal(shape, F4) / 4 for shape in ((2, 32, 7, 16), (filters, 32 // groups, 3, 3), filters)
     )
@@ -107,12 +104,12 @@ def test_a_layer_and_its_epilogue_are_one_kernel(epilogue, filters, groups, algo
         y = vs.conv(x, w, bias, padding=1, groups=groups, channels_last=last, algorithm=algorithm)
         return EPILOGUES[epilogue](y, other, scale)
 
-    ran, run = [], winograd.Winograd.run
-    monkeypatch.setattr(winograd.Winograd, "run", lambda *given: ran.append(run(*given)))
-    program = vs.export(layer, x, other, scale)
-    np.testing.assert_allclose(program(x, other, scale), layer(x, other, scale, "direct"), atol=2e-4)
+    program, scheduler = vs.export(layer, x, other, scale), Recording()
+    found = program(x, other, scale, executor=InProcess(scheduler))
+    np.testing.assert_allclose(found, layer(x, other, scale, "direct"), atol=2e-4)
     assert sum(node.epilogue != Node._field_defaults["epilogue"] for node in program._data.graph.nodes) == 1
-    assert bool(ran) == (algorithm == "winograd")
+    products = scheduler.steps(lambda stage: stage.formula.multiplies)
+    assert (products < 0.6 * found.size * w[0].size) == (algorithm == "winograd")
 
 
 def of_one_operation(op, x):

@@ -48,8 +48,8 @@ class Client:
             return msgpack.unpackb(stream.read(int.from_bytes(stream.read(4), "big")))
 
     def call(self, request):
-        job = {"job": msgpack.packb(request["job"])} if "job" in request else {}
-        body = msgpack.packb(request | job | {"attach": [0]})
+        packed = {"define": msgpack.packb(request["define"])} if "define" in request else {}
+        body = msgpack.packb(request | packed | {"attach": [0]})
         socket.send_fds(self.socket, [len(body).to_bytes(4, "big") + body], [self.descriptor])
         return self.receive()
 
@@ -59,11 +59,21 @@ class Client:
         for position, value in [*enumerate(signal), *enumerate(taps, 256)]:
             self.cells[position] = value
         windows = view([n], [0, [n + 2, 1, 1, 1]], [0, [n + 3 - k, 1], [k, 1]])
-        operands = [{"view": windows, "labels": [0, 1]}, {"view": view([k], [0, [k, 1]]), "labels": [1]}]
-        job = {"op": "contract", "operands": operands, "labels": [0], "shape": [n + 3 - k], "dtype": "<f4"}
-        return {"id": 7, "job": job, "inputs": [floats(0, n), floats(1024, k)], "out": floats(2048, n + 3 - k)}
+        node = {
+            "target": {"source": 2, "labels": [0]},
+            "dtype": "<f4",
+            "operands": [
+                {"source": 0, "view": windows, "labels": [0, 1]},
+                {"source": 1, "view": view([k], [0, [k, 1]]), "labels": [1]},
+            ],
+            "body": [["read", 0], ["read", 1], ["multiply", 0, 1]],
+            "reduction": "sum",
+        }
+        graph = {"dtypes": ["<f4"] * 3, "inputs": 2, "nodes": [node], "outputs": [2]}
+        arrays = {"inputs": [floats(0, n), floats(1024, k)], "outputs": [floats(2048, n + 3 - k)]}
+        return {"id": 7, "graph": 0, "define": graph, **arrays}
 
     def convolve(self, signal, taps):
         request = self.convolution(signal, taps)
         assert self.call(request) == {"id": 7}
-        return self.cells[512 : 512 + request["job"]["shape"][0]].tolist()
+        return self.cells[512 : 512 + request["outputs"][0]["shape"][0]].tolist()

@@ -11,7 +11,9 @@ _libc = ctypes.CDLL(None)
 def guarded_bytes(size, at_end=True):
     """Bytes that end, or else start, at a page which cannot be read or written."""
     room = size + -size % mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    memory = mmap.mmap(-1, room + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE)
+    # Behind ctypes it is not taken for a map of a file, which each call would look up among the process's maps.
+    pages = np.frombuffer((ctypes.c_uint8 * len(memory)).from_buffer(memory), np.uint8)
     for start in (0, mmap.PAGESIZE + room):
         assert _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + start), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
     return pages[mmap.PAGESIZE + (room - size) * at_end :][:size]

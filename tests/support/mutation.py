@@ -18,7 +18,6 @@ from tests.support.chains import assert_same
 from tests.support.guard_pages import guarded
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.process import channel, segments
-from viewstack.backends.process.jobs import graph_of_job
 from viewstack.backends.process.session import Session
 from viewstack.graph.passes import concrete
 from viewstack.graph.program_file import read_program
@@ -41,7 +40,7 @@ def signed(body, version=1):
 
 
 def mutated(rnd, node):
-    """One part replaced, dropped or repeated. Packed jobs and views are opened, and signed again."""
+    """One part replaced, dropped or repeated. Packed graphs and views are opened, and signed again."""
     if isinstance(node, bytes) and len(node) > 16 and rnd.random() < 0.95:
         with suppress(ValueError, TypeError):
             inner = msgpack.unpackb(node)
@@ -133,31 +132,41 @@ def _request(rnd):
         strides = list(np.empty(shape, "f4").strides)
         return {"segment": 0, "offset": offset, "dtype": "<f4", "shape": list(shape), "strides": strides}
 
-    def operand(view, *labels, **more):
-        return {"view": vs.dumps(view), "labels": list(labels), **more}
+    def operand(source, view, *labels, **more):
+        return {"source": source, "view": vs.dumps(view), "labels": list(labels), **more}
+
+    def target(source, *labels):
+        return {"source": source, "labels": list(labels)}
 
     windows = vs.View.contiguous((2, vs.dim("n"))).pad([(0, 0), (1, 1)]).window(3, axis=1)
-    first, image = operand(windows, 0, 1, 2, bindings={"n": 8}, fill=bytes(4)), array(0, 2, 8)
-    bordered = first | {"border": ["reflect", [[0, 0], [1, 1]]]}
-    weights = operand(vs.View.contiguous((4, 2, 3)), 3, 0, 2)
-    op, operands, inputs, labels, shape = rnd.choice(
+    patches, image = operand(0, windows, 0, 1, 2, fill=bytes(4)), array(0, 2, 8)
+    bordered = patches | {"boundary": ["reflect", [[0, 0], [1, 1]]]}
+    values, weights = (
+        operand(0, vs.View.contiguous((2, 8, 3)), 0, 1, 2),
+        operand(1, vs.View.contiguous((4, 2, 3)), 3, 0, 2),
+    )
+    gather = {"target": target(1, 0, 1, 2), "operands": [patches]}
+    largest = {"target": target(1, 0, 1), "operands": [bordered], "reduction": "max"}
+    scatter = {"target": operand(1, windows, 0, 1, 2), "operands": [values], "accumulates": True}
+    product = [["read", 0], ["read", 1], ["multiply", 0, 1]]
+    contract = {"target": target(2, 3, 1), "operands": [patches, weights], "body": product, "reduction": "sum"}
+    node, inputs, shape = rnd.choice(
         [
-            ("gather", [first], [image], [0, 1, 2], [2, 8, 3]),
-            ("max", [bordered], [array(0, 2, 6)], [0, 1], [2, 8]),
-            ("scatter", [first], [array(0, 2, 8, 3)], [], [2, 8]),
-            ("contract", [first, weights], [image, {"constant": 1, "array": array(64, 4, 2, 3)}], [3, 1], [4, 8]),
+            (gather, [image], [2, 8, 3]),
+            (largest, [array(0, 2, 6)], [2, 8]),
+            (scatter, [array(0, 2, 8, 3)], [2, 8]),
+            (contract, [image, {"constant": 1, "array": array(64, 4, 2, 3)}], [4, 8]),
         ]
     )
-    job = msgpack.packb({"op": op, "operands": operands, "labels": labels, "shape": shape, "dtype": "<f4"})
-    out = array(4096 - 4 * prod(shape), *shape)
-    if rnd.random() < 0.5:
-        graph = graph_of_job(job, [np.dtype("f4")] * len(inputs), tuple(shape))
-        if rnd.random() < 0.5:
-            graph, shape = graphs.residual_block((1, 2, 4, 4)), [1, 2, 2, 2]
-            inputs, out = [array(0, 1, 2, 4, 4), array(0, 2, 2, 3, 3), array(0, 2)], array(4096 - 32, *shape)
-        fields = {"graph": 5, "define": pack_graph(graph), "bindings": dict(graph.bindings)}
-        return {"id": 1, **fields, "inputs": inputs, "outputs": [out], "attach": [0], "threads": 1}
-    return {"id": 1, "job": job, "inputs": inputs, "out": out, "attach": [0], "threads": 1}
+    count = len(inputs)
+    graph = {"dtypes": ["<f4"] * (count + 1), "inputs": count, "nodes": [node | {"dtype": "<f4"}], "outputs": [count]}
+    packed, bindings = msgpack.packb(graph), {"n": 8}
+    if rnd.random() < 0.25:
+        block = graphs.residual_block((1, 2, 4, 4))
+        packed, bindings = pack_graph(block), dict(block.bindings)
+        inputs, shape = [array(0, 1, 2, 4, 4), array(0, 2, 2, 3, 3), array(0, 2)], [1, 2, 2, 2]
+    arrays = {"inputs": inputs, "outputs": [array(4096 - 4 * prod(shape), *shape)]}
+    return {"id": 1, "graph": 5, "define": packed, "bindings": bindings, **arrays, "attach": [0], "threads": 1}
 
 
 def check_frame(rnd):

@@ -7,6 +7,7 @@ from tests import oracle
 from tests.support import chains, drawn, graphs, reference
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
+from tests.support.schedulers import Drawn
 
 PLAIN = {"stride": (1, 1), "padding": [(1, 1), (1, 1)], "dilation": (1, 1)}
 
@@ -87,6 +88,7 @@ def check_transpose(rnd, executor=None, relay=reference.relaid):
 
 
 def check_winograd(rnd, executor=None, relay=reference.relaid):
+    """The layer must repeat the function's bits, unless the two have drawn schedules."""
     rng = np.random.default_rng(rnd.getrandbits(32))
     groups, channels, filters = rnd.choice([1, 1, 2]), rnd.choice([3, 16, 17, 70]), rnd.choice([16, 21, 64, 70])
     padding, mode = (
@@ -103,10 +105,13 @@ def check_winograd(rnd, executor=None, relay=reference.relaid):
         x, expected = np.moveaxis(x, 1, -1).copy(), np.moveaxis(expected, 1, -1)
     options = {"padding": padding, "padding_mode": mode, "groups": groups, "channels_last": last, "executor": executor}
     y = vs.conv(relay(rnd, x), relay(rnd, w), bias, algorithm="winograd", threads=1, **options)
-    np.testing.assert_allclose(y, expected, rtol=0, atol=100 * np.finfo(dtype).eps * np.abs(expected).max())
+    tolerance = 100 * np.finfo(dtype).eps * np.abs(expected).max()
+    np.testing.assert_allclose(y, expected, rtol=0, atol=tolerance)
     out = relay(rnd, np.zeros_like(y))
     vs.Conv(w, bias, algorithm="winograd", threads=rnd.randint(2, 5), dtype=out.dtype, **options)(x, out=out)
-    assert_same(out.astype(dtype), y)
+    np.testing.assert_allclose(out, expected, rtol=0, atol=tolerance)
+    if not isinstance(getattr(executor, "_scheduler", None), Drawn):
+        assert_same(out.astype(dtype), y)
 
 
 def draw_pool(rnd, dilations):
@@ -151,7 +156,7 @@ def check_avg_pool(rnd, executor=None, relay=reference.relaid):
     )
 
 
-def check_views(rnd, relay=reference.relaid):
+def check_views(rnd, executor=None, relay=reference.relaid):
     """Any view on either side, or on both, with any of its axes summed, kept or shared."""
     rng = np.random.default_rng(rnd.getrandbits(32))
     chain, dtype, fill = drawn.legal_chain(rnd), rnd.choice([np.float32, np.float64]), rnd.choice([0, 3])
@@ -168,16 +173,16 @@ def check_views(rnd, relay=reference.relaid):
     labels = sorted(set(left + right))
     result = "".join(rnd.sample(labels, rnd.randint(0, len(labels))))
     expected = np.asarray(np.einsum(f"{left},{right}->{result}", dense, other))
-    assert_same(vs.einsum(f"{left},{right}->{result}", a, b), expected, (chain, right, result))
-    assert_same(vs.einsum(f"{right},{left}->{result}", b, a), expected, (chain, right, result))
+    assert_same(vs.einsum(f"{left},{right}->{result}", a, b, executor=executor), expected, (chain, right, result))
+    assert_same(vs.einsum(f"{right},{left}->{result}", b, a, executor=executor), expected, (chain, right, result))
 
 
-def check_gather(rnd, relay=reference.relaid):
+def check_gather(rnd, executor=None, relay=reference.relaid):
     chain = drawn.legal_chain(rnd)
     x = np.arange(np.prod(chain["shape"], dtype=int)).astype(rnd.choice(["i2", "f4", "c16"])).reshape(chain["shape"])
     expected = np.asarray(reference.gather(x, oracle.offsets(chain), -5))
     out = relay(rnd, np.zeros_like(expected))
-    vs.gather(relay(rnd, x), chains.build(chain), -5, out=out, dtype=out.dtype)
+    vs.gather(relay(rnd, x), chains.build(chain), -5, out=out, dtype=out.dtype, executor=executor)
     assert_same(out.astype(x.dtype), expected, chain)
 
 

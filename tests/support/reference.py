@@ -17,7 +17,8 @@ def conv(x, w, bias=None, *, stride, padding, dilation, groups=1, mode="constant
     windows = windows[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
     places, taps = "pqr"[:count], "uvw"[:count]
     parts = zip(np.split(windows, groups, 1), np.split(w.astype(np.float64), groups), strict=True)
-    y = np.concatenate([np.einsum(f"nc{places}{taps},fc{taps}->nf{places}", a, b) for a, b in parts], 1)
+    spec = f"nc{places}{taps},fc{taps}->nf{places}"
+    y = np.concatenate([np.einsum(spec, a, b, optimize=True) for a, b in parts], 1)
     return y if bias is None else y + bias.reshape(-1, *[1] * count)
 
 

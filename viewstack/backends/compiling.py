@@ -1,4 +1,4 @@
-"""Marks the time that goes into planning and compiling, which an executor's timeout leaves out."""
+"""Marks the time that goes into lowering and compiling, which an executor's timeout leaves out."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -18,7 +18,7 @@ from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
 from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.nodes import Graph
-from viewstack.graph.passes import concrete
+from viewstack.graph.symbolic import output_types
 
 _HERE = InProcess()
 
@@ -63,11 +63,11 @@ def run_graph(
         graph = executor._with_own_dtypes(graph, like)
         if foreign:
             inputs = [value if executor._holds(array_of(value)) else _on_host(value) for value in inputs]
-        if any(map(executor._holds, foreign)) and (own := executor._own_outputs(graph, foreign, outs, like)):
-            made = executor._run(graph, inputs, own, threads)
+        if any(map(executor._holds, foreign)) and (targets := executor._own_outputs(graph, foreign, outs, like)):
+            made = executor._run(graph, inputs, targets, threads)
             return [result if out is None else out for result, out in zip(made, outs, strict=True)]
     results, written, copies = list[Array](), [], []
-    for (shape, dtype), out in zip(concrete(graph).output_types, outs, strict=True):
+    for (shape, dtype), out in zip(output_types(graph), outs, strict=True):
         array = target = new_array(shape, dtype) if out is None else _checked(out, shape, dtype)
         if out is not None and not out_is_new:
             array = _safe_to_write(target, inputs)

@@ -96,12 +96,16 @@ def show(
     bind: Bind = None,
     simplify: Annotated[bool, typer.Option("--simplify", help="Merge blocks first.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print the view as JSON.")] = False,
+    loops: Annotated[bool, typer.Option("--loops", help="Print a program's loops on this processor.")] = False,
 ) -> None:
     """Print a view's blocks, pattern and index function, or a program's kernels."""
     if is_program(view):
         if bind or simplify or json:
             raise FormatError("a program is shown as it is: --bind, --simplify and --json are for views")
-        return print_all([str(viewstack.Program.load(view))])
+        program = viewstack.Program.load(view)
+        return print_all([program.loops() if loops else str(program)])
+    if loops:
+        raise FormatError("--loops is for a program's file: `viewstack index --nest` gives the loops of a view")
     shown = read_view(view, bind).simplify() if simplify else read_view(view, bind)
     if json:
         with writing(Path("-"), binary=False) as file:
@@ -223,7 +227,7 @@ def diff(
         # One that refuses the binding has nothing to show.
         with suppress(BindError):
             stacks = [binding.bind_all(stack_of(view), found) for view in (a, b)]
-            if at is not None and any(len(own.source) > 1 for own in stacks):
+            if at is not None and any(len(stack.source) > 1 for stack in stacks):
                 lines.append(report.source_cells(stacks, at))
             if drawn or path or rows or columns or coordinates or colour is not None:
                 pair = partial(picture.draw_pair, stacks, style=Style(coordinates, colour), at=at or ())

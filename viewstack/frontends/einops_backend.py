@@ -1,15 +1,14 @@
 """Lets einops work on a `View` or a `LazyArray`, whichever library is imported first, without importing einops.
 
-einops finds a back end among the subclasses of its `AbstractBackend`, so ours is defined once that class exists.
+einops finds a back end among the subclasses of its `AbstractBackend`, so ours can be defined only once that class
+exists. Before it lists them, einops looks the tensor's type up in a dict. So ours is defined when that type is hashed.
 """
 
 import sys
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
 from typing import Any, NoReturn
 
 from viewstack.errors import ShapeError
-from viewstack.views.movable import Movable
+from viewstack.views.movable import Movable, MovableType
 from viewstack.views.view import View
 
 _MODULE = "einops._backends"
@@ -61,27 +60,15 @@ def _with_data(operand: Any) -> Any:
     return operand
 
 
-def _define(module: Any) -> None:
-    _defined.append(type("ViewstackBackend", (_Backend, module.AbstractBackend), {}))
-
-
-class _Loader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        _define(module)
-
-
-class _Finder:
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if name == _MODULE else None
-        if spec is None or not isinstance(spec.loader, SourceFileLoader):
-            return None
-        spec.loader = _Loader(name, spec.loader.path)
-        return spec
+def _define_if_einops_is_loaded() -> None:
+    if _defined:
+        return
+    # The module lacks the class while another thread is still importing it.
+    base = getattr(sys.modules.get(_MODULE), "AbstractBackend", None)
+    if base is not None:
+        _defined.append(type("ViewstackBackend", (_Backend, base), {}))
 
 
 def register_with_einops() -> None:
-    if (module := sys.modules.get(_MODULE)) is not None:
-        _define(module)
-    else:
-        sys.meta_path.insert(0, _Finder())
+    _define_if_einops_is_loaded()
+    MovableType.on_lookup.append(_define_if_einops_is_loaded)

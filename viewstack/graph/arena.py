@@ -1,9 +1,11 @@
 """Placing a graph's intermediate values in one block of memory, which those that are no longer read give back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
+from viewstack.expr.core import Dim, call, terms_of
 from viewstack.graph.nodes import Graph
 
 _ALIGNMENT = 256
@@ -19,7 +21,7 @@ class Arena(NamedTuple):
 def plan_arena(graph: Graph) -> Arena:
     """For a graph that runs a node at a time."""
     sizes = {k: prod(shape) * graph.dtypes[k].itemsize for k, shape in graph.shapes.items() if k not in graph.outputs}
-    return place_values([[own.value for own in (node.target, *node.reads)] for node in graph.nodes], sizes)
+    return place_values([[operand.value for operand in (node.target, *node.reads)] for node in graph.nodes], sizes)
 
 
 def place_values(uses: Sequence[Sequence[int | None]], sizes: Mapping[int, int]) -> Arena:
@@ -40,3 +42,34 @@ def place_values(uses: Sequence[Sequence[int | None]], sizes: Mapping[int, int])
         live.append((start, start + length, last_use[value]))
         offsets[value], size = start, max(size, start + length)
     return Arena(offsets, size)
+
+
+def stack_values(
+    uses: Sequence[Sequence[int]], sizes: Mapping[int, Dim], typical: Callable[[Dim], int]
+) -> tuple[dict[int, Dim], Dim]:
+    """The same for symbolic sizes. Each value lies above those that it did at the typical ones, while both are live."""
+    placed = place_values(uses, {value: typical(size) + 1 for value, size in sizes.items()}).offsets
+    first_use = {value: position for position, values in reversed(list(enumerate(uses))) for value in values}
+    last_use = {value: position for position, values in enumerate(uses) for value in values}
+    offsets: dict[int, Dim] = {}
+    ends: dict[int, Dim] = {}
+    for value in sorted(placed, key=placed.__getitem__):
+        below = (k for k in ends if first_use[k] <= last_use[value] and first_use[value] <= last_use[k])
+        offsets[value] = _greatest(ends[k] for k in below)
+        lines = sizes[value] + _ALIGNMENT - 1
+        lines = lines // _ALIGNMENT if isinstance(lines, int) else call("//", lines, _ALIGNMENT)
+        ends[value] = offsets[value] + lines * _ALIGNMENT
+    return offsets, _greatest(ends.values())
+
+
+def _greatest(ends: Iterable[Dim]) -> Dim:
+    """Of sums whose atoms are never negative."""
+    kept: list[Dim] = [0]
+    for end in dict.fromkeys(ends):
+        if not any(_covers(other, end) for other in kept):
+            kept = [*(other for other in kept if not _covers(end, other)), end]
+    return reduce(partial(call, "max"), kept)
+
+
+def _covers(larger: Dim, smaller: Dim) -> bool:
+    return all(scale > 0 for scale in terms_of(larger - smaller).values())

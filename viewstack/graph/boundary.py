@@ -32,8 +32,15 @@ class Boundary(NamedTuple):
         """The inverse of `around`."""
         return tuple(cast(_Size, size - sum(pair)) for size, pair in zip(shape, self.widths, strict=False))
 
-    def cell(self, position: Dim, axis: int, size: int, facts: Facts) -> Dim:
-        """The cell that a position repeats, on an axis of this size. Position 0 is the first of the boundary."""
+    def least_size(self, axis: int) -> int:
+        """That of an axis whose boundary is mirrored only once."""
+        return {"reflect": max(self.widths[axis]) + 1, "symmetric": max(self.widths[axis])}.get(self.mode, 1)
+
+    def cell(self, position: Dim, axis: int, size: Dim, facts: Facts) -> Dim:
+        """The cell that a position repeats, on an axis of this size. Position 0 is the first of the boundary.
+
+        A symbolic size must be at least `least_size`.
+        """
         if not any(self.widths[axis]):
             return position
         position -= self.widths[axis][0]
@@ -43,8 +50,8 @@ class Boundary(NamedTuple):
             return divide(position, size, facts)[1]
         edge_twice = int(self.mode == "symmetric")
         period = 2 * (size - 1 + edge_twice)
-        if max(self.widths[axis]) < size + edge_twice:
+        if not isinstance(size, int) or size >= self.least_size(axis):
             position = maximum(position, -edge_twice - position, facts)
         else:
-            position = divide(position, max(period, 1), facts)[1]
+            position = divide(position, maximum(period, 1, facts), facts)[1]
         return minimum(position, period - edge_twice - position, facts)

@@ -1,4 +1,4 @@
-"""What is checked of a graph, and of its arrays, before any back end plans it. A graph may come from anywhere."""
+"""What is checked of a graph, and of its arrays, before any back end compiles it. A graph may come from anywhere."""
 
 from collections.abc import Sequence
 

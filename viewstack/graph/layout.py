@@ -5,8 +5,6 @@ from math import prod
 from operator import mul
 from typing import NamedTuple
 
-import numpy as np
-
 from viewstack.graph.dtypes import Array, DType
 from viewstack.views.stack import Axis, Level
 
@@ -14,7 +12,7 @@ Vector = tuple[int, ...]
 
 
 class Layout(NamedTuple):
-    """All that a plan depends on in an array. Strides count bytes."""
+    """All that compiled code depends on in an array. Strides count bytes."""
 
     dtype: DType
     shape: tuple[int, ...]
@@ -27,6 +25,13 @@ class Layout(NamedTuple):
     @classmethod
     def row_major(cls, dtype: DType, shape: Vector) -> "Layout":
         return cls(dtype, shape, row_major_strides(shape, dtype.itemsize))
+
+    @property
+    def is_row_major(self) -> bool:
+        dense = row_major_strides(self.shape, self.dtype.itemsize)
+        return 0 in self.shape or all(
+            size == 1 or a == b for size, a, b in zip(self.shape, self.strides, dense, strict=True)
+        )
 
     def reach(self) -> tuple[int, int]:
         """The bytes that hold every element, from and to, counted from the first element."""
@@ -41,21 +46,6 @@ def reach(extents: Sequence[int], strides: Sequence[int], width: int) -> tuple[i
     """The bytes, from and to, that hold a box of elements, each `width` bytes long."""
     steps = [(extent - 1) * stride for extent, stride in zip(extents, strides, strict=True)]
     return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + width
-
-
-def offset_table(extents: Sequence[int], strides: Sequence[Sequence[int]]) -> Array:
-    """A row for each point of a box, in row-major order, with its offset under each of the `strides`."""
-    table = np.zeros((1, len(strides)), np.int64)
-    for axis, extent in enumerate(extents):
-        if extent > 1:
-            table = crossed(table, np.multiply.outer(np.arange(extent), [steps[axis] for steps in strides]))
-    return table
-
-
-def crossed(outer: Array, inner: Array) -> Array:
-    """The sum of each row of one table with each row of another."""
-    sums: Array = outer[:, None] + inner
-    return sums.reshape(-1, inner.shape[1])
 
 
 def row_major_strides(extents: Sequence[int], step: int) -> tuple[int, ...]:

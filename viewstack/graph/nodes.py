@@ -1,8 +1,10 @@
 """A graph is plain data: numbered values, and the loop nests that compute them. It holds no array."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
+from operator import sub
 from typing import Literal, NamedTuple, TypeAlias, cast
 
 from viewstack.expr.core import Dim, product
@@ -65,7 +67,7 @@ class Operand(NamedTuple):
 
     def moves_along(self, label: int | None) -> bool:
         axes = zip(self.labels, self.view.levels[-1].axes, strict=True)
-        return any(own == label and (axis.stride != 0 or axis.padded) for own, axis in axes)
+        return any(other == label and (axis.stride != 0 or axis.padded) for other, axis in axes)
 
     def changed(self, change: Callable[["Operand"], "Operand"]) -> "Operand":
         """With each layer changed, the innermost first."""
@@ -174,9 +176,8 @@ class Node(NamedTuple):
             return self
         if not self.is_plain:
             return self.typed()._replace(dtype=dtype)
-        return self.with_reads(lambda own: own._replace(fill=converted(own.fill, self.dtype, dtype)))._replace(
-            dtype=dtype
-        )
+        refilled = self.with_reads(lambda layer: layer._replace(fill=converted(layer.fill, self.dtype, dtype)))
+        return refilled._replace(dtype=dtype)
 
     def typed(self) -> "Node":
         """With every operand and leaf naming its dtype."""
@@ -196,6 +197,8 @@ class Node(NamedTuple):
         """As a plain node, if it can be one."""
         names = {*(each.read_as for each in self.reads), *(term.dtype for term in self.body + self.epilogue)}
         if not names <= {"", self.dtype.name} or any(each.value is None for each in self.reads):
+            return self
+        if any(term.op == "cast" for term in self.body + self.epilogue):
             return self
         body, epilogue = (tuple(term._replace(dtype="") for term in each) for each in (self.body, self.epilogue))
         bare = self.with_reads(lambda layer: layer._replace(read_as=""))._replace(body=body, epilogue=epilogue)
@@ -223,7 +226,19 @@ class Graph:
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.dtypes, self.inputs, self.nodes, self.outputs, self.bindings))
+        if self.bindings:
+            return hash((self.unbound, self.bindings))
+        return hash((self.dtypes, self.inputs, self.nodes, self.outputs))
+
+    @cached_property
+    def unbound(self) -> "Graph":
+        return replace(self, bindings=())
+
+    def bound(self, values: Mapping[str, int]) -> "Graph":
+        """With these bindings. It shares `unbound`, so a new size does not hash the nodes again."""
+        graph = replace(self, bindings=tuple(sorted(values.items())))
+        vars(graph)["unbound"] = self.unbound if self.bindings else self
+        return graph
 
     @cached_property
     def writers(self) -> dict[int, list[Node]]:
@@ -246,7 +261,9 @@ class Graph:
         """False if the nodes that set cells of the value set them all."""
         sets = (node.target.view.levels for node in self.writers[value] if not node.accumulates)
         counted = (top for *below, top in sets if not any(axis.padded for level in below for axis in level.axes))
-        return sum(prod(cast(int, axis.real) for axis in top.axes) for top in counted) < prod(self.shapes[value])
+        cells = product(self.shapes[value])
+        unset = accumulate((product(axis.real for axis in top.axes) for top in counted), sub, initial=cells)
+        return not any(isinstance(count, int) and count <= 0 for count in unset)
 
 
 def written_shape(node: Node) -> Vector:

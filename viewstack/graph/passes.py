@@ -1,15 +1,14 @@
-"""From a graph as it was built to the concrete one that every back end plans."""
+"""From a graph as it was built to the one that every back end compiles."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from itertools import repeat
 from math import prod
-from typing import cast
 
 import numpy as np
 
 from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
 from viewstack.graph.dtypes import SHORT_SUM, DType, long_sum_dtype, neutral
@@ -17,19 +16,18 @@ from viewstack.graph.elementwise.expressions import FIRST, TOTAL
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
 from viewstack.graph.fusion.epilogues import with_epilogues
 from viewstack.graph.fusion.inlining import inlined
-from viewstack.graph.fusion.operands import is_whole, joined, repeats
+from viewstack.graph.fusion.operands import is_whole, joined
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
 from viewstack.views.analysis.inversion import most_readers
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble, whole
 from viewstack.views.draft import Draft
-from viewstack.views.stack import Stack
+from viewstack.views.stack import Level, Stack, row_major
 from viewstack.views.view import View, stack_of
 
 # A result with few cells is reached in two stages, through this many partial ones.
 _FEW_RESULTS, _MANY_CELLS, _PARTIAL = 16, 2**15, 1024
-_DEEP, _TALL = 2**16, 512
 
 
 @lru_cache(maxsize=256)
@@ -37,8 +35,12 @@ def concrete(graph: Graph) -> Graph:
     """The graph with its symbols bound, checked, and rewritten. The inputs and the outputs keep their numbers."""
     graph = replace(graph, nodes=bound_nodes(graph, bind_all), bindings=())
     check_graph(graph)
-    graph = rewritten(rewritten(graph, _without_empty_sum), _with_joined_views)
-    return _accumulated_apart(_with_whole_lookups(graph))
+    return _accumulated_apart(normalized(rewritten(graph, _without_empty_sum)))
+
+
+def normalized(graph: Graph) -> Graph:
+    """With each view of a view as one, and lookups on whole values."""
+    return _with_whole_lookups(rewritten(graph, _with_joined_views))
 
 
 def bound_nodes(graph: Graph, bind: Callable[..., Stack]) -> tuple[Node, ...]:
@@ -57,58 +59,12 @@ def with_enough_results(graph: Graph) -> Graph:
     return rewritten(rewritten(graph, _in_two_stages), _with_joined_views)
 
 
-def with_deep_sums_added_up(graph: Graph, depth: int) -> Graph:
-    """A matrix product deeper than `depth` adds to a value of its own, so a back end may take it a part at a time."""
-
-    def rewrite(builder: GraphBuilder, node: Node) -> Node:
-        if not node.multiplies or prod(map(node.sizes.__getitem__, node.reduced)) <= depth:
-            return node
-        if len({frozenset(operand.labels) for operand in node.operands}) == 1 or not node.is_plain:
-            return node
-        node, shape = node.computed_in(long_sum_dtype(node.dtype)), (*node.target.shape, 1)
-        sums = builder.target(node.dtype, node.target.labels, whole(node.target.shape, shape))
-        return combining(node, builder.add(partial_of(node, sums)._replace(accumulates=True)), shape)
-
-    return rewritten(graph, rewrite)
-
-
 def rewritten(graph: Graph, rewrite: Callable[[GraphBuilder, Node], Node]) -> Graph:
     """`rewrite` gives each node's replacement, and may first add other nodes for it to read."""
     builder = GraphBuilder(graph.dtypes, graph.inputs)
     for node in graph.nodes:
         builder.add(rewrite(builder, node))
     return builder.finish(*graph.outputs)
-
-
-def with_deep_reductions_apart(graph: Graph, among: Container[int]) -> tuple[Graph, set[int]]:
-    """Each deep reduction among these values writes only its totals, to a new value. Those are given too.
-
-    A back end may then take the depth a part at a time. It is deep if it is long, or runs down long columns.
-    """
-    totals: set[int] = set()
-
-    def rewrite(builder: GraphBuilder, node: Node) -> Node:
-        depth, sizes = prod(map(node.sizes.__getitem__, node.reduced)), node.sizes
-        if node.result not in among or not (
-            depth > _DEEP or (depth >= _TALL and any(map(runs_across, node.operands, repeat(node))))
-        ):
-            return node
-        node = node.typed().computed_in(long_sum_dtype(node.dtype) if node.reduction == "sum" else node.dtype)
-        target = builder.target(node.dtype, node.target.labels, whole(tuple(sizes[k] for k in node.target.labels)))
-        totals.add(builder.add(partial_of(node, target)))
-        return epilogue_of(node, target._replace(read_as=node.dtype.name))
-
-    def runs_across(operand: Operand, node: Node) -> bool:
-        axes = zip(operand.view.levels[-1].axes, operand.labels, strict=True)
-        moving = sorted((abs(cast(int, axis.stride)), label) for axis, label in axes if axis.stride)
-        return (
-            not repeats(operand)
-            and bool(moving)
-            and moving[0][1] in node.target.labels
-            and moving[-1][1] in node.reduced
-        )
-
-    return rewritten(graph, rewrite), totals
 
 
 def with_one_layer(graph: Graph) -> Graph:
@@ -168,6 +124,17 @@ def _without_empty_sum(_: GraphBuilder, node: Node) -> Node:
     return epilogue_of(node, None)
 
 
+def padded_after(operand: Operand, widths: Mapping[int, Dim]) -> Operand:
+    """With so much more padding at the end of the axes that have these labels, and a new top level on all of it."""
+    *below, (axes, offset) = operand.view.levels
+    longer = []
+    for axis, label in zip(axes, operand.labels, strict=True):
+        width = widths.get(label, 0)
+        longer.append(axis._replace(size=axis.size + width, right=axis.right + width))
+    level = Level(tuple(longer), offset)
+    return operand._replace(view=operand.view._replace(levels=(*below, level, Level(tuple(row_major(level.shape))))))
+
+
 def epilogue_of(node: Node, totals: Operand | None) -> Node:
     """The node that applies an epilogue to stored totals, or with None to that of no cells."""
     terms, extras = Terms(), node.typed().extras
@@ -223,7 +190,7 @@ def _in_two_stages(builder: GraphBuilder, node: Node) -> Node:
     operand, label, size = node.operands[0], long[-1], sizes[long[-1]]
     if size > 4 * _PARTIAL:
         axis, labels = operand.labels.index(label), list(operand.labels)
-        cut = View.contiguous(operand.shape).pad([(0, -size % _PARTIAL * (own == label)) for own in labels])
+        cut = View.contiguous(operand.shape).pad([(0, -size % _PARTIAL if other == label else 0) for other in labels])
         labels.insert(axis, max(sizes) + 1)
         nothing, size = np.array(neutral(str(node.reduction), node.dtype), node.dtype).tobytes(), _PARTIAL
         operand = Operand(operand, stack_of(cut.reshape((-1, size), axes=(axis, axis + 1))), tuple(labels), nothing)

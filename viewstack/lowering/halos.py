@@ -4,26 +4,23 @@ from collections.abc import Container
 from functools import cache
 from typing import cast
 
-import numpy as np
-
-from viewstack.expr.core import index_variable
 from viewstack.graph.boundary import Boundary
 from viewstack.graph.layout import Vector
-from viewstack.graph.nodes import Graph, Node, Operand, written_shape
+from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.graph.pieces import Cut, Spans, box_of
-from viewstack.lowering.pipeline.factoring import writes_a_box
-from viewstack.lowering.pipeline.regions import Boxes, steps_for
-from viewstack.lowering.pipeline.stages import locate, matrix_of
+from viewstack.lowering.stages.bounds import Region, steps_for, writes_a_box
+from viewstack.lowering.stages.staging import target_stage
 from viewstack.views.analysis.footprint import Footprint, Ranges
 
 
 def is_piecewise(graph: Graph, value: int) -> bool:
     """Whether any box of a computed value can be computed by itself, and read as a box."""
-    shape, readers = graph.shapes[value], (own for node in graph.nodes for own in node.reads if own.value == value)
+    shape = graph.shapes[value]
+    readers = (operand for node in graph.nodes for operand in node.reads if operand.value == value)
     if 0 in shape or graph.needs_zeros(value) or not all(reads_axes(operand, shape) for operand in readers):
         return False
     return all(
-        not node.accumulates and (0 in node.target.shape or writes_a_box(node.target, shape))
+        not node.accumulates and (0 in node.target.shape or writes_a_box(target_stage(node)))
         for node in graph.writers[value]
     )
 
@@ -40,7 +37,7 @@ class Halos:
 
     def __init__(self, graph: Graph, boxed: Container[int]) -> None:
         self._graph, self._boxed, self._footprint = graph, boxed, cache(Footprint)
-        self._writes = cache(_write_matrix)
+        self._writes = cache(target_stage)
 
     def of_spans(self, spans: Spans) -> Cut:
         """Those of the last node, which is the only one that writes the result."""
@@ -58,38 +55,30 @@ class Halos:
                     continue
                 # A value of which only padding is read still needs a cell to exist.
                 box = needed.get(node.result) or ((0, 1),) * len(graph.shapes[node.result])
-                if (own := self._spans_for(node, box)) is None:
+                steps = self._spans_for(node, box)
+                if steps is None:
                     continue
-                spans[position] = own
-                boxes[node.result] = _hull(_hull(box, self._read(node.target, own)), boxes.get(node.result))
+                spans[position] = steps
+                boxes[node.result] = _hull(_hull(box, self._read(node.target, steps)), boxes.get(node.result))
             for operand in node.reads:
                 if (value := operand.value) is not None and (value in self._boxed or value >= graph.inputs):
                     needed[value] = _hull(self._read(operand, spans[position]), needed.get(value))
         return Cut(spans, {value: needed.get(value) for value in range(graph.inputs) if value in self._boxed} | boxes)
 
     def _spans_for(self, node: Node, box: Ranges) -> Spans | None:
-        if 0 in (shape := node.target.shape):
+        if 0 in node.target.shape:
             return None
-        low, stop = np.array(box, np.int64).reshape(1, -1, 2).transpose(2, 0, 1)
-        low, high, real = steps_for(self._writes(node), (*shape, 1), Boxes(low, stop - 1, np.ones(1, bool)))
-        return (
-            dict(zip(node.target.labels, zip(low[0].tolist(), (high[0] + 1).tolist(), strict=True), strict=False))
-            if real[0]
-            else None
-        )
+        steps = steps_for(self._writes(node), Region([(start, stop - 1) for start, stop in box]), True, ())
+        spans = cast(list[tuple[int, int]], steps.spans)
+        if steps.absent:
+            return None
+        return {label: (low, high + 1) for label, (low, high) in zip(node.target.labels, spans, strict=True)}
 
     def _read(self, operand: Operand, spans: Spans) -> Ranges | None:
         box = self._footprint(operand.view).of(box_of(operand, spans))
         if box is None or operand.boundary is None:
             return box
         return _repeated(box, operand.boundary, operand.boundary.inside(cast(Vector, operand.view.source)))
-
-
-def _write_matrix(node: Node) -> np.ndarray:
-    """With a column for each label of the target, and one for a loop that does not move."""
-    variables = [index_variable(f"l{k}", size) for k, size in enumerate((*node.target.shape, 1))]
-    indices = [variable.expr if variable.maximum else 0 for variable in variables[:-1]]
-    return matrix_of(locate(node.target, indices, written_shape(node)), variables)
 
 
 def _repeated(box: Ranges, boundary: Boundary, shape: Vector) -> Ranges:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from io import BytesIO
 from typing import Any, Self
 
@@ -21,7 +21,10 @@ from viewstack.expr.walk import symbols_in
 from viewstack.graph.dtypes import DType
 from viewstack.graph.nodes import Graph
 from viewstack.graph.program_file import ProgramData, pack_program, read_program
+from viewstack.graph.requirements import Evaluation, requirements_of_symbols
+from viewstack.locks import cached_property
 from viewstack.programs.listing import listing
+from viewstack.programs.loops import loops_of
 from viewstack.serde.fields import located
 from viewstack.serde.files import replacing
 from viewstack.views.binding import bind, bind_all
@@ -57,7 +60,7 @@ class Program:
         if not isinstance(_data, ProgramData):
             raise ShapeError("make a program with viewstack.export or Program.load")
         self._data, self._constants = _data, list(map(Constant, _data.constants))
-        self._bound = lru_cache(maxsize=256)(partial(_bound_graph, _data))
+        self._bound = lru_cache(maxsize=256)(_Binder(_data).bound_graph)
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -128,12 +131,20 @@ class Program:
     def __setstate__(self, data: bytes) -> None:
         Program.__init__(self, read_program(BytesIO(data)))
 
+    def loops(self) -> str:
+        """The loops that this processor runs, for large sizes and row-major arrays. Extents are in the program's dims.
+
+        >>> "def run(x0, y0, workspace, threads, n):" in vs.export(np.sqrt, vs.Input(vs.dim("n"))).loops()
+        True
+        """
+        return loops_of(self._data)
+
     def __str__(self) -> str:
         return listing(self._data)
 
     def __repr__(self) -> str:
         inputs, outputs = (
-            ", ".join(f"{own.dtype}{list(own.shape)}" for own in side) for side in (self.inputs, self.outputs)
+            ", ".join(f"{array.dtype}{list(array.shape)}" for array in side) for side in (self.inputs, self.outputs)
         )
         return f"Program({inputs} -> {outputs}, kernels={len(self._data.graph.nodes)})"
 
@@ -151,31 +162,49 @@ def shape_of(given: Input) -> tuple[Dim, ...]:
     return stack_of(View.contiguous(given.shape)).shape
 
 
-def _bound_graph(program: ProgramData, *arrays: tuple[tuple[Dim, ...], DType]) -> Graph:
-    graph, views, conditions, _ = program
-    if len(arrays) != len(views):
-        raise ShapeError(f"the program takes {len(views)} arrays, not {len(arrays)}")
-    for number, (view, wanted, (shape, dtype)) in enumerate(zip(views, graph.dtypes, arrays, strict=False)):
-        if dtype != wanted or len(shape) != len(view.shape):
-            given = f"{dtype} {show_shape(shape)}"
-            raise ShapeError(f"input {number} must be {wanted} {show_shape(view.shape)}, and is {given}")
-    values = solve_dims([view.shape for view in views], [shape for shape, _ in arrays])
-    for number, (view, (shape, _)) in enumerate(zip(views, arrays, strict=True)):
-        if (wanted_shape := bind_all(view, values).shape) != shape:
-            at = "" if wanted_shape == view.shape else f", which is {show_shape(wanted_shape)} here"
-            error = ShapeError if wanted_shape == view.shape else BindError
-            raise error(f"input {number} must have shape {show_shape(view.shape)}{at}, and has {show_shape(shape)}")
-    try:
-        bind(conditions, values)
-    except BindError as error:
-        raise BindError(str(error).replace("the view needs", "the program needs")) from None
-    return replace(graph, bindings=tuple(sorted(values.items())), reused=True)
+class _Binder:
+    def __init__(self, program: ProgramData) -> None:
+        self._program, self._graph = program, replace(program.graph, reused=True)
+
+    def bound_graph(self, *arrays: tuple[tuple[Dim, ...], DType]) -> Graph:
+        """For arrays of these shapes and dtypes."""
+        graph, views = self._graph, self._program.shapes
+        if len(arrays) != len(views):
+            raise ShapeError(f"the program takes {len(views)} arrays, not {len(arrays)}")
+        for number, (view, wanted, (shape, dtype)) in enumerate(zip(views, graph.dtypes, arrays, strict=False)):
+            if dtype != wanted or len(shape) != len(view.shape):
+                given = f"{dtype} {show_shape(shape)}"
+                raise ShapeError(f"input {number} must be {wanted} {show_shape(view.shape)}, and is {given}")
+        shapes = [shape for shape, _ in arrays]
+        values = solve_dims([view.shape for view in views], shapes)
+        if self._sizes.at(values) != [size for shape in shapes for size in shape]:
+            self._check(shapes, values)
+        return graph.bound(values)
+
+    @cached_property
+    def _sizes(self) -> Evaluation:
+        """Those of the inputs. It accepts nearly all that `_check` does, and is much quicker."""
+        views = self._program.shapes
+        requirements = [dim for view in (*views, self._program.conditions) for dim in requirements_of_symbols(view)]
+        return Evaluation(requirements, [size for view in views for size in view.shape])
+
+    def _check(self, shapes: Sequence[Sequence[Dim]], values: dict[str, Any]) -> None:
+        for number, (view, shape) in enumerate(zip(self._program.shapes, shapes, strict=True)):
+            wanted = bind_all(view, values).shape
+            if wanted != shape:
+                at = "" if wanted == view.shape else f", which is {show_shape(wanted)} here"
+                error = ShapeError if wanted == view.shape else BindError
+                raise error(f"input {number} must have shape {show_shape(view.shape)}{at}, and has {show_shape(shape)}")
+        try:
+            bind(self._program.conditions, values)
+        except BindError as error:
+            raise BindError(str(error).replace("the view needs", "the program needs")) from None
 
 
 def solve_dims(declared: Sequence[Sequence[Dim]], shapes: Sequence[Sequence[Dim]]) -> dict[str, Any]:
     """The value of each dim that some size is, or is a multiple of but for a number. Dims by themselves go first."""
     values: dict[str, Any] = {}
-    sizes = [pair for own, shape in zip(declared, shapes, strict=True) for pair in zip(own, shape, strict=True)]
+    sizes = [pair for dims, shape in zip(declared, shapes, strict=True) for pair in zip(dims, shape, strict=True)]
     for dim, size in sorted(sizes, key=lambda pair: len(terms_of(pair[0]))):
         constant = terms_of(dim).get((), 0)
         for symbol in symbols_in([dim]):

@@ -18,8 +18,9 @@ from torch.autograd import forward_ad
 from viewstack import limits
 from viewstack.errors import ViewError
 from viewstack.frontends.torch.partition import Partition, Runner, log
-from viewstack.frontends.torch.table import decompositions, keeping_resampling
+from viewstack.frontends.torch.table import decompositions
 from viewstack.frontends.torch.tensors import check_plain, is_strided, shares_memory
+from viewstack.frontends.torch.upsampling import KeepUpsampling
 from viewstack.frontends.torch.writes import Writes, is_idle_dropout
 from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
@@ -62,7 +63,7 @@ def _compiled(module: Any, example_inputs: Sequence[Any], algorithm: Algorithm) 
         return module.forward  # type: ignore[no-any-return]
     inference, table = partial(_Inference, algorithm), decompositions(core_aten_decompositions())
     backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=inference, decompositions=table)
-    with keeping_resampling():
+    with KeepUpsampling():
         compiled = backend(module, example_inputs)
 
     def call(*inputs: Any) -> Any:
@@ -95,7 +96,7 @@ def _fixed_offsets(module: Any, inputs: Sequence[Any]) -> list[int] | None:
 
 
 def _storage_offsets(inputs: Sequence[Any]) -> list[int]:
-    return [own.storage_offset() for own in inputs if is_strided(own)]
+    return [tensor.storage_offset() for tensor in inputs if is_strided(tensor)]
 
 
 @cache
@@ -130,7 +131,7 @@ class _Inference:
             hashes = {k: self._hash(k, arguments[k]) for k in self._hashes}
             if self._run is None or hashes != self._hashes:
                 self._changes.update(k for k in hashes if self._run and hashes[k] != self._hashes[k])
-                hashes = {k: own for k, own in hashes.items() if self._changes[k] < _MOST_CHANGES}
+                hashes = {k: digest for k, digest in hashes.items() if self._changes[k] < _MOST_CHANGES}
                 self._run, self._hashes = self._partition({self._placeholders[k]: arguments[k] for k in hashes}), hashes
             run = self._run
         try:

@@ -96,7 +96,7 @@ def _known(format: object) -> str:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str], mode: int = 0o666, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole. A pipe or a device is written to, never replaced.
 
     A new file has the `mode`, less the umask. One that replaces another is private until it has that one's access.
@@ -112,7 +112,8 @@ def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[Binar
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         if target.exists():
             _copy_access(target, partial)
         partial.replace(target)

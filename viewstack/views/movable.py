@@ -1,8 +1,8 @@
 """The movement ops, as methods that `View` and `LazyArray` share."""
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import product
@@ -23,7 +23,18 @@ Padding: TypeAlias = Dims | Sequence[Dims] | Literal["same", "valid"]
 _MOST_ROLLS = 12
 
 
-class Movable(ABC):
+class MovableType(ABCMeta):
+    """Calls each of `on_lookup` when a class is looked up in a dict, as by a library that dispatches on types."""
+
+    on_lookup: ClassVar[list[Callable[[], None]]] = []
+
+    def __hash__(cls) -> int:
+        for listener in MovableType.on_lookup:
+            listener()
+        return type.__hash__(cls)
+
+
+class Movable(metaclass=MovableType):
     """Something with a view. An op moves no data, and returns `self` if it changes nothing.
 
     Sizes, pads, steps, offsets, shifts and divisors may be symbolic. Negative axes count from the end.

@@ -1,9 +1,8 @@
 """The public `View`: a thin front for the modules beside it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from importlib import import_module
 from itertools import islice
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from viewstack import limits
 from viewstack.display import tables
@@ -27,6 +26,15 @@ from viewstack.views.movement import compose, quick
 from viewstack.views.movement.patches import read_sweeps, take_patches
 from viewstack.views.movement.reshape import regroup
 from viewstack.views.stack import Stack
+
+FunctionTracer: TypeAlias = Callable[[Callable[[Any], Any], Any], Stack]
+_function_tracer: FunctionTracer
+
+
+def set_function_tracer(tracer: FunctionTracer) -> None:
+    """The tracers are built on views, so `viewstack/__init__.py` hands down the one for `View.from_function`."""
+    global _function_tracer
+    _function_tracer = tracer
 
 
 class View(Movable):
@@ -106,8 +114,7 @@ class View(Movable):
         >>> vs.View.from_function(lambda x: np.pad(x, 1).T, (vs.dim("H"), 3)).shape
         (5, H + 2)
         """
-        # The tracers are built on views, and load NumPy or PyTorch.
-        return cls(import_module("viewstack.frontends.numpy.movements").view_of_function(function, source))
+        return cls(_function_tracer(function, source))
 
     @classmethod
     def from_cute(cls, text: str) -> Self:

@@ -1,21 +1,15 @@
-"""Strided copies in each strategy, against the same cells moved one at a time."""
+"""Strided copies: in runs, reversed, interleaved and transposed."""
 
 import random
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
+import viewstack as vs
 from tests.support.guard_pages import guarded_bytes
-from viewstack.backends.cpu.plan.copying import Mover
-from viewstack.backends.cpu.runtime.calls import KernelCall
-from viewstack.backends.cpu.runtime.memory import Argument, Place
-from viewstack.backends.cpu.runtime.task_list import TaskList
-from viewstack.backends.cpu.target import host
-from viewstack.backends.cpu.variants import copy_strategies
-from viewstack.graph.layout import Layout
-from viewstack.lowering.transfer import Stride
-
-COMBINE = {"copy": np.ndarray.__setitem__, "sum": np.add.at, "max": np.maximum.at}
+from tests.support.schedulers import Recording
+from viewstack.backends.cpu.executable import InProcess
 
 
 def draw_strides(rnd, extents, may_share):
@@ -27,29 +21,29 @@ def draw_strides(rnd, extents, may_share):
     return strides
 
 
-@pytest.mark.parametrize(
-    ("source", "target", "combine"),
-    [("u4", "u4", "copy"), ("u1", "f4", "copy"), ("f4", "f4", "sum"), ("i2", "f8", "sum"), ("f4", "f4", "max")],
-)
-def test_every_strategy_moves_the_right_cells(source, target, combine):
-    dtypes, rnd, rng, used = (np.dtype(source), np.dtype(target)), random.Random(0), np.random.default_rng(0), set()
-    for _ in range(1200):
-        extents = [rnd.choice([2, 2, 3, 3, 5, 9, 17, 70]) for _ in range(rnd.choice([1, 2, 2, 2, 3]))]
-        extents[0] *= rnd.choice([1, 1, 1, 9]) if len(extents) < 3 else 1
-        strides = [draw_strides(rnd, extents, may_share) for may_share in (True, combine != "copy")]
-        cells = [np.tensordot(own, np.indices(extents), 1) for own in strides]
-        arrays = [
-            guarded_bytes(int(np.ptp(own) + 1) * d.itemsize).view(d) for own, d in zip(cells, dtypes, strict=True)
-        ]
-        for array in arrays:
-            array[:] = rng.integers(0, 100, array.shape)
-        expected = arrays[1].copy()
-        COMBINE[combine](expected, cells[1] - cells[1].min(), arrays[0][cells[0] - cells[0].min()])
-        in_bytes = ([step * dtype.itemsize for step in own] for own, dtype in zip(strides, dtypes, strict=True))
-        kernel = Mover(*dtypes, combine).bind(tuple(map(Stride, extents, *in_bytes)))
-        places = tuple(Place(Argument(k, Layout.of(arrays[k])), -cells[k].min() * dtypes[k].itemsize) for k in (0, 1))
-        TaskList([[KernelCall(kernel, places)]].__getitem__, 1, 1).run(arrays)
-        np.testing.assert_array_equal(arrays[1], expected, err_msg=f"{extents} {strides}")
-        used.add(int(kernel.words.bytes[0]))
-    strategies = copy_strategies(host(), *dtypes, combine)
-    assert {strategies[number].kind for number in used} == {strategy.kind for strategy in strategies}
+def draw_array(rnd, rng, extents, dtype, may_share):
+    """With the whole of its memory, which ends at a guard page."""
+    strides = draw_strides(rnd, extents, may_share)
+    steps = [(extent - 1) * stride for extent, stride in zip(extents, strides, strict=True)]
+    cells = guarded_bytes((sum(map(abs, steps)) + 1) * dtype.itemsize).view(dtype)
+    cells[:] = rng.integers(0, 100, cells.shape)
+    first = -sum(step for step in steps if step < 0)
+    return as_strided(cells[first:], extents, [stride * dtype.itemsize for stride in strides]), cells
+
+
+@pytest.mark.parametrize(("source", "target"), [("u4", "u4"), ("u1", "f4"), ("i2", "f8")])
+def test_any_strides_move_the_right_cells_and_no_others(source, target):
+    rnd, rng, scheduler = random.Random(0), np.random.default_rng(0), Recording()
+    for _ in range(70):
+        extents = [rnd.choice([2, 3, 4, 9, 17, 70]) for _ in range(rnd.choice([0, 1, 1, 2]))]
+        extents.insert(rnd.randint(0, len(extents)), 9000 // int(np.prod(extents)) + rnd.randint(1, 20))
+        x, _ = draw_array(rnd, rng, extents, np.dtype(source), may_share=True)
+        out, memory = draw_array(rnd, rng, extents, np.dtype(target), may_share=False)
+        before, untouched = out.copy(), memory.copy()
+        vs.gather(x, vs.View.contiguous(extents), out=out, dtype=target, executor=InProcess(scheduler))
+        np.testing.assert_array_equal(out, x, err_msg=f"{extents} {x.strides} {out.strides}")
+        out[...] = before
+        np.testing.assert_array_equal(memory, untouched)
+    copies = {fusion.placements[0].copies for fusion, _ in scheduler.groups}
+    assert {1, 3} < copies
+    assert max(copies) >= 4

@@ -1,106 +1,117 @@
 """What the results alone do not show: the path that a view takes, other processors, and the cache of kernels."""
 
 import gc
-import itertools
 import os
 import platform
 import random
 import re
+import signal
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
 from llvmlite import ir
 
 import viewstack as vs
-from tests.support import reference
 from tests.support.chains import assert_same
 from tests.support.guard_pages import guarded
 from tests.support.op_checks import CHECKS
 from tests.support.reference import whole_numbers
+from tests.support.schedulers import Recording
 from viewstack.backends.cpu import target
 from viewstack.backends.cpu.codegen import code_cache, jit
-from viewstack.backends.cpu.codegen.copy_kernel import copy_kernel
-from viewstack.backends.cpu.codegen.micro_kernel import micro_kernel, taps_kernel
-from viewstack.backends.cpu.codegen.transform_kernel import transform_kernel
-from viewstack.backends.cpu.codegen.walk_kernel import walk_kernel
-from viewstack.backends.cpu.plan import copying, movement
-from viewstack.backends.cpu.plan.contractions import contraction, multiplying
+from viewstack.backends.cpu.codegen.functions import llvm_text
+from viewstack.backends.cpu.codegen.support import support_text
+from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.cpu.runtime import cores
-from viewstack.backends.cpu.runtime.threads import run_tasks
-from viewstack.backends.cpu.variants import Variant
-from viewstack.lowering.toom_cook import transforms
+from viewstack.graph.layout import Layout
+from viewstack.graph.passes import concrete
+from viewstack.loops.tree import callees_of
+from viewstack.lowering.emit.products import micro_kernel
+from viewstack.lowering.lower import lower_concrete
+from viewstack.lowering.schedule.schedule import Blocking, Partitioning
+from viewstack.lowering.schedule.scheduler import Scheduler
 
 
-@pytest.fixture
-def no_listed_cells(monkeypatch, fresh_plans):
-    step = copying.Mover.bind
+def placements(scheduler):
+    return [placement for fusion, _ in scheduler.groups for placement in fusion.placements]
 
-    def strided_only(self, axes, listed=None):
-        assert listed is None, "a tile was listed cell by cell"
-        return step(self, axes)
 
-    monkeypatch.setattr(copying.Mover, "bind", strided_only)
+def goes_by_runs(scheduler):
+    """Whether each stage with bends or conditions is cut into a few strided boxes."""
+    partitioned = [placement for placement in placements(scheduler) if isinstance(placement, Partitioning)]
+    return partitioned and all(placement.runs and not placement.serial for placement in partitioned)
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
-def test_a_hand_built_chain_takes_the_path_of_conv(rng, monkeypatch, no_listed_cells, layout):
-    x, w = layout(whole_numbers(rng, (2, 8, 20, 30))), whole_numbers(rng, (64, 8, 3, 3))
-    products, step = [], contraction.bind_micro_kernel
-    monkeypatch.setattr(contraction, "bind_micro_kernel", lambda *call: products.append(sorted(call[2])) or step(*call))
-    expected = np.moveaxis(vs.conv(x, w, padding=1, stride=2, threads=1), 1, -1)
-    of_conv = products.copy()
-    products.clear()
+def test_a_hand_built_chain_takes_the_path_of_conv(rng, layout):
+    x, w = layout(whole_numbers(rng, (2, 80, 20, 30))), whole_numbers(rng, (64, 80, 3, 3))
+    expected, scheduler = np.moveaxis(vs.conv(x, w, padding=1, stride=2), 1, -1), Recording()
     patches = vs.lazy(x).pad([(0, 0), (0, 0), (1, 1), (1, 1)]).window(3, axis=(2, 3), step=2)
-    y = vs.einsum("mk,fk->mf", patches.permute((0, 2, 3, 1, 4, 5)).reshape((-1, 72)), w.reshape(64, 72), threads=1)
+    rows = patches.permute((0, 2, 3, 1, 4, 5)).reshape((-1, 720))
+    y = vs.einsum("mk,fk->mf", rows, w.reshape(64, 720), executor=InProcess(scheduler))
     assert_same(y.reshape(2, 10, 15, 64), expected)
-    assert products == of_conv != []
+    assert goes_by_runs(scheduler)
+    assert isinstance(placements(scheduler)[-1], Blocking)
+    assert scheduler.steps(lambda stage: stage.formula.moves) < 1.5 * x.size
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "symmetric"])
-def test_borders_are_strided_copies(rng, no_listed_cells, mode):
-    x, w = whole_numbers(rng, (1, 16, 40, 40)), np.ones((64, 16, 3, 3), np.float32)
-    assert vs.conv(x, w, padding=1, padding_mode=mode).shape == (1, 64, 40, 40)
+def test_borders_are_strided_copies(rng, mode):
+    x, w, scheduler = whole_numbers(rng, (1, 16, 40, 40)), np.ones((64, 16, 3, 3), np.float32), Recording()
+    assert vs.conv(x, w, padding=1, padding_mode=mode, executor=InProcess(scheduler)).shape == (1, 64, 40, 40)
+    assert goes_by_runs(scheduler)
 
 
-def test_shifted_windows_are_strided_copies(rng, no_listed_cells):
-    x = whole_numbers(rng, (2, 28, 28, 32))
+def test_shifted_windows_move_whole_pixels(rng):
+    x, scheduler = whole_numbers(rng, (2, 28, 28, 32)), Recording()
     view = vs.View.contiguous(x.shape).roll(-3, axis=(1, 2)).reshape((2, 4, 7, 4, 7, 32)).swapaxes(2, 3)
     expected = np.roll(x, -3, (1, 2)).reshape(2, 4, 7, 4, 7, 32).swapaxes(2, 3).reshape(-1, 49, 32)
-    assert_same(vs.gather(x, view.reshape((-1, 49, 32))), expected)
+    assert_same(vs.gather(x, view.reshape((-1, 49, 32)), executor=InProcess(scheduler)), expected)
+    (placement,) = placements(scheduler)
+    assert placement.runs
+    assert placement.kernel.widths != (1,)
 
 
 @pytest.mark.parametrize(
     ("weights", "options"),
     [((32, 4, 3, 3), {}), ((64, 4, 1, 1), {}), ((4, 1, 3, 3), {"groups": 4}), ((64, 4, 7, 7), {"stride": 2})],
 )
-def test_a_new_image_size_compiles_nothing(monkeypatch, fresh_plans, weights, options):
-    used = set()
-    for module in (copying, multiplying):
-        monkeypatch.setattr(module, "kernel_address", lambda *kernel: used.add(kernel) or jit.kernel_address(*kernel))
-    for steps in (copying._cached_bind, multiplying._bind):
-        steps.cache_clear()
-    layer = vs.Conv(np.ones(weights, np.float32), padding="same", **options)
-    layer(np.ones((1, 4, 40, 40), np.float32))
-    at_first = used.copy()
-    for shape in [(3, 4, 37, 51), (1, 4, 224, 224), (1, 4, 14, 14)]:
-        layer(np.ones(shape, np.float32))
-    assert used == at_first != set()
+def test_a_new_image_size_is_not_lowered_again(weights, options):
+    scheduler = Recording()
+    layer = vs.Conv(np.ones(weights, np.float32), padding="same", executor=InProcess(scheduler), **options)
+    layer(np.ones((1, 4, 300, 260), np.float32))
+    at_first = len(scheduler.groups)
+    for shape in [(1, 4, 257, 351), (1, 4, 400, 256)]:
+        assert layer(np.ones(shape, np.float32))[0, 0, 50, 50] == np.prod(weights[1:])
+    assert len(scheduler.groups) == at_first > 0
+
+
+def test_a_new_shape_of_a_traced_function_generates_no_code(monkeypatch):
+    def blur(x):
+        padded = np.pad(x, 1, "edge")
+        rows = padded[:-2] + padded[1:-1] + padded[2:]
+        return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
+
+    compiled = vs.jit(blur)
+    compiled(np.ones((900, 700), np.float32))
+    monkeypatch.setattr(jit, "llvm_text", lambda *_: pytest.fail("code was generated"))
+    for shape in [(901, 733), (1111, 650)]:
+        assert (compiled(np.ones(shape, np.float32)) == 9).all()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
 @pytest.mark.parametrize(("cpu", "features"), [("x86-64", "+sse2"), ("haswell", "+avx,+avx2,+fma")])
-def test_narrower_vectors(monkeypatch, fresh_plans, cpu, features):
+def test_narrower_vectors(monkeypatch, fresh_modules, cpu, features):
     host = target.host()
     if not set(features.split(",")) <= set(host.features.split(",")):
         pytest.skip(f"this processor lacks {features}")
     monkeypatch.setattr(target, "host", lambda: target.Target(host.triple, cpu, features))
-    monkeypatch.setattr(movement, "_SMALLEST_GENERATED", 0)
+    executor = InProcess(Scheduler(target.host().machine))
     for check in CHECKS:
         for seed in range(8):
-            check(random.Random(seed), relay=guarded)
+            check(random.Random(seed), executor, relay=guarded)
 
 
 @pytest.mark.parametrize(
@@ -113,19 +124,20 @@ def test_narrower_vectors(monkeypatch, fresh_plans, cpu, features):
 )
 @pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
 def test_other_processors_compile(processor, machine, instruction, dtype):
-    product = micro_kernel(processor, Variant("sum", dtype, "cell"))
-    texts = [
-        product,
-        micro_kernel(processor, Variant("max", dtype, None, 2, False)),
-        copy_kernel(processor, np.dtype("u2"), dtype, "copy"),
-        copy_kernel(processor, dtype, dtype, "sum"),
-        walk_kernel(processor),
-        taps_kernel(processor, Variant("sum", dtype, "cell", 2, False), 9),
-        transform_kernel(processor, transforms(4).result.tolist(), dtype, True),
-    ]
-    for code in (jit.machine_code(text, processor) for text in texts):
+    def layer(x, w):
+        return vs.max_pool(vs.conv(np.exp(x), w, padding=1), 3).transpose(0, 2, 3, 1).astype("u2")
+
+    arrays = np.ones((1, 80, 40, 40), dtype), np.ones((64, 80, 3, 3), dtype)
+    graph = concrete(vs.export(layer, *arrays)._data.graph)
+    layouts = [*map(Layout.of, arrays), *(Layout.row_major(kind, shape) for shape, kind in graph.output_types)]
+    functions = [lower_concrete(graph, layouts, (), Scheduler(processor.machine)).run.entry]
+    for function in functions:
+        functions += [callee for callee in callees_of(function) if callee not in functions]
+    texts = {function.name: llvm_text(function, processor) for function in functions}
+    for code in (jit.machine_code(text, processor) for text in (*texts.values(), support_text(processor))):
         assert (code[:4], code[18]) == (b"\x7fELF", machine)
-    assert re.search(instruction, jit._machine(processor).emit_assembly(jit._llvm().parse_assembly(product)))
+    product = jit._llvm().parse_assembly(texts["micro_kernel"])
+    assert re.search(instruction, jit._machine(processor, True).emit_assembly(product))
 
 
 _COUNT_COMPILES = """
@@ -142,7 +154,7 @@ def test_a_generated_kernel_leaves_no_instructions_to_the_garbage_collector():
     gc.collect()
     gc.disable()
     try:
-        text = micro_kernel(target.host(), Variant("sum", np.dtype("f4"), "cell"))
+        text = llvm_text(micro_kernel(np.dtype("f4"), (32, 16), True, 32), target.host())
         left = sum(issubclass(type(own), ir.Instruction) for own in gc.get_objects())
     finally:
         gc.enable()
@@ -229,22 +241,32 @@ def test_the_default_number_of_threads(monkeypatch, tmp_path):
             vs.offsets(vs.View.contiguous(3))
 
 
-def test_a_task_that_no_table_holds_is_driven_from_python(rng, monkeypatch, fresh_plans):
-    monkeypatch.setattr("viewstack.backends.cpu.runtime.task_list._TABLE_BYTES", 1000)
-    x, w = whole_numbers(rng, (1, 80, 50, 50)), whole_numbers(rng, (70, 80, 3, 3))
-    expected = reference.conv(x, w, stride=(1, 1), padding=[(1, 1)] * 2, dilation=(1, 1)).astype(np.float32)
-    assert_same(vs.Conv(w, padding=1, threads=3)(x), expected)
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
+def test_the_oldest_code_makes_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(code_cache, "MOST_FILES", 4)
+    (folder := tmp_path / "viewstack").mkdir(0o700)
+    for age in range(5):
+        (folder / f"{age}.kernel").touch()
+        os.utime(folder / f"{age}.kernel", (100 - age, 100 - age))
+    (folder / "notes").touch()
+    code_cache.cached_code("kernel", lambda: b"fresh")
+    assert sorted(path.name for path in folder.iterdir() if len(path.name) < 10) == ["0.kernel", "1.kernel", "notes"]
 
 
-def test_ctrl_c_stops_a_long_task_on_another_thread():
-    begun = threading.Event()
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_signal_stops_a_call_that_would_take_hours(threads):
+    def interrupt(*_):
+        raise KeyboardInterrupt
 
-    def task(number):
-        if threading.current_thread() is threading.main_thread():
-            assert begun.wait(60)
-            raise KeyboardInterrupt
-        begun.set()
-        return itertools.repeat(None)
-
-    with pytest.raises(KeyboardInterrupt):
-        run_tasks(lambda: task, 2, 2)
+    total = vs.export(lambda x: np.sin(x).sum(), vs.Input((vs.dim("n"), vs.dim("m"))))
+    endless = np.broadcast_to(np.float32(1), (2**22, 2**22))
+    total(endless[: 2**12, : 2**12], threads=threads)
+    before = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            total(endless, threads=threads)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert total(np.zeros((3, 2), np.float32), threads=threads) == 0

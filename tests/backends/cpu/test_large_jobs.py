@@ -1,5 +1,7 @@
 """Arrays large enough for the paths that small ones never take."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -7,28 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 import viewstack as vs
 from tests.support import reference
 from tests.support.chains import assert_same
+from tests.support.memory import traced_once_compiled
 from tests.support.numpy_chains import draw_chain
 from tests.support.reference import whole_numbers
-from viewstack.backends.cpu.plan import pieces
-from viewstack.backends.cpu.runtime import task_list
-
-
-@pytest.fixture
-def no_python_between_tiles(monkeypatch, fresh_plans):
-    monkeypatch.setattr(task_list, "_Driver", lambda *_: pytest.fail("Python drove the tiles"))
-
-
-@pytest.fixture
-def tables_made(monkeypatch, no_python_between_tiles):
-    """Tables hold few calls, so that a modest job needs pieces."""
-    made, table = [], task_list.Table
-    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**17)
-    monkeypatch.setattr(task_list, "Table", lambda *arguments: made.append(1) or table(*arguments))
-    return made
 
 
 @pytest.mark.parametrize("seed", range(1000, 1040))
-def test_random_chains_match_the_same_steps_in_numpy(rng, no_python_between_tiles, seed):
+def test_random_chains_match_the_same_steps_in_numpy(rng, seed):
     chain = draw_chain(seed, 150_000)
     x, y = (whole_numbers(rng, shape) for shape in (chain.view.source_shape, chain.view.shape))
     dense, axis = chain.forward(x), seed % chain.view.ndim
@@ -41,26 +28,22 @@ def test_random_chains_match_the_same_steps_in_numpy(rng, no_python_between_tile
 @pytest.mark.parametrize("algorithm", ["direct", "auto"])
 @pytest.mark.parametrize("upsampled", [False, True])
 @pytest.mark.parametrize(("mode", "numpy_mode"), [("zeros", "constant"), ("reflect", "reflect")])
-def test_a_plan_does_not_grow_with_the_image(rng, tables_made, algorithm, upsampled, mode, numpy_mode):
-    w, counts = whole_numbers(rng, (16, 16, 3, 3)), []
+def test_scratch_does_not_grow_with_the_image(rng, algorithm, upsampled, mode, numpy_mode):
+    w, scratch = whole_numbers(rng, (16, 16, 3, 3)), []
     for rows in (1536, 6144):
         x = whole_numbers(rng, (1, 16, rows // (1 + upsampled), 40))
         dense, image = (x.repeat(2, 2), vs.lazy(x).repeat(2, 2)) if upsampled else (x, x)
-        tables_made.clear()
-        y = vs.Conv(w, padding=1, padding_mode=mode, algorithm=algorithm, threads=2)(image)
-        counts.append(len(tables_made))
+        layer = vs.Conv(w, padding=1, padding_mode=mode, algorithm=algorithm, threads=2)
+        y, peak = traced_once_compiled(partial(layer, image))
+        scratch.append(peak - y.nbytes)
         expected = reference.conv(dense, w, stride=(1, 1), padding=[(1, 1)] * 2, dilation=(1, 1), mode=numpy_mode)
         np.testing.assert_allclose(y, expected, rtol=0, atol=0.01)
-    assert 1 < counts[1] <= max(counts[0], 6)
+    assert scratch[1] < 2**22
 
 
-def test_pieces_round_as_the_whole_does(rng, monkeypatch, fresh_plans):
+def test_neither_packing_nor_threads_change_how_a_layer_rounds(rng):
     x, w = rng.standard_normal((1, 300, 25, 49), np.float32), rng.standard_normal((200, 300, 3, 3), np.float32)
-    whole, parts, part = vs.conv(x, w, padding=1, threads=1), [], pieces._part
-    monkeypatch.setattr(task_list, "_TABLE_BYTES", 2**17)
-    monkeypatch.setattr(pieces, "_part", lambda *arguments: parts.append(1) or part(*arguments))
-    assert_same(vs.Conv(w, padding=1, threads=2)(x), whole)
-    assert parts
+    assert_same(vs.Conv(w, padding=1, threads=2)(x), vs.conv(np.asfortranarray(x), w, padding=1, threads=1))
 
 
 @pytest.mark.parametrize(
@@ -99,12 +82,12 @@ def test_windows_that_share_cells_are_each_added(rng):
     assert_same(vs.scatter_add(np.broadcast_to(np.float32(1), y.shape), view)[2:-2], np.full(19_998, 6, np.float32))
 
 
-def test_a_deep_fold_takes_larger_tiles(rng, tables_made):
+def test_a_deep_sum_through_padding(rng):
     x = whole_numbers(rng, (4000, 2, 625))
     assert vs.lazy(x, fill=1).pad([(0, 1), (2, 2), (0, 0)]).sum() == x.sum(dtype=int) + (4001 * 6 - 8000) * 625
 
 
-def test_a_very_deep_product_is_added_up_in_pieces(rng, no_python_between_tiles):
+def test_a_very_deep_product_is_added_up_in_parts(rng):
     x, w, bias = whole_numbers(rng, (2, 3, 700_003)), whole_numbers(rng, (5, 3, 700_001)), whole_numbers(rng, 5)
     expected = np.einsum("ncpk,fck->nfp", sliding_window_view(x, 700_001, 2), w, dtype=float) + bias[:, None]
     assert_same(vs.Conv(w, bias)(x), expected.astype(np.float32))

@@ -285,13 +285,16 @@ def test_the_child_exits_in_the_middle_of_a_job_if_its_parent_dies():
 def test_a_repeated_request_sees_a_replaced_or_released_segment():
     def ask(descriptors=(), **more):
         out = {"segment": 0, "offset": 0, "dtype": "<i8", "shape": [4], "strides": [8]}
-        body = msgpack.packb({"job": msgpack.packb(job), "inputs": [], "out": out, **more})
+        body = msgpack.packb({"graph": 0, "inputs": [], "outputs": [out], **more})
         return session.answer(body, [os.dup(descriptor) for descriptor in descriptors]).get("message")
 
-    operands, session = [{"view": vs.dumps(ROW), "labels": [0]}], Session(InProcess)
-    job = {"op": "offsets", "operands": operands, "labels": [0], "shape": [4], "dtype": "<i8"}
-    for segment in (segments.allocate(32), segments.allocate(32)):
-        assert ask([segment.descriptor], attach=[0]) is None
+    session, operands = Session(InProcess), [{"source": None, "view": vs.dumps(ROW), "labels": [0]}]
+    node = {"target": {"source": 0, "labels": [0]}, "dtype": "<i8", "operands": operands}
+    graph = {"dtypes": ["<i8"], "inputs": 0, "nodes": [node], "outputs": [0]}
+    # Only the first request defines the graph, so that nothing but its segment changes with the second.
+    for definition in ({"define": msgpack.packb(graph)}, {}):
+        segment = segments.allocate(32)
+        assert ask([segment.descriptor], attach=[0], **definition) is None
         for _ in range(2):
             segment[:] = bytes(32)
             assert (ask(), np.frombuffer(segment, "<i8").tolist()) == (None, [0, 1, 2, 3])

@@ -46,14 +46,30 @@ def test_the_graph_on_the_protocols_page_runs_by_its_number(path):
     graph = pages.run_python(pages.DOCS / "protocol.md")["graph"]
     with Client(path) as client:
         for cells, expected, more in [
-            ([1, 2, 3, 4], [2, 2, 2, 0], {"define": msgpack.packb(graph)}),
+            ([1, 2, 3, 4], [2, 2, 2, 0], {"define": graph}),
             ([5, 7], [7, 0], {}),
         ]:
-            job = client.convolution(cells, [-1, 0, 1])
-            request = {"graph": 3, "bindings": {"n": len(cells)}, "inputs": job["inputs"], "outputs": [job["out"]]}
+            stored = client.convolution(cells, [-1, 0, 1])
+            request = {
+                "graph": 3,
+                "bindings": {"n": len(cells)},
+                "inputs": stored["inputs"],
+                "outputs": stored["outputs"],
+            }
             assert client.call(request | more) == {"id": 0}
             assert client.cells[512 : 512 + len(cells)].tolist() == expected
         assert "graph 3 has not been sent" in client.call(request | {"release": {"graphs": [3]}})["message"]
+        assert still_works(client)
+
+
+def test_a_client_of_protocol_1_is_greeted_and_told_to_upgrade(path):
+    operands = [{"view": view([4], [0, [4, 1]]), "labels": [0]}]
+    job = {"op": "gather", "operands": operands, "labels": [0], "shape": [4], "dtype": "<f4"}
+    with Client(path) as client:
+        assert client.greeting["viewstack"] == 1
+        reply = client.call({"id": 5, "job": msgpack.packb(job), "inputs": [floats(0, 4)], "out": floats(2048, 4)})
+        assert (reply["id"], reply.get("error")) == (5, "FormatError")
+        assert "upgrade the client to viewstack 0.3 or later" in reply["message"]
         assert still_works(client)
 
 
@@ -64,18 +80,18 @@ def test_only_the_owner_can_use_the_socket(path):
 @pytest.mark.parametrize(
     ("keys", "value", "error", "message"),
     [
-        (["job", "operands", 1, "view"], view([3], [0, [3, 2]]), "FormatError", "reads offsets 0 to 4"),
-        (["job", "operands", 1, "view"], view([9000], [0, [3, 4000]]), "ShapeError", "9000"),
+        (["define", "nodes", 0, "operands", 1, "view"], view([3], [0, [3, 2]]), "FormatError", "reads offsets 0 to 4"),
+        (["define", "nodes", 0, "operands", 1, "view"], view([9000], [0, [3, 4000]]), "ShapeError", "9000"),
         (["inputs", 0], floats(4084, 4), "FormatError", "bytes 4084 to 4100 of a segment of 4096"),
         (["inputs", 0, "strides"], [-4], "FormatError", "bytes -12 to 4"),
         (["inputs", 0, "dtype"], "|O8", "FormatError", "not a fixed-size dtype"),
-        (["inputs", 0, "dtype"], "|S4", "ShapeError", "real numbers"),
-        (["out", "dtype"], "<i4", "ShapeError", "its array is int32"),
-        (["out"], floats(0, 2**50) | {"strides": [0]}, "LimitError", "does not fit"),
+        (["inputs", 0, "dtype"], "|S4", "ShapeError", "input 0 is float32, and its array is |S4"),
+        (["outputs", 0, "dtype"], "<i4", "ShapeError", "its array is int32"),
+        (["outputs", 0], floats(0, 2**50) | {"strides": [0]}, "LimitError", "does not fit"),
         (["inputs", 1], {"constant": 1, "array": floats(0, 2**50) | {"strides": [0]}}, "LimitError", "memory"),
         (["inputs", 1], {"constant": 2}, "FormatError", "constant 2 has not been sent"),
-        (["out"], floats(2048, 2, 2, 2) | {"strides": [4, 4, 64]}, "ShapeError", "share memory"),
-        (["out", "segment"], 5, "FormatError", "not attached"),
+        (["outputs", 0], floats(2048, 2, 2, 2) | {"strides": [4, 4, 64]}, "ShapeError", "share memory"),
+        (["outputs", 0, "segment"], 5, "FormatError", "not attached"),
         (["thread"], 1, "FormatError", "did you mean 'threads'"),
     ],
 )
@@ -88,6 +104,16 @@ def test_a_bad_request_gets_an_error_and_the_next_works(path, keys, value, error
         reply = client.call(request)
         assert (reply["id"], reply["error"]) == (7, error)
         assert message in reply["message"]
+        assert still_works(client)
+
+
+def test_a_graph_that_multiplies_text_is_refused(path):
+    with Client(path) as client:
+        request = client.convolution([1, 2, 3, 4], [1, 1, 1])
+        request["inputs"][0]["dtype"] = request["define"]["dtypes"][0] = "|S4"
+        reply = client.call(request)
+        assert (reply["id"], reply["error"]) == (7, "ShapeError")
+        assert "real numbers" in reply["message"]
         assert still_works(client)
 
 

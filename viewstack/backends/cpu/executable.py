@@ -1,162 +1,145 @@
-"""A graph as one plan after another, in this process. Executables are kept, so a repeated call only moves data."""
+"""Compiling a graph for arrays in this process. A program's module is kept for each class of its sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, lru_cache, partial
-from math import prod
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from viewstack.backends.arrays import Input
+from viewstack.backends.compiling import compiling
 from viewstack.backends.cpu import target as targets
-from viewstack.backends.cpu.plan.contractions.attention import FusedAttention
-from viewstack.backends.cpu.plan.contractions.contraction import Contraction, reads_each_cell_once
-from viewstack.backends.cpu.plan.contractions.winograd_choice import plan_winograd
-from viewstack.backends.cpu.plan.folding import Fold
-from viewstack.backends.cpu.plan.lookup import Lookup
-from viewstack.backends.cpu.plan.movement import Movement, Offsets
-from viewstack.backends.cpu.plan.pieces import DEPTH_OF_A_PIECE, Plan, a_depth_at_a_time, bounded
-from viewstack.backends.cpu.plan.pipelines.selection import staged_values, with_plain_scatters
-from viewstack.backends.cpu.plan.pipelines.tiles import Tiles
+from viewstack.backends.cpu.numpy_copy import NumpyCopy, is_lone_copy, is_small
+from viewstack.backends.cpu.other_dtypes import has_other_dtypes, run_by_values
 from viewstack.backends.cpu.runtime.cores import default_threads
-from viewstack.backends.cpu.runtime.memory import arena
-from viewstack.backends.cpu.sizes import sizes_of
-from viewstack.backends.cpu.strips import LARGE_BYTES, MOST_PRODUCTS, plan_strips
+from viewstack.backends.cpu.runtime.jobs import MagnitudeError
+from viewstack.backends.cpu.target import Target
 from viewstack.backends.executor import Executable, Executor, Signature, layouts_of
-from viewstack.errors import ShapeError
-from viewstack.graph.arena import place_values
 from viewstack.graph.checks import check_arrays
 from viewstack.graph.dtypes import Array
-from viewstack.graph.elementwise.expressions import TOTAL
 from viewstack.graph.layout import Layout
-from viewstack.graph.nodes import Graph, Node
-from viewstack.graph.passes import concrete, with_deep_reductions_apart, with_deep_sums_added_up
-from viewstack.lowering.attention import Attention, find_attentions
-from viewstack.lowering.nest import Nest
-from viewstack.lowering.pipeline.groups import Group, Grouping
-from viewstack.lowering.pipeline.interiors import with_interiors_apart
-from viewstack.lowering.pipeline.margins import with_margins_apart
-from viewstack.lowering.pipeline.staging import Pipeline
+from viewstack.graph.nodes import Graph
+from viewstack.graph.passes import concrete
+from viewstack.graph.requirements import Evaluation
+from viewstack.graph.symbolic import bound_shapes
+from viewstack.lowering.hints import SizeClass, class_of, size_classes
+from viewstack.lowering.lower import Module, lower_concrete, lower_symbolic
+from viewstack.lowering.schedule.scheduler import Scheduler
+from viewstack.lowering.stages.staging import IndexOverflowError
+from viewstack.lowering.strides import StrideClass, stride_class, stride_name
+
+if TYPE_CHECKING:
+    from viewstack.backends.cpu.module import LoadedModule
 
 
 class InProcess(Executor):
+    """Given a `scheduler`, it generates code for every graph that can have any."""
+
+    def __init__(self, scheduler: Scheduler | None = None) -> None:
+        self._scheduler = scheduler
+
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
-        return compile_graph(graph, signature, threads or default_threads())
+        return compile_graph(graph, signature, threads or default_threads(), self._scheduler)
 
 
-class _Zeros:
-    def run(self, values: list[Any]) -> None:
-        values[0][...] = np.zeros((), values[0].dtype)
+@lru_cache(maxsize=256)
+def compile_graph(graph: Graph, signature: Signature, threads: int, scheduler: Scheduler | None) -> Executable:
+    with compiling():
+        executable = _for_every_size(graph, signature, threads, scheduler)
+        executable = executable or _for_these_sizes(graph, signature, threads, scheduler)
+    if _may_use_winograd(graph.unbound):
+        return partial(_or_directly, executable, graph, InProcess(scheduler), threads)
+    return executable
 
 
-def _compile_graph(graph: Graph, signature: Signature, threads: int, may_cut: bool = True) -> Executable:
+@cache
+def default_scheduler(target: Target) -> Scheduler:
+    return Scheduler(target.machine)
+
+
+def _loaded(module: Module, scheduler: Scheduler, target: Target) -> "LoadedModule":
+    from viewstack.backends.cpu.module import LoadedModule
+
+    return LoadedModule(module, scheduler, target)
+
+
+def _for_these_sizes(graph: Graph, signature: Signature, threads: int, scheduler: Scheduler | None) -> Executable:
     inputs, outputs, constants = layouts_of(signature)
-    find_staged = partial(staged_values, reused=graph.reused)
-    check_arrays(graph := concrete(graph), inputs, outputs)
-    own = with_plain_scatters(with_deep_sums_added_up(graph, DEPTH_OF_A_PIECE))
-    attentions = list(find_attentions(own, constants))
-    inner = {value for attention in attentions for value in attention.inner}
-    apart = inner | {attention.mixing.node.result for attention in attentions}
-    own, margins = with_margins_apart(own, staged := find_staged(own) - apart)
-    own, deep = with_deep_reductions_apart(own, staged := find_staged(own) - apart if margins else staged)
-    given = dict(zip((*range(own.inputs), *own.outputs), inputs + outputs, strict=True))
-    gaps, unstaged = {value for value in own.writers if own.needs_zeros(value)}, own.writers.keys() - staged - deep
-    beside = staged.intersection(read.value for value in unstaged for node in own.writers[value] for read in node.reads)
-    stored = sum(prod(own.shapes[k]) * own.dtypes[k].itemsize for k in (unstaged | beside) - given.keys() - inner)
-    if may_cut and stored > LARGE_BYTES and sum(node.multiplies for node in own.nodes) <= MOST_PRODUCTS:
-        compile_strip = partial(compile_graph, threads=threads, may_cut=False)
-        if strips := plan_strips(graph, inputs, constants, compile_strip):
-            return strips
-    own = with_interiors_apart(own, staged, [layout.shape for layout in inputs])
-    whole = {value: Layout.row_major(own.dtypes[value], own.shapes[value]) for value in unstaged | gaps | margins}
-    # Asking for the host loads LLVM, which a graph with no stage may not need.
-    pipeline = Pipeline(own, staged | deep, whole | given, targets.host().vector_bytes if staged else 0)
-    groups = Grouping(pipeline, deep, margins, sizes_of(targets.host()).staged).groups if staged else {}
-    return _Executable(pipeline, groups, attentions, list(given), gaps, constants, threads)
+    bound = concrete(graph)
+    check_arrays(bound, inputs, outputs)
+    if is_lone_copy(bound) and (has_other_dtypes(bound) or (is_small(bound) and not (graph.reused or scheduler))):
+        return NumpyCopy(bound, inputs)
+    if has_other_dtypes(bound):
+        return partial(run_by_values, bound, InProcess(scheduler), threads)
+    target = targets.host()
+    scheduler = scheduler or default_scheduler(target)
+    try:
+        module = lower_concrete(bound, inputs + outputs, constants, scheduler)
+    except IndexOverflowError:
+        if not is_lone_copy(bound):
+            raise
+        return NumpyCopy(bound, inputs)
+    return partial(_loaded(module, scheduler, target), (), cast(int, module.run.workspace), threads)
 
 
-compile_graph = lru_cache(maxsize=256)(_compile_graph)
+class _ForEverySize(NamedTuple):
+    """`arguments` gives the bytes of its workspace, and then the sizes and the strides that it takes."""
+
+    module: "LoadedModule"
+    arguments: Evaluation
 
 
-class _Executable:
-    """`given` are the inputs and the outputs. The values with `gaps` start as zeros."""
-
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        groups: Mapping[int, Group],
-        attentions: Sequence[Attention],
-        given: list[int],
-        gaps: set[int],
-        constants: set[int],
-        threads: int,
-    ) -> None:
-        plans: list[tuple[Plan, list[int]]] = []
-        # The layers of a network repeat.
-        shared = cache(_plan)
-        inner = {value for attention in attentions for value in attention.inner}
-        mixed = {attention.mixing.node.result: attention for attention in attentions}
-        for step in (step for step in pipeline.steps if isinstance(step, int) or step.result not in inner):
-            if (result := step if isinstance(step, int) else step.result) in gaps:
-                plans.append((_Zeros(), [result]))
-                gaps.remove(result)
-            if isinstance(step, int):
-                if step in groups and pipeline.stages[step]:
-                    plans.append((tiles := Tiles(pipeline, groups[step], threads), tiles.arguments))
-            elif result in mixed:
-                plans.append((fused := FusedAttention(mixed[result], pipeline.layout, threads), fused.arguments))
-            elif 0 not in step.target.shape and pipeline.values[result].dtype.itemsize:
-                values = [operand.value for operand in (*step.reads, step.target)]
-                layouts = tuple(None if value is None else pipeline.layout(value) for value in values)
-                plan = shared(_unnumbered(step), layouts, tuple(value in constants for value in values), threads)
-                plans.append((plan, [value for value in values if value is not None]))
-        sizes = {value: own.nbytes for value, own in enumerate(pipeline.values) if value not in given}
-        self._arena = place_values([values for _, values in plans], sizes)
-        self._layouts = {value: pipeline.layout(value) for value in self._arena.offsets}
-        # A run lists the inputs, the outputs and then the arena's values.
-        places = {value: k for k, value in enumerate([*given, *self._arena.offsets])}
-        self._plans = [(plan, [places[value] for value in values]) for plan, values in plans]
-
-    def __call__(self, inputs: Sequence[Input], outputs: Sequence[Array]) -> Sequence[Array]:
-        for out in outputs:
-            # Generated code would write through a read-only mapping, which NumPy cannot stop.
-            if not out.flags.writeable:
-                raise ShapeError("the array for the result is read-only")
-        if not self._arena.offsets:
-            self._run([*inputs, *outputs])
-            return outputs
-        with arena(self._arena.size) as memory:
-            layouts = zip(self._layouts.values(), self._arena.offsets.values(), strict=True)
-            kept = (np.ndarray(shape, dtype, memory.bytes, at, strides) for (dtype, shape, strides), at in layouts)
-            self._run([*inputs, *outputs, *kept])
-        return outputs
-
-    def _run(self, values: list[Any]) -> None:
-        for plan, places in self._plans:
-            plan.run([values[place] for place in places])
+def _for_every_size(graph: Graph, signature: Signature, threads: int, scheduler: Scheduler | None) -> Executable | None:
+    """None where a size is 0, or the arrays are not plainly the graph's. `concrete` then says what is wrong, if any."""
+    shapes, (count, *arrays) = bound_shapes(graph), signature
+    numbers = (*range(graph.inputs), *graph.outputs)
+    if shapes is None or (count, len(arrays)) != (graph.inputs, len(numbers)):
+        return None
+    sizes = dict(graph.bindings)
+    for value, (dtype, shape, _, _) in zip(numbers, arrays, strict=True):
+        if dtype != graph.dtypes[value] or shapes.get(value, shape) != shape:
+            return None
+    classes = tuple((name, class_of(size, size_classes(graph.unbound))) for name, size in graph.bindings)
+    layouts = tuple([(stride_class(Layout(*array[:3])), array[3]) for array in arrays])
+    found = _module_for(graph.unbound, classes, layouts, scheduler, targets.host())
+    if found is None:
+        return None
+    for position, (array, (strides, _)) in enumerate(zip(arrays, layouts, strict=True)):
+        sizes |= {stride_name(position, axis): stride for axis, stride in enumerate(array[2])} if strides else {}
+    arguments = found.arguments.at(sizes)
+    return None if arguments is None else partial(found.module, arguments[1:], arguments[0], threads)
 
 
-def _unnumbered(node: Node) -> Node:
-    """A plan is given its arrays by position."""
-    reads = node.with_reads(lambda layer: layer._replace(source=0) if isinstance(layer.source, int) else layer)
-    return reads._replace(target=node.target._replace(source=0))
+@lru_cache(maxsize=256)
+def _module_for(
+    graph: Graph,
+    classes: tuple[tuple[str, SizeClass], ...],
+    layouts: tuple[tuple[StrideClass, bool], ...],
+    scheduler: Scheduler | None,
+    target: Target,
+) -> _ForEverySize | None:
+    scheduler = scheduler or default_scheduler(target)
+    module = None if has_other_dtypes(graph) else lower_symbolic(graph, dict(classes), layouts, scheduler)
+    if module is None:
+        return None
+    arguments = Evaluation(module.requirements, [module.run.workspace, *(size.expr for size in module.sizes)])
+    return _ForEverySize(_loaded(module, scheduler, target), arguments)
 
 
-def _plan(node: Node, layouts: Sequence[Any], constant: Sequence[bool], threads: int) -> Plan:
-    if node.reduction == "lookup":
-        return Lookup(node)
-    if node.algorithm != "direct":
-        direct = cache(partial(_plan, node._replace(algorithm="direct"), layouts, constant, threads))
-        return plan_winograd(node, layouts, constant, threads, compile_graph, direct) or direct()
-    nest = Nest(node, layouts)
-    if None in layouts:
-        return Offsets(nest, threads)
-    kept = nest.loops(node.target.labels)
-    if not node.reduction:
-        return bounded(partial(Movement, node, threads=threads), nest, layouts, kept)
-    if reads_each_cell_once(node, nest):
-        return bounded(partial(Fold, node, threads=threads), nest, layouts, kept)
-    planner = partial(Contraction, node, constant=constant, threads=threads)
-    if node.accumulates and node.reduction == "sum" and node.epilogue == TOTAL:
-        return a_depth_at_a_time(planner, nest, layouts, kept)
-    return bounded(planner, nest, layouts, kept)
+@lru_cache(maxsize=256)
+def _may_use_winograd(graph: Graph) -> bool:
+    return any(node.algorithm == "auto" for node in graph.nodes)
+
+
+def _or_directly(
+    executable: Executable,
+    graph: Graph,
+    executor: InProcess,
+    threads: int,
+    inputs: Sequence[Input],
+    outputs: Sequence[Array],
+) -> Sequence[Array]:
+    try:
+        return executable(inputs, outputs)
+    except MagnitudeError:
+        nodes = tuple(node._replace(algorithm="direct") if node.algorithm == "auto" else node for node in graph.nodes)
+        return executor._run(replace(graph, nodes=nodes), inputs, outputs, threads)

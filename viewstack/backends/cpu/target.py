@@ -5,6 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from viewstack.lowering.schedule.machine import Machine
+
 
 class Target(NamedTuple):
     """A processor as LLVM names it. `features` is a comma-separated list such as `+avx2,-avx512f`.
@@ -26,6 +28,12 @@ class Target(NamedTuple):
     @property
     def registers(self) -> int:
         return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
+
+    @property
+    def machine(self) -> Machine:
+        """A level 2 of many megabytes is shared by a cluster of cores."""
+        level_2 = min(self.level_2, 2**21) or (2**20 if self.vector_bytes == 64 else 2**19)
+        return Machine(self.vector_bytes, self.registers, self.level_1 or 2**15, level_2)
 
     @property
     def converts_float16(self) -> bool:

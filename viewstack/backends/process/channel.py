@@ -12,8 +12,8 @@ import msgpack
 from viewstack import limits
 from viewstack.errors import ExecutorError, FormatError, LimitError
 
-# The greeting names the oldest protocol that the server speaks. Clients of that one accept no other number.
-PROTOCOL = 1
+# The version of the frames and the greeting. Released clients of either protocol accept no other number.
+GREETING = 1
 FRAME_BYTES = 4 * limits.FILE_BYTES
 # The most that Linux passes with one message.
 DESCRIPTORS = 253

@@ -88,9 +88,9 @@ class Link:
         self._connection, self._process = _start_child() if path is None else (_connect(path), None)
         self.stop = weakref.finalize(self, _stop, self._connection, self._process, self._owner)
         greeting = self.call(None, (), _START_SECONDS)
-        if greeting.get("viewstack") != channel.PROTOCOL:
+        if greeting.get("viewstack") != channel.GREETING:
             self.stop()
-            cause = greeting.get("message", f"it does not speak protocol {channel.PROTOCOL}: upgrade the older side")
+            cause = greeting.get("message", "its greeting is of another version: upgrade the older side")
             raise ExecutorError(f"the executor refused the connection: {cause}")
         self.pid: int = greeting.get("pid", 0)
 

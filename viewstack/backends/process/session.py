@@ -3,7 +3,6 @@
 import mmap
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -11,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from viewstack import errors, limits
-from viewstack.backends.arrays import Constant, Input, array_of, new_array
+from viewstack.backends.arrays import Constant, Input, new_array
 from viewstack.backends.compiling import compiling, listening
 from viewstack.backends.executor import Executor, signature_of
 from viewstack.backends.overlap import check_distinct_elements
 from viewstack.backends.process import segments
-from viewstack.backends.process.jobs import graph_of_job
 from viewstack.errors import ExecutorError, FormatError, LimitError, ViewError
 from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout
@@ -24,7 +22,19 @@ from viewstack.graph.nodes import Graph
 from viewstack.graph.wire import read_axes, read_bindings, read_dtype, unpack_graph
 from viewstack.serde.fields import Pairs, array, decode_msgpack, integer, integers, mapping, record
 
-_NOTHING = Pairs([])
+_OPTIONAL_KEYS: dict[str, Any] = {
+    "define": None,
+    "bindings": None,
+    "id": 0,
+    "threads": None,
+    "attach": (),
+    "release": Pairs([]),
+    "notices": False,
+}
+_UPGRADE = (
+    "this request is of protocol 1, and the server speaks only protocol 2: "
+    "upgrade the client to viewstack 0.3 or later, or send a graph in the place of the job"
+)
 _KNOWN_REQUESTS, _KNOWN_BYTES = 256, 2**14
 
 
@@ -67,20 +77,15 @@ class Session:
             self._send({"compiling": busy})
 
     def _prepare(self, request: object, descriptors: list[int]) -> Callable[[], object]:
-        shared = {"id": 0, "threads": None, "attach": (), "release": _NOTHING, "notices": False}
-        if "graph" in mapping(request, "a request"):
-            fields = record(request, "a request", "graph", "inputs", "outputs", define=None, bindings=None, **shared)
-        else:
-            fields = record(request, "a request", "job", "inputs", "out", **shared)
+        if "job" in mapping(request, "a request"):
+            raise FormatError(_UPGRADE)
+        fields = record(request, "a request", "graph", "inputs", "outputs", **_OPTIONAL_KEYS)
         self._update(fields, descriptors)
         if (threads := fields["threads"]) is not None and not 1 <= integer(threads, "threads") <= limits.THREADS:
             raise FormatError(f"threads must be from 1 to {limits.THREADS}")
         inputs = [self._input(value) for value in array(fields["inputs"], "inputs")]
-        outputs = [self._array(value, "out") for value in array(fields.get("outputs", [fields.get("out")]), "outputs")]
-        if "job" in fields:
-            graph = graph_of_job(fields["job"], [array_of(value).dtype for value in inputs], outputs[0].shape)
-        else:
-            graph = replace(self._graph(fields), bindings=tuple(sorted(read_bindings(fields["bindings"]).items())))
+        outputs = [self._array(value, "out") for value in array(fields["outputs"], "outputs")]
+        graph = self._graph(fields).bound(read_bindings(fields["bindings"]))
         return partial(self._backend()._compile(graph, signature_of(inputs, outputs), threads), inputs, outputs)
 
     def _graph(self, fields: dict[str, Any]) -> Graph:

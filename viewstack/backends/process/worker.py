@@ -31,7 +31,7 @@ def converse(connection: socket.socket, backend: Callable[[], Executor], pid: in
     session, incoming = Session(backend, partial(channel.send, connection)), select.poll()
     incoming.register(connection, select.POLLIN)
     with suppress(EOFError, ConnectionError):
-        channel.send(connection, {"viewstack": channel.PROTOCOL, "pid": pid})
+        channel.send(connection, {"viewstack": channel.GREETING, "pid": pid})
         while True:
             _linger(incoming)
             try:

@@ -5,11 +5,11 @@ from itertools import chain
 from math import prod
 from typing import NamedTuple
 
+from viewstack.backends.triton.access_map import AccessMap
+from viewstack.backends.triton.nest import Nest
 from viewstack.expr.core import Atom, Dim, Symbol, call, index_variable
 from viewstack.expr.walk import Substitution
 from viewstack.graph.layout import Layout, Vector
-from viewstack.lowering.access_map import AccessMap
-from viewstack.lowering.nest import Nest
 from viewstack.views.index.indexing import Access
 
 

@@ -10,13 +10,12 @@ from viewstack import limits
 from viewstack.backends.triton import generators
 from viewstack.backends.triton.generators import Parameter
 from viewstack.backends.triton.groups import Grouping
+from viewstack.backends.triton.nest import Nest, sort_loops
 from viewstack.backends.triton.source import KernelSource
 from viewstack.graph.dtypes import DEEP_SUM
 from viewstack.graph.elementwise.expressions import FIRST, PRODUCT
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Node
-from viewstack.lowering.nest import Nest, sort_loops
-from viewstack.lowering.tiling import ceil_div
 
 # The most thread blocks that CUDA launches along one axis.
 _GRID = 2**31 - 1
@@ -55,7 +54,7 @@ class Launch(NamedTuple):
     contracts: bool
 
     def programs(self, blocks: dict[str, Any]) -> int:
-        return prod(ceil_div(size, blocks.get(name, 1)) for name, size in self.sizes)
+        return prod(-(-size // blocks.get(name, 1)) for name, size in self.sizes)
 
 
 class LaunchOptions(NamedTuple):
@@ -103,7 +102,9 @@ def plan_launch(node: Node, tensors: Sequence[TensorLayout], options: LaunchOpti
     else:
         generators.elementwise(code, node, groups["m"], arrays, out, kind, words)
         tiles = [Tile((("ROWS", rows),), warps) for rows, warps in ((1024, 4), (256, 2), (4096, 8))]
-    steps = {f"{name}_step": own.step for name, (own, *_), *_ in (*arrays, out) if own.step is not None}
+    steps = {
+        f"{name}_step": outermost.step for name, (outermost, *_), *_ in (*arrays, out) if outermost.step is not None
+    }
     names = [*(array.name for array in arrays if not array.counts), "out", "batch", *steps]
     cut_by = {"g": "", "m": "ROWS", "n": "COLUMNS"}
     sizes = tuple((cut_by[name], group.size(grouping.batch)) for name, group in groups.items() if name != "k")

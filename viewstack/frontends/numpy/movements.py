@@ -1,7 +1,6 @@
 """The one view that a function makes of its argument, if it only moves data."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from viewstack.errors import ViewError
@@ -81,8 +80,8 @@ def view_of_function(function: Callable[..., Any], source: Any) -> Stack:
     recording = Movements()
     if hasattr(source, "data_ptr"):
         with needing_pytorch():
-            tracing = import_module("viewstack.frontends.torch.tracing")
-        return recording.view_of(tracing.trace_function(recording, function, source))
+            from viewstack.frontends.torch.tracing import trace_function
+        return recording.view_of(trace_function(recording, function, source))
     shape = stack_of(
         View.contiguous(source.shape if hasattr(source, "__array_interface__") and source.ndim else source)
     ).shape

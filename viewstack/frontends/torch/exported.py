@@ -1,6 +1,5 @@
 """A whole `torch.export.ExportedProgram` as one program."""
 
-import copy
 import operator
 import warnings
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.operands import as_traced
 from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.frontends.torch.conversion import Conversion, name_of
+from viewstack.frontends.torch.export_copy import ExportCopy
 from viewstack.frontends.torch.folding import Constants, is_number
 from viewstack.frontends.torch.guards import read_guard
 from viewstack.frontends.torch.sizes import declared, expression_of
@@ -26,45 +26,33 @@ _ADVICE = "torch.compile(model, backend='viewstack') runs such parts in PyTorch"
 
 
 def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
-    _drop_derived_ranges(exported)
     if hazard := Writes(exported.graph_module).hazard:
         raise TraceError(f"cannot convert the model:\n  {hazard}\n{_ADVICE}")
-    exported = _without_idle_dropouts(exported)
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         try:
-            core = exported.run_decompositions(decompositions(torch.export.default_decompositions()))
+            twin = ExportCopy(exported)
+            _replace_idle_dropouts(twin.exported.graph_module)
+            core = twin.exported.run_decompositions(decompositions(torch.export.default_decompositions()))
         except Exception as error:
             cause = f"PyTorch cannot decompose it: {error!r:.200}"
             raise TraceError(f"cannot convert the model:\n  {cause}\n{_ADVICE}") from error
-    return _Exported(exported, core, algorithm).program
+    return _Exported(twin, core, algorithm).program
 
 
-def _without_idle_dropouts(exported: Any) -> Any:
-    """A copy that shares the weights. Each such node becomes an alias, since the signature may name it."""
-    if not any(map(is_idle_dropout, exported.graph.nodes)):
-        return exported
-    twin, graph = copy.copy(exported), copy.deepcopy(exported.graph)
-    for node in filter(is_idle_dropout, graph.nodes):
+def _replace_idle_dropouts(module: Any) -> None:
+    """Each becomes an alias, since the signature may name it."""
+    for node in filter(is_idle_dropout, module.graph.nodes):
         node.target, node.args, node.kwargs = torch.ops.aten.alias.default, node.args[:1], {}
-    twin._graph_module = torch.fx.GraphModule(exported.graph_module, graph)
-    twin.graph_module.meta.update(exported.graph_module.meta)
-    return twin
-
-
-def _drop_derived_ranges(exported: Any) -> None:
-    """`torch.export.load` lists a size such as `2*h` among the symbols, where PyTorch's own passes fail on it."""
-    for node in exported.graph.find_nodes(op="placeholder"):
-        for size in getattr(node.meta.get("val"), "shape", ()):
-            if isinstance(size, torch.SymInt) and not expression_of(size).is_Symbol:
-                size.node.shape_env.var_to_range.pop(expression_of(size), None)
+    module.recompile()
 
 
 class _Exported:
     """Conversion goes on past a node that it refuses, to find all the others."""
 
-    def __init__(self, given: Any, core: Any, algorithm: Algorithm) -> None:
+    def __init__(self, twin: ExportCopy, core: Any, algorithm: Algorithm) -> None:
+        given = twin.exported
         self._constants, self._refusals = Constants(), dict[str, None]()
         inputs = self._read_signature(core)
         examples = {node.name: node.meta["val"] for node in inputs}
@@ -75,18 +63,16 @@ class _Exported:
                 self._attempt(f"the input {node.name}", self._take, node)
         for text in given._guards_code:
             self._attempt(
-                "a guard of the export", lambda own: conversion.sizes.require(read_guard(own, examples)), text
+                "a guard of the export", lambda guard: conversion.sizes.require(read_guard(guard, examples)), text
             )
         for size in _sizes_kept_by_squeeze(given):
-            self._attempt(
-                "squeeze", lambda own: conversion.recording.require(conversion.sizes.dim(own) - 1, "!="), size
-            )
+            self._attempt("squeeze", self._require_other_than_one, twin.example(size))
         for node in core.graph.nodes:
             if node.op in ("call_function", "get_attr"):
                 self._attempt(name_of(node), self._convert, node)
         returned = zip(core.graph.output_node().args[0], core.graph_signature.output_specs, strict=True)
-        outputs = [own for own, spec in returned if spec.kind == OutputKind.USER_OUTPUT and own is not None]
-        results = [self._attempt("an output", self._result, own) for own in outputs if not self._refusals]
+        outputs = [output for output, spec in returned if spec.kind == OutputKind.USER_OUTPUT and output is not None]
+        results = [self._attempt("an output", self._result, output) for output in outputs if not self._refusals]
         if self._refusals or not results:
             causes = "".join(f"\n  {cause}" for cause in self._refusals or ["it gives no tensor"])
             advice = _ADVICE
@@ -120,6 +106,9 @@ class _Exported:
         except Exception as error:
             self._refusals[": ".join(filter(None, (what, str(error))))] = None
             return None
+
+    def _require_other_than_one(self, size: Any) -> None:
+        self._conversion.recording.require(self._conversion.sizes.dim(size) - 1, "!=")
 
     def _take(self, node: Any) -> None:
         self._conversion.values[node] = self._conversion.input_like(node.meta["val"])

@@ -1,14 +1,10 @@
 """The table of the operators that are converted, and of PyTorch's decompositions into those."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch._C import DispatchKey
 from torch._decomp import get_decompositions
-from torch._decomp.decompositions import upsample_compute_output_size
 
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.recording import Recording
@@ -90,28 +86,3 @@ def decompositions(standard: Mapping[Any, Any]) -> dict[Any, Any]:
     return {
         op: rule for op, rule in (*standard.items(), *more.items(), *OWN_DECOMPOSITIONS.items()) if op not in CONVERTERS
     }
-
-
-@contextmanager
-def keeping_resampling() -> Iterator[None]:
-    """While it traces for a back end, PyTorch turns upsampling into indexing, whatever the table says. Not in here."""
-    kept = {op: dict(op.py_kernels) for op in CONVERTERS if "upsample" in str(op)}
-    try:
-        for op in kept:
-            for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
-                op.py_kernels.pop(key, None)
-                if op._overloadname == "vec":
-                    op.py_kernels[key] = partial(_with_sizes, op.overloadpacket.default)
-            op._dispatch_cache.clear()
-        yield
-    finally:
-        for op, kernels in kept.items():
-            op.py_kernels.clear()
-            op.py_kernels.update(kernels)
-            op._dispatch_cache.clear()
-
-
-def _with_sizes(op: Any, x: Any, sizes: Any, *options: Any) -> Any:
-    """The overload that takes a list of scales, as the one that takes the sizes. PyTorch's own would fix those."""
-    *flags, scales = options
-    return op(x, upsample_compute_output_size(x.shape, sizes, scales), *flags, *(scales or ()))

@@ -12,14 +12,14 @@ from viewstack.frontends.numpy.recording import Recording
 from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.frontends.torch.conversion import Conversion, name_of
 from viewstack.frontends.torch.folding import Constants, is_number
-from viewstack.frontends.torch.table import decompositions, keeping_resampling
+from viewstack.frontends.torch.table import decompositions
 from viewstack.frontends.torch.tensors import dtype_of
 
 
 def trace_function(recording: Recording, function: Callable[..., Any], example: Any) -> Any:
     """Its traced result. Only the example's shape, strides and dtype are used."""
     blank = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype)
-    with keeping_resampling(), torch.no_grad():
+    with torch.no_grad():
         table, pure = decompositions(core_aten_decompositions()), torch.func.functionalize(lambda x: function(x))
         try:
             graph = make_fx(pure, table, tracing_mode="fake", _allow_non_fake_inputs=True)(blank).graph

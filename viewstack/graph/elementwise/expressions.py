@@ -1,5 +1,6 @@
 """The bodies and epilogues of nodes: the common ones, their types, and what back ends need of them."""
 
+from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 
@@ -36,20 +37,6 @@ def apply(op: str, *arguments: Expression) -> Expression:
     return tuple(positions)
 
 
-def split_bias(epilogue: Expression) -> tuple[int | None, Expression]:
-    """The operand that is added to the total before all else, if there is one, and the epilogue of that sum."""
-    users = [term for term in epilogue if any(epilogue[k].op == "total" for k in term.arguments)]
-    if len(users) != 1 or users[0].op != "add":
-        return None, epilogue
-    first, second = sorted(epilogue[k] for k in users[0].arguments)
-    if first.op != "read":
-        return None, epilogue
-    biased = {("add", (first,), (second,)), ("add", (second,), (first,))}
-    return int(first.leaf), fold(
-        epilogue, lambda term: (term,), lambda term, *own: TOTAL if (term.op, *own) in biased else apply(term.op, *own)
-    )
-
-
 def is_plain(expression: Expression) -> bool:
     return all(term.op in _PLAIN and not term.dtype for term in expression)
 
@@ -61,17 +48,26 @@ def types_of(expression: Expression, reads: Sequence[DType], dtype: DType, has_t
         raise ShapeError("an expression needs distinct terms, each of which but the last is used")
     types: list[DType] = []
     for position, term in enumerate(expression):
-        op, arguments, own = term.op, term.arguments, named(term.dtype) if term.dtype else dtype
+        op, arguments, declared = term.op, term.arguments, named(term.dtype) if term.dtype else dtype
         if op in OPERATIONS and len(arguments) == OPERATIONS[op].arity and all(0 <= k < position for k in arguments):
             _check_arguments(term, [types[k] for k in arguments])
             types.append(result_type(term, types[arguments[-1]]))
         elif not arguments and op == "read" and term.leaf in range(len(reads)) and not term.dtype:
             types.append(reads[int(term.leaf)])
-        elif not arguments and (constant_of(term, own).size if op == "constant" else op == "total" and has_total):
-            types.append(own)
+        elif not arguments and (constant_of(term, declared).size if op == "constant" else op == "total" and has_total):
+            types.append(declared)
         else:
             raise ShapeError(f"term {position} of an expression, {op!r:.40}, is unknown or refers to what is not there")
     return types
+
+
+def type_of(expression: Expression, reads: Sequence[DType], dtype: DType) -> DType:
+    """That of the value of an expression that is known to be sound."""
+
+    def leaf(term: Term) -> DType:
+        return reads[int(term.leaf)] if term.op == "read" else named(term.dtype) if term.dtype else dtype
+
+    return fold(expression, leaf, lambda term, *arguments: result_type(term, arguments[-1]))
 
 
 def _check_arguments(term: Term, types: list[DType]) -> None:
@@ -97,10 +93,10 @@ def expanded(
         operation = ALL_OPERATIONS[term.op]
         if kind_of(arguments[-1].dtype) in code(operation):
             return terms.operate(term, *arguments)
-        own = Terms()
-        cells = [own.read(k, argument.dtype) for k, argument in enumerate(arguments)]
+        definition = Terms()
+        cells = [definition.read(k, argument.dtype) for k, argument in enumerate(arguments)]
         value = operation.definition(*cells) if operation.definition else arithmetic.cast(cells[0], named(term.dtype))
-        return expanded(own.finish(value), lambda read: arguments[int(read.leaf)], terms, code)
+        return expanded(definition.finish(value), lambda read: arguments[int(read.leaf)], terms, code)
 
     def typed_leaf(term: Term) -> Cell:
         return terms.add(term, named(term.dtype)) if term.op == "constant" else leaf(term)
@@ -113,7 +109,7 @@ def lowered(
     expression: Expression, reads: tuple[DType, ...], dtype: DType, result: DType, backend: str
 ) -> list[tuple[Term, DType]]:
     """Each term and its dtype, in the operations of "llvm" or "triton". The last is the value as a `result`."""
-    types = {("total", 0): dtype} | {("read", k): own for k, own in enumerate(reads)}
+    types = {("total", 0): dtype} | {("read", k): kind for k, kind in enumerate(reads)}
     source, terms = Terms(), Terms()
     value = source.include(expression, lambda t: source.add(Term(*t[:3]), types[t.op, int(t.leaf)]), dtype).to(result)
     value = expanded(
@@ -130,8 +126,17 @@ def lowered(
 
 def cost_of(expression: Expression, reads: Sequence[DType], dtype: DType) -> tuple[int, int]:
     """Roughly how many vector instructions the value takes, and the bytes in its widest cell."""
-    terms = lowered(expression, tuple(reads), dtype, types_of(expression, reads, dtype)[-1], "llvm")
-    return sum(_COSTS.get(term.op, 1) for term, _ in terms), max(own.itemsize for _, own in terms)
+    terms = lowered(expression, tuple(reads), dtype, type_of(expression, reads, dtype), "llvm")
+    return sum(_COSTS.get(term.op, 1) for term, _ in terms), max(kind.itemsize for _, kind in terms)
+
+
+def costs_by_width(expression: Expression, reads: Sequence[DType], dtype: DType) -> Counter[int]:
+    """The same instructions, by the bytes in the widest cell that each takes or gives."""
+    terms, costs = lowered(expression, tuple(reads), dtype, type_of(expression, reads, dtype), "llvm"), Counter[int]()
+    for term, result in terms:
+        width = max([result.itemsize, *(terms[position][1].itemsize for position in term.arguments)])
+        costs[width] += _COSTS.get(term.op, 1)
+    return costs
 
 
 FIRST = read(0)

@@ -126,13 +126,18 @@ def tanh(x: Cell) -> Cell:
     return copysign(less_one / (less_one + 2), x)
 
 
-def _logarithm(x: Cell, of_two: Fraction) -> Cell:
-    """In the base in which 2 has this logarithm. `x` is a power of two times a number within √2 of 1."""
+def _near_one(x: Cell) -> tuple[Cell, Cell]:
+    """`f` and `n` for which a positive `x` is `(1 + f)·2ⁿ`, with `1 + f` within √2 of 1."""
     width, tiny = mantissa_bits(x), x < float(np.finfo(x.dtype).smallest_normal)
     bits = bits_of(x * where(tiny, 2.0**width, x.like(1)))
     whole = (bits - bits_of(x.like(math.sqrt(0.5)))) >> width
     exponent = whole.to(_I4).to(x.dtype) - where(tiny, width, x.like(0))
-    f = from_bits(bits - (whole << width)) - 1
+    return from_bits(bits - (whole << width)) - 1, exponent
+
+
+def _logarithm(x: Cell, of_two: Fraction) -> Cell:
+    """In the base in which 2 has this logarithm."""
+    f, exponent = _near_one(x)
     # log(1 + f) = 2·atanh(s), and 2s = f - s·f.
     s = f / (f + 2)
     rest = f - s * (f - s * s * _series(s * s, lambda n: 2 / (2 * n + 3), 0.03, 0.03))
@@ -169,13 +174,38 @@ def logaddexp2(a: Cell, b: Cell) -> Cell:
 
 
 def power(x: Cell, y: Cell) -> Cell:
-    """The error grows with `y·log(x)`. So float32 is computed in float64, which in turn has the library's help."""
-    exponent = y.to(_F8) * log(abs(x).to(_F8))
-    size = where(y.equals(0) | x.equals(1) | (x.equals(-1) & y.equals(y)), 1, exp(exponent).to(x.dtype))
+    """The error grows with `y·log(x)`. So float32 has that in float64, which in turn has the library's help."""
+    exponent = y * log(abs(x)) if x.dtype == _F8 else None
+    size = _power_of_singles(abs(x), y) if exponent is None else exp(exponent)
+    size = where(y.equals(0) | x.equals(1) | (x.equals(-1) & y.equals(y)), 1, size)
     whole = call("floor", y).equals(y)
     odd = whole & call("floor", y * 0.5).differs(y * 0.5)
     found = where((x < 0) & (x > -inf) & ~whole, nan, where(odd, copysign(size, x), size))
-    return call("library_pow", whole | ((abs(exponent) > 8) & x.differs(0)), x, y, found) if x.dtype == _F8 else found
+    if exponent is None:
+        return found
+    return call("library_pow", whole | ((abs(exponent) > 8) & x.differs(0)), x, y, found)
+
+
+def _power_of_singles(x: Cell, y: Cell) -> Cell:
+    """For an `x` that is not negative. Only the leading terms of the logarithm, and its product, need float64."""
+    f, twos = _near_one(x)
+    twos = where(x.equals(0), -inf, where(x < inf, twos, x))
+    # log2(1 + f) = (2 / ln 2)·(s + s³/3 + s⁵/5 + ...), and what rounding takes from `s` is put back.
+    inverse = 1 / (f + 2)
+    s = f * inverse
+    lost, square = call("exact_fma", -s, f, call("exact_fma", s, -2, f)) * inverse, s * s
+    tail = call("fma", s * square * square, _polynomial(square, [1 / 5, 1 / 7, 1 / 9, 1 / 11]), lost * (square + 1))
+    wide = s.to(_F8)
+    series = call("fma", wide * wide, wide * (1 / 3), wide + tail.to(_F8))
+    exponent = y.to(_F8) * call("fma", series, float(2 / _LN_2), twos.to(_F8))
+    rounded = exponent.to(x.dtype)
+
+    def reduce(bounded: Cell) -> tuple[Cell, Cell]:
+        times, whole = _nearest(bounded)
+        rest = (exponent - times.to(_F8)).to(x.dtype)
+        return where(bounded.equals(rounded), rest, bounded - times) * float(_LN_2), whole
+
+    return _exponential(rounded, 1, reduce)
 
 
 def cbrt(x: Cell) -> Cell:
@@ -267,7 +297,7 @@ def gelu(x: Cell) -> Cell:
     """`x` times the normal distribution at `x`. In float32 that is within 3e-7, at half the cost of `erf`."""
     if x.dtype == _F8:
         return x * 0.5 * (erf(x * math.sqrt(0.5)) + 1)
-    above, below = (_polynomial(x * x, own) for own in _normal_ratio())
+    above, below = (_polynomial(x * x, coefficients) for coefficients in _normal_ratio())
     return x * where(abs(x) > _NORMAL_SATURATED, where(x > 0, 1, x.like(0)), call("fma", x, above / below, 0.5))
 
 

@@ -6,13 +6,12 @@ from typing import Any
 
 from llvmlite import ir
 
-from viewstack.backends.cpu.variants import POINTERS
+from viewstack.backends.cpu.target import Target
 from viewstack.graph.dtypes import DType
 
 Value = Any
 
 _I32, _I64, _POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
-_SIGNATURE = ir.FunctionType(ir.VoidType(), [_I64] * (POINTERS + 3))
 
 
 def _arithmetic(name: str) -> Callable[["Word", "Word | int"], "Word"]:
@@ -47,41 +46,50 @@ class Variable:
 
 
 class Builder:
-    """Builds `void kernel(words, p0, ..., p5, to_prefetch, bases)`.
+    """Builds a module, one function after another. Each takes words, and gives one."""
 
-    `words` points at 64-bit parameters, and offsets count bytes. `table` describes the last two arguments.
-    """
+    def __init__(self, target: Target) -> None:
+        self.module, self.target = ir.Module(), target
 
-    def __init__(self) -> None:
-        self.module = ir.Module()
-        self._function = ir.Function(self.module, _SIGNATURE, "kernel")
+    @contextmanager
+    def function(self, name: str, count: int) -> Iterator[list[Word]]:
+        """It gives 0 unless the code returns."""
+        self._function = self._declared(name, count)
         self.code = ir.IRBuilder(self._function.append_basic_block())
-        self.words, *self.pointers, self.to_prefetch, self.bases = (
-            Word(self.code, argument) for argument in self._function.args
-        )
+        yield [Word(self.code, argument) for argument in self._function.args]
+        if not self.code.block.is_terminated:
+            self.give(0)
+
+    def give(self, result: Word | int) -> None:
+        self.code.ret(_raw(result))
 
     def finish(self) -> str:
-        self.code.ret_void()
         text = str(self.module)
         # A block and its instructions name each other, so megabytes of them would wait for a full garbage collection.
-        for block in self._function.blocks:
-            block.instructions.clear()
-            block.terminator = None
+        for function in self.module.functions:
+            for block in function.blocks:
+                block.instructions.clear()
+                block.terminator = None
         return text
 
-    def row(self, table: Word, count: int, index: Word | int = 0) -> list[Word]:
-        """A row of a table that has `count` words in each."""
-        first = table + index * (8 * count)
-        return [Word(self.code, self.code.load(self._pointer(first + 8 * k), typ=_I64)) for k in range(count)]
+    def read(self, address: Word) -> Word:
+        return Word(self.code, self.code.load(self._pointer(address), typ=_I64, align=1))
+
+    def write(self, address: Word, value: Word | int) -> None:
+        self.code.store(_raw(value), self._pointer(address), align=8)
 
     def word(self, number: int) -> Word:
         return Word(self.code, _raw(number))
 
-    def floor_divide(self, value: Word, divisor: int) -> Word:
+    def floor_divide(self, value: Word, divisor: Word | int) -> Word:
         """By a positive divisor. `//` on a word is unsigned."""
-        negative = value < 0
-        quotient = self.choose(negative, self.word(-1) - value, value) // divisor
-        return self.choose(negative, self.word(-1) - quotient, quotient)
+        if isinstance(divisor, int) and divisor.bit_count() == 1:
+            return Word(self.code, self.code.ashr(value.value, _raw(divisor.bit_length() - 1)))
+        sign = self.code.ashr(value.value, _raw(63))
+        return Word(self.code, self.code.xor(self.code.udiv(self.code.xor(value.value, sign), _raw(divisor)), sign))
+
+    def maximum(self, a: Word, b: Word | int) -> Word:
+        return self.choose(a < b, b, a)
 
     def minimum(self, a: Word, b: Word | int) -> Word:
         return self.choose(a < b, a, b)
@@ -123,8 +131,9 @@ class Builder:
     def store(self, vector: Value, address: Word) -> None:
         self.code.store(vector, self._pointer(address), align=1)
 
-    def broadcast(self, address: Word, dtype: DType, lanes: int) -> Value:
-        return self.splat(self.load(address, dtype, 1), lanes)
+    def spread(self, scalar: Value, lanes: int) -> Value:
+        one = self.code.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
+        return self.splat(one, lanes)
 
     def shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
         return self.code.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
@@ -139,11 +148,14 @@ class Builder:
     def each_lane(self, function: str, mask: Value, vectors: Sequence[Value], otherwise: Value) -> Value:
         """A function of the C library, called for each lane of the mask in turn."""
         code, kind, result = self.code, otherwise.type, self.variable(otherwise)
-        name, bits = function + "f" * isinstance(kind.element, ir.FloatType), code.bitcast(mask, ir.IntType(kind.count))
+        name = f"{function}f" if isinstance(kind.element, ir.FloatType) else function
+        bits = code.bitcast(mask, ir.IntType(kind.count))
         with code.if_then(code.icmp_unsigned("!=", bits, bits.type(0)), likely=False), self.loop(kind.count) as lane:
             chosen = code.extract_element(code.zext(mask, ir.VectorType(_I32, kind.count)), lane.value)
             with self.when(code.icmp_unsigned("!=", chosen, _I32(0))):
-                value = self._intrinsic(name, kind.element, [code.extract_element(own, lane.value) for own in vectors])
+                value = self._intrinsic(
+                    name, kind.element, [code.extract_element(vector, lane.value) for vector in vectors]
+                )
                 result.set(code.insert_element(result.get(), value, lane.value))
         return result.get()
 
@@ -155,22 +167,29 @@ class Builder:
         """Ask for a cache line in level 2. Any address is safe."""
         self._intrinsic("llvm.prefetch.p0", ir.VoidType(), [self._pointer(address), _I32(0), _I32(2), _I32(1)])
 
-    def call(self, function: Word, *arguments: Word) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
-        self.code.call(self.code.inttoptr(function.value, signature.as_pointer()), [word.value for word in arguments])
+    def call(self, function: Word | str, *arguments: Word | int) -> Word:
+        """By its address, or by a name that is linked when the code is loaded."""
+        if isinstance(function, str):
+            callee = self._declared(function, len(arguments))
+        else:
+            callee = self.code.inttoptr(function.value, ir.FunctionType(_I64, [_I64] * len(arguments)).as_pointer())
+        return Word(self.code, self.code.call(callee, list(map(_raw, arguments))))
 
-    def local_words(self, values: Sequence[Word | int]) -> Word:
-        """The address of these words on the stack."""
+    def address_of(self, function: str, count: int) -> Word:
+        return Word(self.code, self.code.ptrtoint(self._declared(function, count), _I64))
+
+    def _declared(self, name: str, count: int) -> Any:
+        return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(_I64, [_I64] * count), name)
+
+    def local_words(self, count: int) -> Word:
+        """The address of so many words on the stack."""
         with self.code.goto_entry_block():
-            address = Word(self.code, self.code.ptrtoint(self.code.alloca(_I64, len(values)), _I64))
-        for k, value in enumerate(values):
-            self.store(_raw(value), address + 8 * k)
-        return address
+            return Word(self.code, self.code.ptrtoint(self.code.alloca(_I64, count), _I64))
 
     def atomic_load(self, address: Word) -> Word:
         return Word(self.code, self.code.load_atomic(self._pointer(address), "acquire", 8, typ=_I64))
 
-    def atomic_add(self, address: Word, value: int) -> Word:
+    def atomic_add(self, address: Word, value: Word | int) -> Word:
         return Word(self.code, self.code.atomic_rmw("add", self._pointer(address), _raw(value), "seq_cst"))
 
     def exchange(self, address: Word, old: Word | int, new: Word | int) -> Value:
@@ -193,4 +212,10 @@ def vector_type(dtype: DType, lanes: int) -> Any:
 
 
 def _raw(value: Value) -> Value:
-    return _I64(int(value)) if isinstance(value, int) else value.value if isinstance(value, Word) else value
+    return (
+        _I64((int(value) + 2**63) % 2**64 - 2**63)
+        if isinstance(value, int)
+        else value.value
+        if isinstance(value, Word)
+        else value
+    )

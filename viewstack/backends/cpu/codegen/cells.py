@@ -10,7 +10,7 @@ _F4, _F8, _U2, _U4 = (np.dtype(name) for name in ("f4", "f8", "u2", "u4"))
 
 
 def convert(k: Builder, vector: Value, source: DType, target: DType) -> Value:
-    """For a pair that `can_convert` accepts."""
+    """Between booleans, integers and floats of up to 64 bits, but not from a float to an integer, nor to a boolean."""
     if source == target:
         return vector
     code, lanes = k.code, vector.type.count
@@ -43,19 +43,50 @@ def _from_half(k: Builder, bits: Value, source: DType) -> Value:
     if is_bfloat16(source):
         wide = k.code.zext(bits, vector_type(_U4, lanes))
         return k.code.bitcast(k.code.shl(wide, splat(wide.type, 16)), vector_type(_F4, lanes))
+    if not k.target.converts_float16:
+        return _widened_by_hand(k, bits)
     return k.code.fpext(k.code.bitcast(bits, ir.VectorType(ir.HalfType(), lanes)), vector_type(_F4, lanes))
 
 
 def _to_half(k: Builder, single: Value, target: DType) -> Value:
     code, lanes = k.code, single.type.count
+    if not is_bfloat16(target) and not k.target.converts_float16:
+        return _narrowed_by_hand(k, single)
     if not is_bfloat16(target):
         return code.bitcast(code.fptrunc(single, ir.VectorType(ir.HalfType(), lanes)), vector_type(_U2, lanes))
-    bits = code.bitcast(single, kind := vector_type(_U4, lanes))
+    kind = vector_type(_U4, lanes)
+    bits = code.bitcast(single, kind)
     # To nearest, and to even on a tie. The carry could turn a NaN into a number, so that is only made quiet.
     tie = code.add(code.and_(code.lshr(bits, splat(kind, 16)), splat(kind, 1)), splat(kind, 0x7FFF))
     is_nan = code.fcmp_unordered("uno", single, single)
     rounded = code.select(is_nan, code.or_(bits, splat(kind, 1 << 22)), code.add(bits, tie))
     return code.trunc(code.lshr(rounded, splat(kind, 16)), vector_type(_U2, lanes))
+
+
+def _widened_by_hand(k: Builder, half: Value) -> Value:
+    """Without an instruction for float16, LLVM would call a library that is not there. A product moves the exponent."""
+    code, kind, floats = k.code, vector_type(_U4, half.type.count), vector_type(_F4, half.type.count)
+    bits = code.zext(half, kind)
+    rest = code.shl(code.and_(bits, splat(kind, 0x7FFF)), splat(kind, 13))
+    finite = code.bitcast(code.fmul(code.bitcast(rest, floats), splat(floats, 2.0**112)), kind)
+    is_finite = code.icmp_unsigned("<", rest, splat(kind, 0x7C00 << 13))
+    size = code.select(is_finite, finite, code.add(rest, splat(kind, 0x70000000)))
+    return code.bitcast(code.add(size, code.shl(code.lshr(bits, splat(kind, 15)), splat(kind, 31))), floats)
+
+
+def _narrowed_by_hand(k: Builder, single: Value) -> Value:
+    """To nearest, and to even on a tie. Adding a half leaves a subnormal's rounded digits in the lowest bits."""
+    code, kind = k.code, vector_type(_U4, single.type.count)
+    size = k.operate("llvm.fabs", single)
+    bits = code.bitcast(size, kind)
+    small = code.sub(code.bitcast(code.fadd(size, splat(single.type, 0.5)), kind), splat(kind, 0x3F000000))
+    odd = code.and_(code.lshr(bits, splat(kind, 13)), splat(kind, 1))
+    half = code.lshr(code.add(code.sub(bits, splat(kind, (112 << 23) - 0xFFF)), odd), splat(kind, 13))
+    half = code.select(code.icmp_unsigned("<", bits, splat(kind, 113 << 23)), small, half)
+    half = code.select(code.icmp_unsigned("<", bits, splat(kind, 143 << 23)), half, splat(kind, 0x7C00))
+    half = code.select(code.fcmp_unordered("uno", single, single), splat(kind, 0x7E00), half)
+    sign = code.shl(code.lshr(code.bitcast(single, kind), splat(kind, 31)), splat(kind, 15))
+    return code.trunc(code.add(half, sign), vector_type(_U2, single.type.count))
 
 
 def _rounded_to_odd(k: Builder, double: Value) -> Value:

@@ -5,11 +5,15 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 
 from viewstack.serde.files import replacing
+
+# A file has one function, of a few kilobytes.
+MOST_FILES = 8192
 
 
 def cached_code(description: str, make: Callable[[], bytes]) -> bytes:
@@ -24,10 +28,22 @@ def cached_code(description: str, make: Callable[[], bytes]) -> bytes:
             return stored[32:]
     code = make()
     with suppress(OSError):
+        _make_room(folder)
+    with suppress(OSError):
         path.unlink(missing_ok=True)
-        with replacing(path, 0o600) as written:
+        # A file that a crash leaves incomplete fails its digest, so none has to wait for the disk.
+        with replacing(path, 0o600, durable=False) as written:
             written.write(hashlib.sha256(key + code).digest() + code)
     return code
+
+
+@cache
+def _make_room(folder: Path) -> None:
+    """Once in a process, the oldest files go if there are too many."""
+    paths = list(folder.glob("*.kernel"))
+    if len(paths) > MOST_FILES:
+        for path in sorted(paths, key=lambda path: path.lstat().st_mtime)[: len(paths) - MOST_FILES // 2]:
+            path.unlink(missing_ok=True)
 
 
 def _private_folder() -> Path | None:

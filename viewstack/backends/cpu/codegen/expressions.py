@@ -54,8 +54,8 @@ def _operate(k: Builder, op: str, given: DType, result: DType, arguments: list[V
         return _fenced(k, k.operate(name, *arguments), result)
     if name != "C":
         return getattr(k.code, name)(*details, *arguments) if details else k.operate(name, *arguments)
-    mask, *own, otherwise = arguments
-    return k.each_lane(details[0], mask, own, otherwise)
+    mask, *operands, otherwise = arguments
+    return k.each_lane(details[0], mask, operands, otherwise)
 
 
 def _fenced(k: Builder, bits: Value, dtype: DType) -> Value:

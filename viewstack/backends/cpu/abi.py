@@ -1,0 +1,15 @@
+"""What generated code and its host share: a job, and a record for each of its threads. Offsets count bytes."""
+
+from viewstack.loops.tree import SLOTS
+
+# A job. The host sets the first three. A group that fails leaves a status and two details.
+THREADS, MAILBOXES, RESERVE, STATUS, DETAILS = 0, 8, 16, 24, 32
+# The bytes of scratch that its threads hold, the cycles since the host was last asked for signals, and its exception.
+RESERVED, CYCLES, EXCEPTION = 48, 56, 64
+# The group that runs now, its arguments, the mailboxes that it was offered to, and the number of its next task.
+FUNCTION, ARGUMENTS, OFFERED, NEXT_TASK = 88, 96, 104, 128
+JOB_BYTES = 192
+
+# A thread: its job, its number, and for each slot the block that was allocated, its size, and its aligned start.
+JOB, NUMBER, BLOCKS, BLOCK_BYTES = 0, 8, 64, 24
+THREAD_BYTES = BLOCKS + SLOTS * BLOCK_BYTES

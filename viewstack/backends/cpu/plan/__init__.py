@@ -1,1 +1,0 @@
-"""A node as calls of kernels on tiles."""

@@ -1,1 +1,0 @@
-"""The plan for stages that run together, a tile at a time."""

@@ -1,0 +1,1 @@
+"""The loop IR: its tree, a builder, a printer and a verifier."""

@@ -1,0 +1,180 @@
+"""A matrix product as BLIS's loops around one micro-kernel. Tables of offsets let it walk windows in place."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import cast
+
+from viewstack.expr.core import Dim, product
+from viewstack.graph.dtypes import DType, named
+from viewstack.graph.elementwise.expressions import PRODUCT, lowered
+from viewstack.graph.elementwise.terms import Term
+from viewstack.graph.layout import Vector
+from viewstack.loops.arithmetic import ceiling, holds, least, most, quotient, round_up, variable
+from viewstack.loops.block import Block
+from viewstack.loops.tree import SLOTS, Access, Call, Cells, Function, Prefetch, Register, Store
+from viewstack.lowering.emit.kernels import Box, Strided, emit_box, joined
+from viewstack.lowering.passes.loop_passes import finished
+from viewstack.lowering.schedule.blocking import HEIGHTS
+from viewstack.lowering.schedule.machine import CACHE_LINE, Machine
+from viewstack.lowering.schedule.schedule import Blocking, Vectorization
+from viewstack.lowering.stages.stage import Formula
+
+_ROWS, _DEPTH, _PANEL, _SUMS = range(SLOTS - 4, SLOTS)
+_OFFSET = named("int64")
+_PARAMETERS = "rows row_offsets depth depth_offsets columns a b b_pitch sums pitch adds ahead pace"
+
+
+def emit_product(block: Block, box: Box, schedule: Blocking, machine: Machine) -> None:
+    _Product(block, joined(block, box, schedule.joins), schedule, machine).emit()
+
+
+class _Product:
+    def __init__(self, block: Block, box: Box, schedule: Blocking, machine: Machine) -> None:
+        self._block, self._box, self._schedule, self._machine = block, box, schedule, machine
+        self._arrays, self._extents = list(box.arrays), list(box.extents)
+        self._a, self._b, self._size = schedule.a, 1 - schedule.a, box.formula.dtype.itemsize
+        self._rows = tuple(loop for loop in schedule.rows if box.arrays[self._b].strides[loop] == 0)
+        self._columns = tuple(loop for loop in schedule.columns if box.arrays[self._a].strides[loop] == 0)
+
+    def emit(self) -> None:
+        block, schedule, size = self._block, self._schedule, self._size
+        rows, columns, depth = self._rows, self._columns, schedule.depth
+        batch = [loop for loop in range(self._box.kept) if loop not in rows + columns]
+        lengths = dict.fromkeys(batch, cast(Dim, 1)) | self._fitted(rows, schedule.mc, HEIGHTS[0])
+        lengths |= self._fitted(depth, schedule.kc, 1)
+        if schedule.pack is None:
+            lengths |= self._without_gaps(lengths)
+            lengths |= dict.fromkeys(columns, schedule.nc)
+        else:
+            lengths |= self._fitted(columns, schedule.nc, schedule.widths[0])
+        mc, nc, kc = (block.let("cells", product(lengths[k] for k in loops)) for loops in (rows, columns, depth))
+        # One more line keeps the rows of a wide panel on different sets of the cache.
+        pitch = block.let("pitch", round_up(nc, schedule.widths[-1]) * size + (CACHE_LINE if schedule.pack else 0))
+        row_offsets, depth_offsets = block.allocate("rows", 8 * mc, _ROWS), block.allocate("depth", 8 * kc, _DEPTH)
+        sums = block.allocate("sums", mc * pitch, _SUMS)
+        panel = block.allocate("panel", kc * pitch, _PANEL) if schedule.pack else 0
+        is_deep = sum(self._extents[loop] - lengths[loop] for loop in depth)
+        with self._blocks(batch, lengths), self._blocks(columns, lengths), self._blocks(rows, lengths) as top:
+            self._tabulate(rows, row_offsets)
+            with self._blocks(depth, lengths) as level:
+                self._tabulate(depth, depth_offsets)
+                if schedule.pack is not None:
+                    with block.when(most(is_deep - 1, -top)):
+                        self._pack(self._dense(panel, depth, pitch), schedule.pack)
+                self._multiply(row_offsets, depth_offsets, panel, sums, pitch, level)
+            self._finish(self._dense(sums, rows, pitch))
+
+    def _fitted(self, loops: Vector, room: Dim, multiple: int) -> dict[int, Dim]:
+        """Even lengths of blocks that have about so many cells. The innermost loop is cut last."""
+        lengths: dict[int, Dim] = {}
+        for loop in reversed(loops):
+            extent = self._extents[loop]
+            even = round_up(ceiling(extent, ceiling(extent, room)), 1 if lengths else multiple)
+            lengths[loop] = 1 if extent == 1 else self._block.let("length", least(even, extent))
+            room = most(quotient(room, lengths[loop]), 1)
+        return lengths
+
+    def _without_gaps(self, lengths: dict[int, Dim]) -> dict[int, Dim]:
+        """The micro-kernel reads a panel straight through, so outside a loop that is cut, a block takes one step."""
+        found: dict[int, Dim] = {}
+        span: Dim = self._schedule.nc * self._size
+        for loop in reversed(self._schedule.depth):
+            follows = holds(span - self._arrays[self._b].strides[loop])
+            found[loop] = self._block.let("length", 1 + follows * (lengths[loop] - 1))
+            span = self._block.let("span", span * found[loop])
+        return found
+
+    @contextmanager
+    def _blocks(self, loops: Sequence[int], lengths: dict[int, Dim]) -> Iterator[Dim]:
+        """Inside, the arrays and the extents are those of one block. It gives what is 0 only in the first."""
+        outer, starts = (list(self._arrays), list(self._extents)), list[Dim]()
+        with ExitStack() as nested:
+            for loop in loops:
+                start = nested.enter_context(self._block.loop("block", 0, self._extents[loop], step=lengths[loop]))
+                rest = self._extents[loop] - start
+                self._extents[loop] = 1 if lengths[loop] == 1 else self._block.let("extent", least(lengths[loop], rest))
+                self._arrays = [array.moved(loop, start) for array in self._arrays]
+                starts.append(start)
+            yield sum(starts)
+        self._arrays, self._extents = outer
+
+    def _count(self, loops: Vector) -> Dim:
+        return self._block.let("count", product(self._extents[loop] for loop in loops))
+
+    def _row_major(self, loops: Vector, step: Dim) -> dict[int, Dim]:
+        return {loop: step * self._count(loops[k + 1 :]) for k, loop in enumerate(loops)}
+
+    def _dense(self, address: Dim, outer: Vector, pitch: Dim) -> Strided:
+        strides = self._row_major(outer, pitch) | self._row_major(self._columns, self._size)
+        return Strided(self._box.formula.dtype, address, tuple(strides.get(k, 0) for k in range(len(self._extents))))
+
+    def _only(self, loops: Sequence[int]) -> tuple[Dim, ...]:
+        return tuple(extent if loop in loops else 1 for loop, extent in enumerate(self._extents))
+
+    def _tabulate(self, loops: Vector, table: Dim) -> None:
+        """The offset in `a` of each step of some loops."""
+        strides, count = self._row_major(loops, 8), len(self._extents)
+        entries = Strided(_OFFSET, table, tuple(strides.get(loop, 0) for loop in range(count)))
+        box = Box(
+            Formula.copy(_OFFSET), self._only(loops), count, (Strided(None, 0, self._arrays[self._a].strides), entries)
+        )
+        lanes = loops[-1] if loops else None
+        emit_box(self._block, box, Vectorization(loops, lanes, (self._machine.vector_bytes // 8, 1)))
+
+    def _pack(self, panel: Strided, kernel: Vectorization) -> None:
+        extents, formula = self._only(self._columns + self._schedule.depth), Formula.copy(self._box.formula.dtype)
+        emit_box(self._block, Box(formula, extents, len(extents), (self._arrays[self._b], panel)), kernel)
+
+    def _multiply(self, row_offsets: Dim, depth_offsets: Dim, panel: Dim, sums: Dim, pitch: Dim, level: Dim) -> None:
+        schedule, is_packed = self._schedule, self._schedule.pack is None
+        rows, depth = self._count(self._rows), self._count(schedule.depth)
+        columns = round_up(self._count(self._columns), schedule.widths[-1])
+        b, b_pitch = (self._arrays[self._b].address, schedule.nc * self._size) if is_packed else (panel, pitch)
+        # The rows between them fetch the next block of the weights, a line at most in each step.
+        pace = most(least(quotient(b_pitch, rows), CACHE_LINE // HEIGHTS[0]), 1) if is_packed else 0
+        arguments = rows, row_offsets, depth, depth_offsets, columns, self._arrays[self._a].address, b, b_pitch, sums
+        kernel = micro_kernel(self._box.formula.dtype, schedule.widths, is_packed, self._machine.registers)
+        self._block.add(Call(kernel, (*arguments, pitch, level, b + depth * b_pitch, pace)))
+
+    def _finish(self, sums: Strided) -> None:
+        *extras, target = self._arrays[2:]
+        kept = self._box.kept
+        box = Box(self._box.formula.finishing(), tuple(self._extents[:kept]), kept, (*extras, sums, target))
+        if box.formula.moves:
+            box = box._replace(arrays=(sums, target))
+        emit_box(self._block, box, self._schedule.finish)
+
+
+@lru_cache(maxsize=64)
+def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int) -> Function:
+    """`sums[i, j] = Σk a[row_offsets[i] + depth_offsets[k]] * b[k, j]`, which it `adds` to the sums unless that is 0.
+
+    The `columns` are a multiple of the last width. A tile of six rows by the first width stays in registers.
+    """
+    parameters = tuple(map(variable, _PARAMETERS.split()))
+    rows, row_offsets, depth, depth_offsets, columns, a, b, b_pitch, sums, pitch, adds, ahead, pace = (
+        parameter.expr for parameter in parameters
+    )
+    block, total, size = Block(), Register("total", dtype), dtype.itemsize
+    terms = tuple(lowered(PRODUCT, (dtype, dtype), dtype, dtype, "llvm"))
+    b_step = widths[0] * size if is_packed else b_pitch
+    # With only 12 sums, the steps of the loop itself would show.
+    turns = (1,) if registers > 16 else (4, 1)
+    with (
+        block.loop("j", 0, columns, "vector", widths=widths) as j,
+        block.loop("i", 0, rows, "jammed", widths=HEIGHTS) as i,
+    ):
+        row = block.load("row", row_offsets + 8 * i)
+        with block.totals(total, "sum"):
+            with block.loop("k", 0, depth, "unrolled" if len(turns) > 1 else "serial", widths=turns) as k:
+                if is_packed:
+                    block.add(Prefetch(ahead + pace * (i * depth + HEIGHTS[0] * k), shared=True))
+                cell = Access(dtype, a + row + block.load("tap", depth_offsets + 8 * k))
+                block.add(Store(total, (Cells(terms, (cell, Access(dtype, b + k * b_step + size * j))),), "sum"))
+            target, found = Access(dtype, sums + i * pitch + size * j), (Cells(((Term("total"), dtype),), (total,)),)
+            with block.when(adds - 1):
+                block.add(Store(target, found, "sum"))
+            with block.otherwise():
+                block.add(Store(target, found))
+    return finished(Function("micro_kernel", "kernel", parameters, block.body, is_hot=True))

@@ -1,1 +1,0 @@
-"""Nodes as stages that run together a tile at a time, with the values between them in scratch."""

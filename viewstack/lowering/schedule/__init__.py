@@ -1,0 +1,1 @@
+"""How stages run: what is stored, the tiles, and each stage's loops and lanes."""

@@ -1,0 +1,147 @@
+"""Choosing each stage's placement. Readers choose first, so that a producer can write the layout that they want."""
+
+from math import prod
+from typing import NamedTuple, cast
+
+from viewstack.graph.dtypes import DEEP_SUM, SHORT_SUM
+from viewstack.graph.elementwise.expressions import FIRST
+from viewstack.graph.layout import Vector
+from viewstack.lowering.hints import Hints
+from viewstack.lowering.schedule.blocking import Blocked, blockings
+from viewstack.lowering.schedule.partitioning import partitionings
+from viewstack.lowering.schedule.relayout import COPYING, Relayout
+from viewstack.lowering.schedule.schedule import Blocking, Placement
+from viewstack.lowering.schedule.scheduler import Scheduler
+from viewstack.lowering.schedule.vectorizing import Nest, Vectorized, vectorizations
+from viewstack.lowering.stages.stage import (
+    Form,
+    Pipeline,
+    Stage,
+    in_bytes,
+)
+
+# Rows of `a` that are so far apart fall on few sets of the cache.
+_FAR_BYTES = 1024
+# A product with fewer rows or columns than this has little for register tiles to reuse.
+_FEWEST_REUSED = 4
+
+
+class Placed(NamedTuple):
+    """`cycles` are for each step. A product also takes `packing` cycles for each cell of `b` in each tile."""
+
+    stage: Stage
+    placement: Placement
+    cycles: float
+    packing: float = 0
+
+
+def place_stages(pipeline: Pipeline, hints: Hints, scheduler: Scheduler) -> tuple[Pipeline, list[Placed]]:
+    relayout, found = Relayout(pipeline, hints, scheduler.machine), list[Placed]()
+    placer = _Placer(relayout, hints, scheduler)
+    while relayout.pending:
+        found.append(placer.place(relayout.pending.pop()))
+        relayout.free.difference_update(found[-1].stage.sources)
+    found.reverse()
+    stages = tuple(placed.stage for placed in found)
+    return pipeline._replace(values=tuple(relayout.values), stages=stages, stored=frozenset(relayout.stored)), found
+
+
+class _Placer:
+    def __init__(self, relayout: Relayout, hints: Hints, scheduler: Scheduler) -> None:
+        self._relayout, self._hints, self._scheduler, self._machine = relayout, hints, scheduler, scheduler.machine
+
+    def place(self, stage: Stage) -> Placed:
+        if not stage.is_strided:
+            cuts = list(partitionings(stage.mapped(self._hints), *self._offsets(stage), self._machine))
+            cycles, partitioning = self._scheduler.best(cuts)
+            return Placed(stage, self._scheduler.adjusted(stage, partitioning), cycles)
+        nest = self._nest(stage)
+        loose = nest._replace(relaying=self._relayout.costs(stage, nest))
+        blocked = self._blockings(stage, nest)
+        options: list[Vectorized | Blocked] = [*self._vectorizations(stage, loose, bool(blocked)), *blocked]
+        chosen = self._scheduler.best(options)
+        if isinstance(chosen, Blocked):
+            stage = self._for_the_micro_kernel(stage, nest, chosen.blocking)
+            return Placed(stage, chosen.blocking, chosen.cycles, chosen.packing)
+        if chosen.relaid:
+            reads, copies = list(stage.reads), dict[int | None, int]()
+            for number in chosen.relaid:
+                reads[number] = self._relayout.relaid(stage, number, cast(int, chosen.kernel.lanes), copies)
+            stage = stage._replace(reads=tuple(reads))
+            chosen = self._scheduler.best(self._vectorizations(stage, self._nest(stage), bool(blocked)))
+        return Placed(stage, self._scheduler.adjusted(stage, chosen.kernel), chosen.cycles)
+
+    def _offsets(self, stage: Stage) -> tuple[list[Form], Vector]:
+        """Those of its arrays in bytes at the typical sizes, and the bytes in their cells."""
+        values = [None if array.value is None else self._relayout.values[array.value] for array in stage.references]
+        offsets = [in_bytes(*pair).mapped(self._hints) for pair in zip(stage.references, values, strict=True)]
+        return offsets, tuple(0 if value is None else value.dtype.itemsize for value in values)
+
+    def _nest(self, stage: Stage) -> Nest:
+        offsets, sizes = self._offsets(stage)
+        loops = range(len(stage.extents))
+        strides = tuple(tuple(steps.get(loop, 0) for loop in loops) for steps in (dict(form.terms) for form in offsets))
+        depth = prod(map(self._hints.largest, stage.extents[stage.kept :]))
+        if stage.formula.combine and (depth <= DEEP_SUM or stage.formula.body != FIRST):
+            depth = min(depth, SHORT_SUM)
+        extents = tuple(max(self._hints(extent), 1) for extent in stage.extents)
+        return Nest(stage.formula, extents, stage.kept, cast(tuple[Vector, ...], strides), sizes, (), depth)
+
+    def _vectorizations(self, stage: Stage, nest: Nest, has_blocks: bool) -> list[Vectorized]:
+        """Without the micro-kernel's blocks, an operand that each row reads again must stay in the cache."""
+        options = vectorizations(nest, self._machine)
+        if not stage.formula.multiplies:
+            return options
+        cells = [
+            prod(extent for extent, stride in zip(nest.extents, row, strict=True) if stride) for row in nest.strides
+        ]
+        if prod(nest.extents) >= _FEWEST_REUSED * max(cells[:2]) and has_blocks:
+            # A matrix product adds in one order, so that no layout and no schedule changes a bit of it.
+            is_shallow = prod(map(self._hints.largest, stage.extents[stage.kept :])) <= self._machine.depth
+            options = [option for option in options if is_shallow and (option.kernel.lanes or 0) < stage.kept]
+        shared = zip(nest.extents[: nest.kept], *nest.strides[:2], strict=False)
+        batch = prod(extent for extent, in_a, in_b in shared if in_a and in_b)
+        spills = min(cells[:2]) // batch * stage.formula.dtype.itemsize > self._machine.level_1
+        constants = (
+            count for count, read in zip(cells, stage.reads[:2], strict=False) if read.value in self._relayout.constants
+        )
+        spills = spills or max(constants, default=0) * stage.formula.dtype.itemsize > self._machine.tile_bytes
+        factor = 2.5 if spills and prod(nest.extents) >= _FEWEST_REUSED * max(cells[:2]) else 1.05
+        return [option._replace(cycles=option.cycles * factor) for option in options]
+
+    def _blockings(self, stage: Stage, nest: Nest) -> list[Blocked]:
+        if not stage.formula.multiplies or not all(nest.sizes[:2]):
+            return []
+        depth = range(stage.kept, len(stage.extents))
+        is_fixed = all(isinstance(stage.extents[loop], int) for loop in depth)
+        constant = [
+            is_fixed and read.numbers >= {*depth} and self._relayout.can_prepack(stage, read)
+            for read in stage.reads[:2]
+        ]
+        options = list(blockings(nest, constant, self._machine))
+        return [
+            option._replace(cycles=option.cycles + self._cost_of_a(stage, nest, option.blocking)) for option in options
+        ]
+
+    def _copies_a(self, stage: Stage, nest: Nest, blocking: Blocking) -> bool:
+        read, strides = stage.reads[blocking.a], nest.strides[blocking.a]
+        if self._relayout.values[cast(int, read.value)].dtype != stage.formula.dtype:
+            return True
+        nearest = min((abs(strides[loop]) for loop in blocking.depth if nest.extents[loop] > 1), default=0)
+        columns = prod(nest.extents[loop] for loop in blocking.columns)
+        return nearest >= _FAR_BYTES and columns > blocking.widths[0] and read.value not in self._relayout.free
+
+    def _cost_of_a(self, stage: Stage, nest: Nest, blocking: Blocking) -> float:
+        if not self._copies_a(stage, nest, blocking):
+            return 0
+        return min(self._relayout.cells(stage, stage.reads[blocking.a])) * COPYING / prod(nest.extents)
+
+    def _for_the_micro_kernel(self, stage: Stage, nest: Nest, blocking: Blocking) -> Stage:
+        reads, a = list(stage.reads), blocking.a
+        if self._copies_a(stage, nest, blocking):
+            moving = [loop for loop in reads[a].numbers if nest.strides[a][loop]]
+            nearest = min(moving, key=lambda loop: (nest.extents[loop] == 1, abs(nest.strides[a][loop])), default=-1)
+            reads[a] = self._relayout.relaid(stage, a, nearest, {})
+        if blocking.pack is None:
+            reads[1 - a] = self._relayout.prepacked(stage, reads[1 - a], blocking)
+        return stage._replace(reads=tuple(reads))

@@ -1,0 +1,1 @@
+"""A graph as stages: loop nests whose reads and writes are forms in their loops."""
