@@ -140,6 +140,21 @@ def test_other_processors_compile(processor, machine, instruction, dtype):
     assert re.search(instruction, jit._machine(processor, True).emit_assembly(product))
 
 
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize(
+    ("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("znver3", "+avx,+avx2,+fma"), ("znver4", "+avx512f")]
+)
+def test_the_micro_kernel_keeps_its_vectors_in_registers(monkeypatch, cpu, features, is_packed):
+    processor = target.Target("x86_64-unknown-linux-gnu", cpu, features)
+    width = processor.machine.panel_vectors * processor.vector_bytes // 4
+    kernel = micro_kernel(np.dtype("f4"), (width,), is_packed, processor.registers)
+    machines = jit._llvm().TargetMachine
+    monkeypatch.setattr(machines, "emit_object", lambda machine, module: machine.emit_assembly(module).encode())
+    assembly = jit.machine_code(llvm_text(kernel, processor), processor).decode()
+    assert "vfmadd" in assembly
+    assert not re.findall(r"%[yz]mm\d+, .*%rsp", assembly)
+
+
 _COUNT_COMPILES = """
 import numpy as np, viewstack as vs
 from viewstack.backends.cpu.codegen import jit

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from viewstack.expr.core import Atom, Dim, Expr, Symbol, terms_of
 from viewstack.expr.walk import Substitution, atoms_in
@@ -120,14 +121,23 @@ def _in_turns(loop: For, join: Callable[[list[_Copy]], Body]) -> Body:
 
 
 def unroll(body: Body) -> Body:
-    """The steps of an unrolled loop follow each other."""
+    """The steps of an unrolled loop follow each other, after all their prefetches.
+
+    LLVM does every load that comes before a prefetch ahead of it, and so would run out of registers.
+    """
 
     def rewrite(loop: Statement) -> Sequence[Statement]:
         if not (isinstance(loop, For) and loop.kind == "unrolled"):
             return [loop]
-        return _in_turns(loop, lambda copies: tuple(copy.statement(part) for copy in copies for part in loop.body))
+        return _in_turns(loop, lambda copies: _in_a_row(loop.body, copies))
 
     return rewritten(body, rewrite)
+
+
+def _in_a_row(body: Body, copies: list[_Copy]) -> Body:
+    leading = len(list(takewhile(lambda statement: isinstance(statement, Prefetch), body)))
+    parts = body[:leading], body[leading:]
+    return tuple(copy.statement(statement) for part in parts for copy in copies for statement in part)
 
 
 def jam(body: Body) -> Body:
