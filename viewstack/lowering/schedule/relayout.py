@@ -54,9 +54,14 @@ class Relayout:
         moved = [
             (k, scale) for k, form in enumerate(read.coordinates) for number, scale in form.terms if number == loop
         ]
-        cells, steps = self.cells(stage, read)
-        is_whole = read.value in self.free or 2 * cells <= 3 * steps
-        return moved[0][0] if is_whole and not read.flat and [scale for _, scale in moved] == [1] else None
+        if read.flat or [scale for _, scale in moved] != [1]:
+            return None
+        axis, (cells, steps) = moved[0][0], self.cells(stage, read)
+        if read.value in self.free:
+            return axis
+        # Where loops split the axis, as groups do the filters, a copy in their order keeps each part together.
+        is_split = len(read.coordinates[axis].terms) > 1 and steps <= cells
+        return axis if 2 * cells <= 3 * steps and not is_split else None
 
     def costs(self, stage: Stage, nest: Nest) -> tuple[tuple[float, ...], ...]:
         """For each read and each loop, that of making the read lie along the loop."""

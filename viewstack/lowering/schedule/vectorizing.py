@@ -137,6 +137,9 @@ def _along(nest: Nest, lines: Sequence[_Line], line: _Line, machine: Machine) ->
     looping = _ROW / copies / line.extent / (1 if across else depth)
     widths = tuple(dict.fromkeys((vectors * lanes, lanes, 1)))
     unrolled = () if plain else _unrolled(nest, lines, line, work.body + operands)
+    if formula.multiplies and copies > 1 and machine.registers <= 16:
+        # What the copies share over more taps than one row has would push the sums out of the registers.
+        unrolled = unrolled[:1]
     order = _ordered(nest, lines, line, jammed if scatters or not formula.reduction else None)
     total = _total_dtype(formula, nest.depth // widths[0] if across else nest.depth)
     kernel = Vectorization(order, loop, widths, jammed, copies, unrolled, _joins(lines), total)
