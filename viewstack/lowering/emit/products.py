@@ -55,10 +55,10 @@ class _Product:
         sums = block.allocate("sums", mc * pitch, _SUMS)
         panel = block.allocate("panel", kc * pitch, _PANEL) if schedule.pack else 0
         is_deep = sum(self._extents[loop] - lengths[loop] for loop in depth)
+        self._tabulate(rows, lengths, row_offsets)
+        self._tabulate(depth, lengths, depth_offsets)
         with self._blocks(batch, lengths), self._blocks(columns, lengths), self._blocks(rows, lengths) as top:
-            self._tabulate(rows, row_offsets)
             with self._blocks(depth, lengths) as level:
-                self._tabulate(depth, depth_offsets)
                 if schedule.pack is not None:
                     with block.when(most(is_deep - 1, -top)):
                         self._pack(self._dense(panel, depth, pitch), schedule.pack)
@@ -112,13 +112,17 @@ class _Product:
     def _only(self, loops: Sequence[int]) -> tuple[Dim, ...]:
         return tuple(extent if loop in loops else 1 for loop, extent in enumerate(self._extents))
 
-    def _tabulate(self, loops: Vector, table: Dim) -> None:
-        """The offset in `a` of each step of some loops."""
-        strides, count = self._row_major(loops, 8), len(self._extents)
-        entries = Strided(_OFFSET, table, tuple(strides.get(loop, 0) for loop in range(count)))
-        box = Box(
-            Formula.copy(_OFFSET), self._only(loops), count, (Strided(None, 0, self._arrays[self._a].strides), entries)
-        )
+    def _tabulate(self, loops: Vector, lengths: dict[int, Dim], table: Dim) -> None:
+        """The offset in `a` of each step of some loops, from the start of a block.
+
+        Outside a loop that is cut, a block takes one step. So a short block needs the first entries of a whole one's.
+        """
+        every = range(len(self._extents))
+        strides = {loop: 8 * product(lengths[inner] for inner in loops[k + 1 :]) for k, loop in enumerate(loops)}
+        entries = Strided(_OFFSET, table, tuple(strides.get(loop, 0) for loop in every))
+        extents = tuple(lengths[loop] if loop in loops else 1 for loop in every)
+        offsets = Strided(None, 0, self._arrays[self._a].strides)
+        box = Box(Formula.copy(_OFFSET), extents, len(extents), (offsets, entries))
         lanes = loops[-1] if loops else None
         emit_box(self._block, box, Vectorization(loops, lanes, (self._machine.vector_bytes // 8, 1)))
 
