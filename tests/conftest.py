@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, given, settings, strategies
 
 import viewstack as vs
 from tests.support.guard_pages import guarded_bytes
@@ -41,8 +41,16 @@ def kernel_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def freezing():
+    """Hypothesis's first run looks for what refers to its generator, and would not see a frozen object that does."""
+    given(strategies.none())(lambda nothing: None)()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
-def quick_collections():
+def quick_collections(freezing):
     """The collector need not look again at what earlier tests left in caches."""
     yield
     gc.collect()
