@@ -11,7 +11,7 @@ from tests.support.spies import sent_graphs
 from viewstack.backends.dispatch import run_graph
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.builder import GraphBuilder
-from viewstack.graph.elementwise.expressions import PLUS_BIAS, TOTAL, constant, read
+from viewstack.graph.elementwise.expressions import PLUS_BIAS, PRODUCT, TOTAL, constant, read
 from viewstack.graph.elementwise.terms import Term
 from viewstack.graph.nodes import WHOLE, Node, Operand
 from viewstack.graph.passes import concrete
@@ -44,6 +44,18 @@ def test_a_residual_block_is_one_request_and_crosses_once_for_all_sizes(new_work
     for shape in [(2, 6, 11, 8), (1, 6, 30, 5)]:
         graphs.check_residual_block(new_worker, shape=shape)
     assert [(len(graph["nodes"]), graph["sent"]) for graph in sent] == [(2, True), (2, False)]
+
+
+@pytest.mark.parametrize("shape", [(40, 70, 64), (3, 300_000, 2)], ids=["blocked", "deep"])
+def test_an_epilogue_need_not_read_its_extras(rng, shape):
+    m, k, n = shape
+    a, b, bias = (rng.integers(-3, 4, size).astype(F4) for size in [(m, k), (k, n), n])
+    builder = GraphBuilder([F4] * 3)
+    operands = Operand(0, whole((m, k)), (0, 2)), Operand(1, whole((k, n)), (2, 1))
+    extras = (Operand(2, whole((n,)), (1,)),)
+    result = builder.add(Node(builder.target(F4, (0, 1), whole((m, n))), F4, operands, PRODUCT, "sum", extras, TOTAL))
+    (y,) = run_graph(builder.finish(result), [a, b, bias], [None], None, 1)
+    np.testing.assert_array_equal(y, a @ b)
 
 
 def test_a_graph_survives_the_wire():

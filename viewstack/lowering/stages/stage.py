@@ -112,7 +112,7 @@ class Formula(NamedTuple):
 
     def finishing(self) -> "Formula":
         """The epilogue by itself. It reads the extras, and then stored totals."""
-        if self.epilogue == TOTAL:
+        if self.epilogue == TOTAL and not self.extras:
             return Formula.copy(self.dtype, self.combine)
         terms, types = Terms(), (*self.extras, self.dtype)
 
