@@ -14,7 +14,7 @@ _MOVED: dict[str, dict[str, str]] = {
     "executors.process": {"ProcessExecutor": "backends.process.executor:ProcessExecutor"},
     "jobs": {},
     "jobs.foreign": {"Tensor": "backends.foreign:Tensor"},
-    "jobs.job": {"Constant": "backends.arrays:Constant"},
+    "jobs.job": {"Constant": "graph.constant:Constant"},
     "ops.conv_job": {"Geometry": "ops.conv_graph:Geometry"},
     "views.axis_maps": {"AxisMap": "views.index.axis_maps:AxisMap"},
     "views.steps": {"Step": "views.index.steps:Step"},

@@ -1,36 +1,15 @@
 """Users' arrays and dtypes, as the ones that a graph can run on."""
 
 import sys
-from dataclasses import dataclass, field
 from importlib import import_module
-from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from viewstack.errors import LimitError, ShapeError
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array, DType, kind_of
-from viewstack.locks import cached_property
-
-
-@dataclass(eq=False)
-class Constant:
-    """An input that never changes, so an executor may keep it, and keep it `packed` for its own kernels."""
-
-    array: Array
-    id: int = field(default_factory=count().__next__)
-    packed: dict[Any, Any] = field(default_factory=dict)
-
-    @cached_property
-    def described(self) -> tuple[DType, tuple[int, ...], tuple[int, ...], bool]:
-        """Its entry in an executable's signature."""
-        return self.array.dtype, self.array.shape, getattr(self.array, "strides", ()), True
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Its id and the addresses in `packed` mean nothing in a copy.
-        return Constant, (self.array,)
-
 
 Input: TypeAlias = Array | Constant
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from viewstack import limits
-from viewstack.backends.arrays import Constant, array_of, as_array, new_array
+from viewstack.backends.arrays import array_of, as_array, new_array
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dask.executor import Lazily
 from viewstack.backends.executor import Executor
@@ -16,6 +16,7 @@ from viewstack.backends.temporaries import spilled_like
 from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.nodes import Graph
 from viewstack.graph.symbolic import output_types
@@ -46,12 +47,14 @@ def run_graph(
     """The results, each in its entry of `outs` unless that is None. Dask arrays and tensors give their own kind.
 
     `like` are the arrays that decided the results' dtypes, and are none if the user did. No input can read an `out`
-    that is new.
+    that is new. The outputs that are `in_place` have no entry.
     """
     if executor is not None or threads is not None:
         check_placement(executor, threads)
         threads = threads and int(threads)
-    foreign = [value for value in inputs if type(value.array if type(value) is Constant else value) is not np.ndarray]
+    foreign = [
+        value for value in inputs if not (value.is_numpy if type(value) is Constant else type(value) is np.ndarray)
+    ]
     for out in outs:
         if not (out is None or isinstance(out, np.ndarray)) and isinstance(held := as_input(out, executor), Tensor):
             foreign.append(held)
@@ -67,7 +70,7 @@ def run_graph(
             made = executor._run(graph, inputs, targets, threads)
             return [result if out is None else out for result, out in zip(made, outs, strict=True)]
     results, written, copies = list[Array](), [], []
-    for (shape, dtype), out in zip(output_types(graph), outs, strict=True):
+    for (shape, dtype), out in zip(output_types(graph), outs, strict=not graph.in_place):
         array = target = new_array(shape, dtype) if out is None else _checked(out, shape, dtype)
         if out is not None and not out_is_new:
             array = _safe_to_write(target, inputs)
@@ -77,6 +80,7 @@ def run_graph(
             raise ShapeError("two of the arrays in out may share memory")
         results.append(out if isinstance(out, np.ndarray) else target)
         written.append(array)
+    written += [inputs[number] for number in graph.in_place]
     (executor or _HERE)._run(graph, inputs, written, threads)
     for target, array in copies:
         target[...] = array

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from viewstack.backends.arrays import Constant
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import DType
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph

@@ -10,7 +10,8 @@ import numpy as np
 from viewstack.backends.arrays import as_array
 from viewstack.backends.executor import Executor
 from viewstack.errors import ExecutorError, ShapeError
-from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.constant import Constant
+from viewstack.graph.dtypes import DType
 
 _DLPACK_CUDA = 2
 
@@ -49,7 +50,7 @@ class Placeholder:
     shape: tuple[Any, ...]
     dtype: DType
     record: Callable[..., Sequence[Any]]
-    constant: Array | None = None
+    constant: Constant | None = None
 
     @property
     def ndim(self) -> int:
@@ -67,7 +68,7 @@ def is_known_finite(array: Any) -> bool:
     """Of what `as_input` gives. The cells of a Dask array, and of most traced ones, are not known."""
     if isinstance(array, Tensor):
         return bool(array.tensor.isfinite().all())
-    cells = array.constant if isinstance(array, Placeholder) else array
+    cells = array.constant.cells() if isinstance(array, Placeholder) and array.constant else array
     return array.dtype.kind in "biu" or (isinstance(cells, np.ndarray) and bool(np.isfinite(cells).all()))
 
 

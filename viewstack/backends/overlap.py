@@ -3,7 +3,9 @@
 import mmap
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import combinations, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -30,22 +32,40 @@ _mappings = WeakKeyDictionary[mmap.mmap, _Mapping | None]()
 
 
 @lru_cache(maxsize=256)
-def check_distinct_elements(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> None:
-    """Refuse an `out` in which two elements share a byte."""
+def check_distinct_elements(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, name: str = "out") -> None:
+    """Refuse an array to write in which two elements share a byte."""
     if 0 in shape or not itemsize:
         return
     if any(size > 1 and not stride for size, stride in zip(shape, strides, strict=True)):
-        raise ShapeError("out is broadcast, so its elements share memory")
+        raise ShapeError(f"{name} is broadcast, so its elements share memory")
     # Only addresses are compared, so no memory has to be behind them.
     rest = as_strided(np.empty(1, f"V{itemsize}"), shape, strides)
     while rest.ndim:
-        try:
-            shared = np.shares_memory(rest[:1], rest[1:], max_work=_MOST_WORK)  # type: ignore[arg-type]
-        except (np.exceptions.TooHardError, OverflowError):
-            shared = True
-        if shared:
-            raise ShapeError(f"the elements of out share memory: its shape is {shape} and its byte strides {strides}")
+        if _share_a_byte(rest[:1], rest[1:]):
+            raise ShapeError(
+                f"the elements of {name} share memory: its shape is {shape} and its byte strides {strides}"
+            )
         rest = rest[0, ...]
+
+
+def _share_a_byte(a: Array, b: Array) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type]
+    except (np.exceptions.TooHardError, OverflowError):
+        return True
+
+
+def sharing_pairs(arrays: Mapping[int, Array]) -> Iterator[tuple[int, int]]:
+    """The numbers of those that share a byte. Parts of one array that interleave do not."""
+    spans = sorted((*byte_bounds(array), number) for number, array in arrays.items())
+    for position, (_, stop, number) in enumerate(spans):
+        for *_, other in takewhile(lambda span: span[0] < stop, spans[position + 1 :]):  # noqa: B023
+            if _share_a_byte(arrays[number], arrays[other]):
+                yield number, other
+    mapped = [(number, array) for number, array in arrays.items() if array.base is not None and file_of(array)]
+    for (number, a), (other, b) in combinations(mapped, 2):
+        if not np.may_share_memory(a, b) and may_overlap(a, b):
+            yield number, other
 
 
 def may_overlap(a: Array, b: Array) -> bool:

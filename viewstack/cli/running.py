@@ -14,13 +14,14 @@ import numpy as np
 import typer
 from rich.progress import Progress
 
-from viewstack.backends.arrays import Constant, Input, array_of
+from viewstack.backends.arrays import Input, array_of
 from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.process.executor import ProcessExecutor
 from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.cli.options import Device
 from viewstack.cli.output import console, is_stdout, writing
 from viewstack.errors import FormatError, ShapeError
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.nodes import Graph

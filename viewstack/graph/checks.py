@@ -47,7 +47,9 @@ def check_structure(graph: Graph) -> None:
             raise ShapeError(f"the nodes that write value {node.result} must set before they add")
         pending[node.result] -= 1
         added_to.update([node.result] * node.accumulates)
-        (_check_lookup if node.reduction == "lookup" else _check_types)(node, graph)
+        if node.reduction == "update":
+            _check_update(node, graph)
+        (_check_indexed if node.is_indexed else _check_types)(node, graph)
 
 
 def _check_labels(node: Node) -> None:
@@ -98,8 +100,17 @@ def _check_types(node: Node, graph: Graph) -> None:
         raise ShapeError(f"a node that computes in {final} cannot write {result}")
 
 
-def _check_lookup(node: Node, graph: Graph) -> None:
-    bare = Node(node.target, node.dtype, node.operands, FIRST, "lookup", failure=node.failure)
+def _check_update(node: Node, graph: Graph) -> None:
+    *earlier, last = graph.writers[node.result]
+    is_in_place = node.result in graph.outputs[len(graph.outputs) - len(graph.in_place) :]
+    if node is not last or not (earlier or is_in_place) or not all(writer.sets for writer in earlier):
+        raise ShapeError("an update is the last node of its value, after others that set cells")
+    if node.target.padded or node.target.boundary or [len(operand.labels) for operand in node.operands[1:]] != [1]:
+        raise ShapeError("an update has an index of one axis, and a target with no padding")
+
+
+def _check_indexed(node: Node, graph: Graph) -> None:
+    bare = Node(node.target, node.dtype, node.operands, FIRST, node.reduction, failure=node.failure)
     plain = node == bare and len(node.operands) == 2
     if not plain or node.operand_types != (node.dtype, named("int64")) or graph.dtypes[node.result] != node.dtype:
         raise ShapeError("a lookup has only a table of its own dtype and an index that is read as int64")
@@ -107,9 +118,16 @@ def _check_lookup(node: Node, graph: Graph) -> None:
         if operand.value is None or not can_read_as(graph.dtypes[operand.value], dtype):
             raise ShapeError(f"a lookup needs a value that can be read as {dtype}")
     (table, index), kept = (operand.labels for operand in node.operands), node.target.labels
+    if node.reduction == "update":
+        table, kept = kept, table
     spliced = ((*table[:k], *index, *table[k + 1 :]) for k, label in enumerate(table) if label not in kept)
     if kept not in spliced:
         raise ShapeError("the labels of a lookup are those of its table, with the index's in the place of one")
+
+
+def refuse_updates(graph: Graph, place: str) -> None:
+    if any(node.reduction == "update" for node in graph.nodes):
+        raise ShapeError(f"a program that updates an array at an index runs on the CPU, and not {place}")
 
 
 def check_indices(least: int, most: int, size: int, failure: Failure) -> None:

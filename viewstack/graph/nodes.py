@@ -19,7 +19,7 @@ from viewstack.views.construct import assemble
 from viewstack.views.draft import build
 from viewstack.views.stack import Level, Stack
 
-Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "lookup"]
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "lookup", "update"]
 Algorithm: TypeAlias = Literal["direct", "winograd", "auto"]
 Failure: TypeAlias = Literal["index", "division", "assignment"]
 
@@ -98,6 +98,7 @@ class Node(NamedTuple):
 
     A "lookup" takes one cell of its first operand along the label that it reduces: the one that its second names.
     `failure` says what an index outside the table means, since a lookup is also how a program checks its data.
+    An "update" is the reverse: it sets the cells of its target that its second operand names to those of its first.
     """
 
     target: Operand
@@ -125,12 +126,21 @@ class Node(NamedTuple):
         return self.body == FIRST and not (self.reduction or self.accumulates or typed)
 
     @property
+    def sets(self) -> bool:
+        """Whether it writes each cell of its target, whatever that held."""
+        return not self.accumulates and self.reduction != "update"
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.reduction in ("lookup", "update")
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has one dtype throughout, and only the operations that every kind of kernel has.
 
         A product of floats may have any function of them as its epilogue, such as an activation.
         """
-        if any(operand.read_as for operand in self.reads) or self.reduction in ("prod", "lookup"):
+        if any(operand.read_as for operand in self.reads) or self.reduction == "prod" or self.is_indexed:
             return False
         if is_plain(self.epilogue):
             return is_plain(self.body)
@@ -210,7 +220,8 @@ class Graph:
     """The values have `dtypes`. The first `inputs` of them are given, and the nodes compute the others, in order.
 
     A computed value starts as zeros. Several nodes may write it, before any reads it: first some that set distinct
-    cells, then some that accumulate. The views may be symbolic, and `bindings` gives their symbols for one run.
+    cells, then some that accumulate or one update. The views may be symbolic, and `bindings` gives their symbols for
+    one run.
     """
 
     dtypes: tuple[DType, ...]
@@ -220,6 +231,8 @@ class Graph:
     bindings: tuple[tuple[str, int], ...] = ()
     # Whether it is likely to run so often that even a small copy is worth compiling.
     reused: bool = False
+    # The last outputs lie in the arrays of these inputs. Each is one update, and starts as whatever its array holds.
+    in_place: Vector = ()
 
     def __hash__(self) -> int:
         return self._hash
@@ -259,7 +272,9 @@ class Graph:
 
     def needs_zeros(self, value: int) -> bool:
         """False if the nodes that set cells of the value set them all."""
-        sets = (node.target.view.levels for node in self.writers[value] if not node.accumulates)
+        if self.writers[value][0].reduction == "update":
+            return False
+        sets = (node.target.view.levels for node in self.writers[value] if node.sets)
         counted = (top for *below, top in sets if not any(axis.padded for level in below for axis in level.axes))
         cells = product(self.shapes[value])
         unset = accumulate((product(axis.real for axis in top.axes) for top in counted), sub, initial=cells)

@@ -155,7 +155,7 @@ def _with_joined_views(_: GraphBuilder, node: Node) -> Node:
 
 
 def _with_whole_lookups(graph: Graph) -> Graph:
-    """A lookup reads and writes whole values, so its other views and its conversions become copies."""
+    """A lookup reads and writes whole values, and an update reads them. Other views and conversions become copies."""
 
     def stored(builder: GraphBuilder, operand: Operand, dtype: DType) -> Operand:
         alone = isinstance(operand.source, int) and graph.dtypes[operand.source] == dtype
@@ -166,16 +166,16 @@ def _with_whole_lookups(graph: Graph) -> Graph:
         return copy._replace(read_as=operand.read_as)
 
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
-        if node.reduction != "lookup":
+        if not node.is_indexed:
             return node
         node = node._replace(operands=tuple(map(partial(stored, builder), node.operands, node.operand_types)))
-        if is_whole(node.target):
+        if is_whole(node.target) or node.reduction == "update":
             return node
         found = builder.target(node.dtype, node.target.labels, whole(node.target.shape))
         builder.add(node._replace(target=found))
         return Node(node.target, node.dtype, (found,))
 
-    return rewritten(graph, rewrite) if any(node.reduction == "lookup" for node in graph.nodes) else graph
+    return rewritten(graph, rewrite) if any(node.is_indexed for node in graph.nodes) else graph
 
 
 def _in_two_stages(builder: GraphBuilder, node: Node) -> Node:

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
@@ -13,16 +13,19 @@ import numpy as np
 from viewstack import limits
 from viewstack.errors import FormatError
 from viewstack.graph.checks import check_structure
+from viewstack.graph.constant import Constant, shared_constant
 from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.names import check_name, distinct_names
 from viewstack.graph.nodes import WHOLE, Graph
 from viewstack.graph.wire import dtype_text, pack_graph, read_axes, read_dtype, unpack_graph
 from viewstack.serde import binary
-from viewstack.serde.fields import array, binary_field, decode_msgpack, integer, located, record
-from viewstack.views.stack import Stack
+from viewstack.serde.fields import array, binary_field, decode_msgpack, integer, integers, located, record
+from viewstack.views.stack import Shape, Stack
 
 MAGIC, VERSION = binary.PROGRAM_MAGIC, 2
 # The magic, the version, and the length and the checksum of the header.
 _PREFIX = struct.Struct(f">{len(MAGIC)}sHII")
+_SINCE_VERSION_2: dict[str, Any] = {"input_names": None, "output_names": None, "writes": ()}
 _ALIGNMENT = 64
 _PIECE_BYTES = 2**20
 
@@ -30,45 +33,56 @@ _PIECE_BYTES = 2**20
 class ProgramData(NamedTuple):
     """The graph's inputs are those that have `shapes`, and then the `constants`.
 
-    Each shape is that of a view. `conditions` is a view that has every dim, and the guards.
+    Each shape is that of a view. `conditions` is a view that has every dim, and the guards. The first outputs
+    are the new values of the inputs and the constants that it `writes`. The others are its results, which have names.
     """
 
     graph: Graph
     shapes: tuple[Stack, ...]
     conditions: Stack
-    constants: tuple[Array, ...]
+    constants: tuple[Constant, ...]
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    writes: tuple[int, ...] = ()
 
 
 def pack_program(program: ProgramData) -> Iterator[Any]:
-    """The file, in pieces of bytes."""
-    graph, shapes, conditions, constants = program
+    """The file, in pieces of bytes. It has only one constant unpacked at a time."""
+    graph, constants = program.graph, program.constants
     for dtype in graph.dtypes:
         if read_dtype(dtype_text(dtype)) != dtype:
             raise FormatError(f"a file cannot hold the dtype {dtype}")
-    data = [constant.reshape(-1).view(np.uint8) for constant in constants]
     header = msgpack.packb(
         {
             "graph": pack_graph(graph),
-            "inputs": list(map(binary.pack, shapes)),
-            "conditions": binary.pack(conditions),
+            "inputs": list(map(binary.pack, program.shapes)),
+            "conditions": binary.pack(program.conditions),
             "constants": [
-                {"shape": own.shape, "checksum": zlib.crc32(raw.data)} for own, raw in zip(constants, data, strict=True)
+                {"shape": constant.shape, "checksum": zlib.crc32(_bytes_of(constant))} for constant in constants
             ],
+            "input_names": program.input_names,
+            "output_names": program.output_names,
+            "writes": program.writes,
         }
     )
     limits.check(len(header), limits.PROGRAM_BYTES, "the size of the program's header in bytes")
     yield _PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header
     end = _PREFIX.size + len(header)
-    for raw in data:
+    for constant in constants:
         yield bytes(-end % _ALIGNMENT)
-        yield raw.data
-        end += -end % _ALIGNMENT + raw.size
+        yield _bytes_of(constant)
+        end += -end % _ALIGNMENT + constant.nbytes
+
+
+def _bytes_of(constant: Constant) -> memoryview:
+    return constant.cells().reshape(-1).view(np.uint8).data
 
 
 def read_program(file: BinaryIO) -> ProgramData:
     """The constants are read into memory, since a mapping would follow later writes. Sizes are checked at a call."""
     version, header = _read_header(file)
-    fields = record(decode_msgpack(header, "the header"), "the header", "graph", "inputs", "conditions", "constants")
+    keys, more = ("graph", "inputs", "conditions", "constants"), _SINCE_VERSION_2 if version > 1 else {}
+    fields = _SINCE_VERSION_2 | record(decode_msgpack(header, "the header"), "the header", *keys, **more)
     with located("the graph"):
         check_structure(graph := unpack_graph(fields["graph"]))
     shapes, listed = array(fields["inputs"], "the inputs"), array(fields["constants"], "the constants")
@@ -78,12 +92,47 @@ def read_program(file: BinaryIO) -> ProgramData:
         raise FormatError("in a program, every target has a view")
     constants, end = [], _PREFIX.size + len(header)
     for number, (entry, dtype) in enumerate(zip(listed, graph.dtypes[len(shapes) :], strict=False)):
-        constants.append(_read_constant(file, -end % _ALIGNMENT, entry, dtype, number))
+        cells = _read_constant(file, -end % _ALIGNMENT, entry, dtype, number)
+        constants.append(shared_constant(cells, copy=False))
         end += -end % _ALIGNMENT + constants[-1].nbytes
     if file.read(1):
         raise FormatError("the program is damaged: there are bytes after its end")
     conditions, *views = (binary.unpack(binary_field(own, "a view")) for own in (fields["conditions"], *shapes))
-    return ProgramData(_from_version_1(graph) if version == 1 else graph, tuple(views), conditions, tuple(constants))
+    writes = _read_writes(fields["writes"], graph)
+    return ProgramData(
+        _from_version_1(graph) if version == 1 else graph,
+        tuple(views),
+        conditions,
+        tuple(constants),
+        _read_names(fields["input_names"], len(views), "x"),
+        _read_names(fields["output_names"], len(graph.outputs) - len(writes), "y"),
+        writes,
+    )
+
+
+def _read_writes(value: object, graph: Graph) -> tuple[int, ...]:
+    writes = integers(value, "the writes")
+    if (
+        len(set(writes)) < len(writes)
+        or len(writes) > len(graph.outputs)
+        or not set(writes) <= set(range(graph.inputs))
+    ):
+        raise FormatError("the writes must be distinct inputs of the graph, with an output for each")
+    for written, output in zip(writes, graph.outputs, strict=False):
+        if graph.dtypes[written] != graph.dtypes[output]:
+            raise FormatError(f"what is written to input {written} must have its dtype")
+    return writes
+
+
+def _read_names(value: object, count: int, prefix: str) -> tuple[str, ...]:
+    if value is None:
+        return distinct_names([None] * count, prefix)
+    names: Any = tuple(array(value, "the names"))
+    for name in names:
+        check_name(name)
+    if len(names) != count or distinct_names(names, prefix) != names:
+        raise FormatError(f"there must be {count} distinct names, and none of out, threads and executor")
+    return names  # type: ignore[no-any-return]
 
 
 def _read_header(file: BinaryIO) -> tuple[int, bytes]:

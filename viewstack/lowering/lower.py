@@ -44,10 +44,14 @@ class Prepack(NamedTuple):
 
 
 class Module(NamedTuple):
-    """`run` takes the inputs, the outputs, and then what each of the `prepacks` makes from the input of its number."""
+    """`run` takes the inputs, the outputs, and then what each of the `prepacks` makes from the input of its number.
+
+    It reads some inputs `only_packed`, and makes no use of their addresses.
+    """
 
     run: Routine
     prepacks: tuple[tuple[int, Prepack], ...]
+    only_packed: frozenset[int]
     is_threaded: bool
     sizes: Sequence[Symbol]
     requirements: Sequence[Dim]
@@ -98,7 +102,7 @@ def _lower(
     pipeline, placed = place_stages(pipeline, hints, scheduler)
     origins = constant_origins(pipeline)
     running = [entry for entry in placed if entry.stage.result not in origins]
-    read = (source for entry in running for source in entry.stage.sources)
+    read = [source for entry in running for source in entry.stage.sources]
     packed = list(dict.fromkeys(source for source in read if origins.get(source, source) != source))
     launches = group_stages(pipeline, running, hints, scheduler)
     names = {value: f"x{value}" for value in range(graph.inputs)} | {k: f"y{n}" for n, k in enumerate(graph.outputs)}
@@ -107,7 +111,8 @@ def _lower(
     prepacks = tuple((origins[value], _prepack(pipeline, placed, origins[value], value)) for value in packed)
     tilings = ((group.tiling.capacities, group.stages[-1].parts) for group, _ in launches)
     is_threaded = any(any(capacities) or parts > 1 for capacities, parts in tilings)
-    return Module(run, prepacks, is_threaded, sizes, list(hints.requirements))
+    only_packed = frozenset(origins[value] for value in packed).difference(read)
+    return Module(run, prepacks, only_packed, is_threaded, sizes, list(hints.requirements))
 
 
 def _prepack(pipeline: Pipeline, placed: Sequence[Placed], origin: int, result: int) -> Prepack:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from viewstack.backends.arrays import Constant, array_of, as_array, as_dtype, fill_bytes
+from viewstack.backends.arrays import array_of, as_array, as_dtype, fill_bytes
 from viewstack.backends.dispatch import run_graph
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input, is_known_finite
@@ -16,6 +16,7 @@ from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, Expr, product
 from viewstack.expr.walk import typical
 from viewstack.graph.builder import GraphBuilder
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import (
     Array,
     DType,
@@ -129,9 +130,8 @@ class Request:
                         continue
                     value = replace(value, _stack=view.concrete, _given=view.concrete, _values=())
                 value = as_input(value, executor)
-            array = value.array if type(value) is Constant else value
             arrays.append(value)
-            specs.append(_plain_spec(array.shape, array.dtype))
+            specs.append(_plain_spec(value.shape, value.dtype))
         self._arrays, self.specs, self._executor, self._threads = arrays, tuple(specs), executor, threads
         self._like = () if converts else arrays
 

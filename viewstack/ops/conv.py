@@ -5,13 +5,14 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from numpy.typing import DTypeLike
 
-from viewstack.backends.arrays import Constant, as_array, as_dtype
+from viewstack.backends.arrays import as_array, as_dtype
 from viewstack.backends.dispatch import check_placement
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import as_input, is_dask
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
 from viewstack.graph.boundary import BOUNDARY_MODES
+from viewstack.graph.constant import Constant
 from viewstack.graph.nodes import Algorithm
 from viewstack.ops.arguments import (
     Bindings,

@@ -19,15 +19,16 @@ from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Placeholder, as_input, is_dask
 from viewstack.backends.overlap import may_overlap
 from viewstack.errors import BindError, ShapeError
-from viewstack.expr.walk import symbols_in
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.refusals import TraceError, users_line
 from viewstack.frontends.numpy.sizes import Size
 from viewstack.frontends.numpy.state.places import acts_alike, items_of
 from viewstack.frontends.numpy.state.snapshot import Snapshot
 from viewstack.frontends.numpy.tracing import trace
+from viewstack.graph.names import distinct_names
 from viewstack.ops.lazy import LazyArray
-from viewstack.programs.program import Input, Program, shape_of, solve_dims
+from viewstack.programs.binding import unsolved_dims
+from viewstack.programs.program import Input, Program, shape_of
 from viewstack.programs.structures import containers_in, flatten, unflatten
 
 _log = logging.getLogger("viewstack")
@@ -38,7 +39,8 @@ _PLAIN = frozenset((int, float, bool, str, tuple, list, dict, type(None)))
 def export(function: Callable[..., Any], *inputs: Any) -> Program:
     """The program of a plain NumPy `function`, for `inputs` that are each an `Input`, or an array that stands for one.
 
-    Arrays that the function closes over are copied in as constants. It returns an array, or a tuple of them.
+    Arrays that the function closes over are copied in as constants. It returns an array, or a tuple or a dict of
+    them. The inputs are named as its parameters, unless an `Input` has a name, and the outputs as its keys or fields.
 
     >>> steps = vs.export(lambda x: x[1:] - x[:-1], vs.Input(vs.dim("n"), "int64"))
     >>> steps(np.array([1, 4, 9]))
@@ -50,23 +52,42 @@ def export(function: Callable[..., Any], *inputs: Any) -> Program:
             raise ShapeError(f"input {number} must be an Input or an array, not {given!r:.80}: close over a constant")
     arrays = (given if isinstance(given, Input | LazyArray) else _as_argument(given, None) for given in inputs)
     specs = [(shape_of(Input(array.shape)), array.dtype) for array in arrays]
-    shapes = [shape for shape, _ in specs]
-    names = {symbol.name for symbol in symbols_in(size for shape in shapes for size in shape)}
-    if unknown := names - solve_dims(shapes, [[0] * len(shape) for shape in shapes]).keys():
+    input_names, keys = _input_names(function, inputs), list[Any]()
+    if unknown := unsolved_dims([shape for shape, _ in specs]):
         raise BindError(
             f"no size gives the value of {min(unknown)}: one must be that dim, or a multiple of it plus a number"
         )
 
     def results(*arrays: Any) -> Sequence[Any]:
         returned = function(*arrays)
-        listed = returned if type(returned) is not Traced and isinstance(returned, tuple | list) else [returned]
+        if type(returned) is not Traced and isinstance(returned, dict):
+            keys[:], listed = returned, list(returned.values())
+        elif type(returned) is not Traced and isinstance(returned, tuple | list):
+            keys[:], listed = getattr(returned, "_fields", [None] * len(returned)), list(returned)
+        else:
+            keys[:], listed = [None], [returned]
         if not listed or not all(_is_result(own) or isinstance(own, int | float | np.generic) for own in listed):
             raise TraceError(
-                f"a program gives an array or a tuple of arrays, and the function returns {returned!r:.80}"
+                f"a program gives an array or a tuple of arrays or a dict, and the function returns {returned!r:.80}"
             )
         return listed
 
-    return Program(trace(results, specs, Snapshot(function, [None] * len(specs), {})).program)
+    program = trace(results, specs, Snapshot(function, [None] * len(specs), {})).program
+    output_names = distinct_names((key if isinstance(key, str) else None for key in keys), "y")
+    return Program(program._replace(input_names=input_names, output_names=output_names))
+
+
+def _input_names(function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[str, ...]:
+    """A name that an `Input` gives goes before a parameter's."""
+    given = [each.name if isinstance(each, Input) else None for each in inputs]
+    if repeated := [name for name in given if name is not None and given.count(name) > 1]:
+        raise ShapeError(f"two inputs have the name {repeated[0]!r}")
+    parameters: list[str | None] = []
+    with suppress(TypeError, ValueError):
+        listed = inspect.signature(function).parameters.values()
+        parameters += (each.name for each in listed if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD))
+    parameters = [None if name in given else name for name in parameters] + [None] * len(given)
+    return distinct_names((name or parameter for name, parameter in zip(given, parameters, strict=False)), "x")
 
 
 def jit(
@@ -134,7 +155,7 @@ class _Compiled:
             traced, is_repeatable = self._trace(structure, bool(kwargs), specs, held)
             latest[0] = traced if is_repeatable else None
         program, returned, scalars, _ = traced
-        results = program._run(arrays, (None,) * len(scalars), executor, threads) if scalars else ()
+        results = program._run(arrays, None, executor, threads) if scalars else ()
         return unflatten(
             returned,
             (

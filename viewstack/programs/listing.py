@@ -5,17 +5,20 @@ from collections.abc import Sequence
 
 from viewstack.expr.text import show_comparison, show_shape
 from viewstack.graph.elementwise.terms import Expression
+from viewstack.graph.names import shown
 from viewstack.graph.nodes import Node, Operand
 from viewstack.graph.program_file import ProgramData
 
 
 def listing(program: ProgramData) -> str:
-    graph, shapes, conditions, constants = program
+    graph, shapes, conditions, constants, input_names, output_names, writes = program
     names = {value: f"t{value - graph.inputs}" for value in graph.writers}
-    names |= {value: f"y{k}" for k, value in enumerate(graph.outputs)}
-    names |= {k: f"x{k}" if k < len(shapes) else f"c{k - len(shapes)}" for k in range(graph.inputs)}
+    names |= {k: f"c{k - len(shapes)}" for k in range(len(shapes), graph.inputs)}
+    names |= enumerate(map(shown, input_names))
+    names |= zip(graph.outputs, [*(f"the new {names[k]}" for k in writes), *map(shown, output_names)], strict=True)
     lines = [f"input {names[k]}: {graph.dtypes[k]} {show_shape(view.shape)}" for k, view in enumerate(shapes)]
-    lines += [f"constant {names[k]}: {own.dtype} {own.shape}" for k, own in enumerate(constants, len(shapes))]
+    for k, constant in enumerate(constants, len(shapes)):
+        lines.append(f"{'state' if k in writes else 'constant'} {names[k]}: {constant.dtype} {constant.shape}")
     lines += [f"needs {show_comparison(*guard)}" for guard in conditions.guards]
     for number, node in enumerate(graph.nodes):
         part = "a part of " * (len(graph.writers[node.result]) > 1)

@@ -26,7 +26,7 @@ from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 from viewstack.locks import ForkSafeLock
 from viewstack.ops.conv import check_algorithm
-from viewstack.programs.program import Program
+from viewstack.programs.calling import Caller
 
 # A weight that has changed this often is read afresh in each call, and no longer folded and packed.
 _MOST_CHANGES = 2
@@ -173,5 +173,5 @@ def _memory_type(example: Any) -> Any:
 
 
 def _load(data: ProgramData) -> Runner:
-    program, outs = Program(data), (None,) * len(data.graph.outputs)
-    return lambda arrays: program._run(arrays, outs, None, min(torch.get_num_threads(), limits.THREADS))
+    run = Caller(data)
+    return lambda arrays: run(arrays, None, None, min(torch.get_num_threads(), limits.THREADS))

@@ -9,10 +9,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from viewstack.backends.arrays import Constant
 from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.foreign import is_dask
 from viewstack.errors import ExecutorError, ShapeError
+from viewstack.graph.constant import Constant
+from viewstack.graph.checks import refuse_updates
 from viewstack.graph.dtypes import Array
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
@@ -25,6 +26,7 @@ class Lazily(Executor):
     """For Dask arrays with no executor: their graph runs wherever Dask would run it."""
 
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
+        refuse_updates(graph, "on Dask")
         # Dask already runs a task on each core.
         return partial(self._execute, concrete(graph), threads or 1)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from viewstack import errors, limits
-from viewstack.backends.arrays import Constant, Input, array_of, as_array, as_dtype
+from viewstack.backends.arrays import Input, array_of, as_array, as_dtype
 from viewstack.backends.cpu.runtime.memory import address_of
 from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.process.channel import check_posix
@@ -19,6 +19,7 @@ from viewstack.backends.process.link import Link
 from viewstack.backends.process.segments import Segment, allocate, segment_of
 from viewstack.errors import ExecutorError, ShapeError
 from viewstack.expr.declare import as_int
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.nodes import Graph
 from viewstack.graph.wire import dtype_text, pack_graph
@@ -179,7 +180,7 @@ class ProcessExecutor(Executor):
 
         fields: list[dict[str, Any]] = []
         for value, new in zip(inputs, sent, strict=True):
-            array = {"array": place(twins.pop(0), array_of(value).shape)} if new else {}
+            array = {"array": place(twins.pop(0), value.shape)} if new else {}
             fields.append({"constant": value.id, **array} if isinstance(value, Constant) else array["array"])
         request = {
             **link.graphs.fields(packed),

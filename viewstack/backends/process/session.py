@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from viewstack import errors, limits
-from viewstack.backends.arrays import Constant, Input, new_array
+from viewstack.backends.arrays import Input, new_array
 from viewstack.backends.compiling import compiling, listening
 from viewstack.backends.executor import Executor, signature_of
 from viewstack.backends.overlap import check_distinct_elements
 from viewstack.backends.process import segments
 from viewstack.errors import ExecutorError, FormatError, LimitError, ViewError
+from viewstack.graph.constant import Constant, shared_constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import Graph
@@ -125,7 +126,7 @@ class Session:
             kept = new_array(given.shape, given.dtype)
             kept[...] = given
             self._forget()
-            self._constants[number] = Constant(kept)
+            self._constants[number] = shared_constant(kept, copy=False)
         if number not in self._constants:
             raise FormatError(f"constant {number} has not been sent")
         return self._constants[number]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from viewstack import limits
-from viewstack.backends.arrays import Constant, array_of, as_array
+from viewstack.backends.arrays import array_of, as_array
 from viewstack.backends.executor import Signature, layouts_of
 from viewstack.backends.foreign import Tensor
 from viewstack.backends.overlap import check_distinct_elements
@@ -20,6 +20,7 @@ from viewstack.backends.triton.plan import LaunchOptions, TensorLayout, plan_lau
 from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.arena import plan_arena
 from viewstack.graph.checks import check_arrays, check_indices
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import DType, is_bfloat16, native
 from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.layout import Vector, unbroadcast

@@ -12,6 +12,7 @@ from viewstack.backends.arrays import array_of
 from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.foreign import Tensor, as_input
 from viewstack.errors import ExecutorError
+from viewstack.graph.checks import refuse_updates
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
 
@@ -36,6 +37,7 @@ class GpuExecutor(Executor):
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
         from viewstack.backends.triton.executable import compile_graph
 
+        refuse_updates(graph, "on a GPU")
         return compile_graph(graph, signature, self._tf32)
 
     def _holds(self, array: object) -> bool:

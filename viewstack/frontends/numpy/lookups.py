@@ -1,4 +1,4 @@
-"""Reading a table at traced indices, which are checked when the program runs, and other checks by the same means."""
+"""Reading or writing a table at traced indices, which are checked at run time, and other checks by that means."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from viewstack.frontends.numpy.operands import as_traced, converted
 from viewstack.graph.dtypes import DType, kind_of
 from viewstack.graph.nodes import Failure, Node, Operand
 from viewstack.views.construct import whole
+from viewstack.views.view import View, stack_of
 
 
 def take(table: Traced, index: Traced, axis: int, failure: Failure = "index") -> Traced:
@@ -19,6 +20,12 @@ def take(table: Traced, index: Traced, axis: int, failure: Failure = "index") ->
     operands = table.cells.operand(), converted(index, "int64").cells.operand("int64")._replace(labels=index_labels)
     node = Node(target, table.dtype, operands, reduction="lookup", failure=failure)
     return Traced(table.recording, table.recording.write(table.dtype, node))
+
+
+def put(table: Traced, region: View, index: Traced, values: Traced, axis: int) -> Traced:
+    """The table, with values at an index of one axis. That counts along an axis of a `region`, a view of the table."""
+    cells = converted(index, "int64").cells, converted(values, table.dtype).cells
+    return Traced(table.recording, table.recording.update(table.cells, stack_of(region), *cells, axis))
 
 
 def checked(integers: Traced, fails: Traced, failure: Failure) -> Traced:

@@ -1,10 +1,7 @@
 """The graph of a function while it is traced: a node for each operation, and the guards on its sizes."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from viewstack import limits
 from viewstack.errors import ShapeError, ViewError
@@ -12,10 +9,13 @@ from viewstack.expr.core import Dim
 from viewstack.expr.text import show_comparison
 from viewstack.expr.walk import symbols_in
 from viewstack.frontends.numpy.refusals import TraceError
+from viewstack.graph.constant import Constant, shared_constant
 from viewstack.graph.dtypes import Array, DType
 from viewstack.graph.layout import unbroadcast
+from viewstack.graph.names import distinct_names
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
 from viewstack.graph.passes import bound_nodes, compacted, fused
+from viewstack.graph.program_file import ProgramData
 from viewstack.views.binding import bind
 from viewstack.views.construct import whole
 from viewstack.views.draft import Draft
@@ -32,6 +32,21 @@ class Cells(NamedTuple):
     def operand(self, read_as: str = "") -> Operand:
         return Operand(self.value, self.view, tuple(range(len(self.view.shape))), read_as=read_as)
 
+    @property
+    def bare(self) -> object:
+        """Equal for the same cells, whatever dims and guards their views have gathered."""
+        return self.value, self.view.levels
+
+
+class Update(NamedTuple):
+    """The `old` cells, which are `bare`, with `values` at the `indices` along an axis of a region of them."""
+
+    old: object
+    region: Stack
+    indices: Cells
+    values: Cells
+    axis: int
+
 
 class Recording:
     """`conditions` has every dim of the inputs, and every guard that the function needs."""
@@ -45,8 +60,10 @@ class Recording:
         self.operation = ""
         self.refusal: ViewError | None = None
         self._dtypes: list[DType] = []
-        self._inputs: list[int] = []
-        self._constants: dict[int, Array] = {}
+        self._inputs: dict[int, Stack] = {}
+        self._constants: dict[int, Constant] = {}
+        self._states: set[int] = set()
+        self._updates: dict[object, Update] = {}
         self._nodes: list[Node] = []
         self._known: dict[object, int] = {}
 
@@ -80,23 +97,46 @@ class Recording:
         self.conditions.adopt(symbols_in(shape))
         for size in shape:
             self.require(size)
-        self._inputs.append(self._new(dtype))
-        return Cells(self._inputs[-1], whole(shape), dtype)
+        cells = Cells(self._new(dtype), whole(shape), dtype)
+        self._inputs[cells.value] = cells.view
+        return cells
 
     def constant(self, array: Array) -> Cells:
         """A copy, of one cell along each axis that is only broadcast."""
-        copy = np.array(unbroadcast(array), order="C")
-        key = copy.dtype, copy.shape, hashlib.sha256(copy.reshape(-1).view(np.uint8).data).digest()
-        if key not in self._known:
-            self._known[key] = value = self._new(copy.dtype)
+        copy = shared_constant(unbroadcast(array), copy=True)
+        if copy not in self._known:
+            self._known[copy] = value = self._new(copy.dtype)
             self._constants[value] = copy
         (level,) = (view := whole(copy.shape)).levels
         axes = tuple(axis._replace(size=size) for axis, size in zip(level.axes, array.shape, strict=True))
-        return Cells(self._known[key], view._replace(levels=(level._replace(axes=axes),)), copy.dtype)
+        return Cells(self._known[copy], view._replace(levels=(level._replace(axes=axes),)), copy.dtype)
 
-    def constant_under(self, cells: Cells) -> Array | None:
+    def state(self, array: Array) -> Cells:
+        """A constant that is only the first value of what the program writes."""
+        self._states.add(value := self._new(array.dtype))
+        self._constants[value] = shared_constant(array, copy=True)
+        return Cells(value, whole(array.shape), array.dtype)
+
+    def constant_under(self, cells: Cells) -> Constant | None:
         """The constant that these cells are a view of, if they are."""
-        return self._constants.get(cells.value)
+        return None if cells.value in self._states else self._constants.get(cells.value)
+
+    def update(self, old: Cells, region: Stack, index: Cells, values: Cells, axis: int) -> Cells:
+        """A copy of the old cells, with the values at the index along an axis of a region of it."""
+        copy, labels = old.operand(), values.operand().labels
+        target = Operand(None, region, (*labels[:axis], len(labels), *labels[axis + 1 :]))
+        operands = values.operand(), index.operand("int64")._replace(labels=(axis,))
+        new = self.write(
+            old.dtype,
+            Node(Operand(None, whole(old.view.shape), copy.labels), old.dtype, (copy,)),
+            Node(target, old.dtype, operands, reduction="update"),
+        )
+        self._updates[new.bare] = Update(old.bare, region, index, values, axis)
+        return new
+
+    def update_in(self, cells: Cells) -> Update | None:
+        """The update that gave these cells, if one did."""
+        return self._updates.get(cells.bare)
 
     def write(self, dtype: DType, *nodes: Node, fresh: bool = False) -> Cells:
         """The value that these nodes write. Unless it must be `fresh`, it may be an equal one from before."""
@@ -134,19 +174,28 @@ class Recording:
                 values[node.result] = self.write(graph.dtypes[node.result], *own)
         return [values[value] for value in graph.outputs]
 
-    def finish(self, results: Sequence[Cells]) -> tuple[Graph, list[Array]]:
-        """The fused graph, and the constants that are its last inputs."""
+    def finish(self, results: Sequence[Cells], writes: Sequence[tuple[Cells, Cells]] = ()) -> ProgramData:
+        """The fused program, with numbers for names. Each of the `writes` is an input or a state, and its new cells."""
         outputs: list[int] = []
-        for cells in results:
+        for cells in (*(new for _, new in writes), *results):
             given = cells.value in (*self._inputs, *self._constants, *outputs)
             is_whole = cells.view.levels == whole(cells.view.source).levels
             outputs.append((cells if is_whole and not given else self.copy(cells.operand(), cells.dtype, True)).value)
         graph = fused(compacted(self._dtypes, [*self._inputs, *self._constants], self._nodes, outputs))
-        read = {operand.value for node in graph.nodes for operand in node.reads}
+        written = [[*self._inputs, *self._constants].index(old.value) for old, _ in writes]
+        read = {*written, *(operand.value for node in graph.nodes for operand in node.reads)}
         constants = {k: array for k, array in enumerate(self._constants.values(), len(self._inputs)) if k in read}
         limits.check(len(graph.nodes), limits.NODES, "the number of kernels")
         given_values = [*range(len(self._inputs)), *constants]
-        return compacted(graph.dtypes, given_values, graph.nodes, graph.outputs), list(constants.values())
+        return ProgramData(
+            compacted(graph.dtypes, given_values, graph.nodes, graph.outputs),
+            tuple(self._inputs.values()),
+            self.conditions.finish(),
+            tuple(constants.values()),
+            distinct_names([None] * len(self._inputs), "x"),
+            distinct_names([None] * len(results), "y"),
+            tuple(map(given_values.index, written)),
+        )
 
     def _new(self, dtype: DType) -> int:
         self._dtypes.append(dtype)

@@ -17,7 +17,6 @@ from viewstack.frontends.numpy.state.snapshot import Snapshot
 from viewstack.graph.dtypes import DType
 from viewstack.graph.nodes import Node
 from viewstack.graph.program_file import ProgramData
-from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
 
 # Each registers what it implements.
@@ -70,13 +69,11 @@ def _recorded(
     try:
         returned = unless_refused(recording, function, arrays)
         results = [as_traced(recording, value) for value in returned]
-        graph, constants = recording.finish([result.cells for result in results])
+        program = recording.finish([result.cells for result in results])
     except ViewError as error:
         raise with_users_line(error, end) from None
     finally:
         recording.is_open = False
-    shapes = tuple(whole(shape) for shape, _ in inputs)
-    program = ProgramData(graph, shapes, recording.conditions.finish(), tuple(constants))
     return Trace(program, [result.is_scalar for result in results]), weakref.ref(recording)
 
 

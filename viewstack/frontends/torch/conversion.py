@@ -1,7 +1,7 @@
 """Converting the nodes of an ATen graph, one after another."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -20,13 +20,11 @@ from viewstack.frontends.torch.sizes import Sizes
 from viewstack.frontends.torch.table import CONVERTERS, Result, arguments_of
 from viewstack.frontends.torch.tensors import check_plain, dtype_of, to_array
 from viewstack.graph.nodes import Algorithm
-from viewstack.graph.program_file import ProgramData
-from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
 
 # Each registers what it converts. The converters call NumPy's functions on traced arrays.
 import_module("viewstack.frontends.numpy.tracing")
-for _module in ("attention", "creation", "layers", "lookups", "movement", "pointwise", "reductions", "resampling"):
+for _module in "assignment attention creation layers lookups movement pointwise reductions resampling".split():  # noqa: SIM905
     import_module(f"{__package__}.operators.{_module}")
 
 
@@ -44,14 +42,11 @@ class Conversion:
         self._algorithm = algorithm
         self.recording, self._constants, self._missing = recording or Recording(), constants, missing
         self.sizes, self.values = Sizes(self.recording, declare), dict[Any, Any]()
-        self._shapes: list[Shape] = []
         # The batch norms that are already in the convolutions before them.
         self._absorbed: set[Any] = set()
 
     def input(self, shape: Shape, dtype: Any) -> Traced:
-        cells = self.recording.input(shape, np.dtype(dtype))
-        self._shapes.append(shape)
-        return Traced(self.recording, cells)
+        return Traced(self.recording, self.recording.input(shape, np.dtype(dtype)))
 
     def input_like(self, example: Any) -> Traced:
         check_plain(example)
@@ -79,10 +74,6 @@ class Conversion:
         example = node.meta.get("val")
         self.values[node] = self._like(found, example) if isinstance(example, torch.Tensor) else found
         return self.values[node]
-
-    def finish(self, results: Sequence[Traced]) -> ProgramData:
-        graph, constants = self.recording.finish([result.cells for result in results])
-        return ProgramData(graph, tuple(map(whole, self._shapes)), self.recording.conditions.finish(), tuple(constants))
 
     def _operate(self, node: Any) -> Any:
         out, arguments = Result(self.sizes, node, self._constants, self._algorithm), arguments_of(node)

@@ -5,11 +5,13 @@ environment through the inputs' examples, so the copy has new examples in a new 
 """
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._export.utils import _detect_fake_mode_from_gm
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.export.graph_signature import InputKind
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -35,6 +37,25 @@ class ExportCopy:
         self.exported = copy.copy(original)
         self.exported._graph_module = torch.fx.GraphModule(original.graph_module, graph)
         self.exported.graph_module.meta.update(original.graph_module.meta)
+
+    def make_buffers_of(self, positions: Sequence[int]) -> None:
+        """The passes take a write to a buffer, but not to a tensor that the model holds in another way.
+
+        Nor do they take one that a second weight would see, so a weight that is never read gets memory of its own.
+        """
+        if not positions:
+            return
+        exported = self.exported
+        exported._constants, exported._state_dict = dict(exported.constants), dict(exported.state_dict)
+        signature = exported._graph_signature = copy.deepcopy(exported.graph_signature)
+        for spec in (signature.input_specs[position] for position in positions):
+            if spec.kind == InputKind.CONSTANT_TENSOR:
+                spec.kind, spec.persistent = InputKind.BUFFER, False
+        for node, spec in zip(exported.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
+            if spec.kind == InputKind.BUFFER and not node.users:
+                weights = exported.constants if spec.target in exported.constants else exported.state_dict
+                weights[spec.target] = torch.empty_like(weights[spec.target])
+                node.meta["val"] = self.example(node.meta["val"])
 
     def example(self, value: Any) -> Any:
         """A fake tensor or a size of the original's, in the copy's environment."""

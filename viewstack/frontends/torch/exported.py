@@ -3,6 +3,7 @@
 import operator
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,15 +11,21 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from viewstack.errors import ShapeError
-from viewstack.frontends.numpy.operands import as_traced
+from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.operands import as_traced, broadcast, converted
+from viewstack.frontends.numpy.recording import Cells
 from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.frontends.torch.conversion import Conversion, name_of
 from viewstack.frontends.torch.export_copy import ExportCopy
 from viewstack.frontends.torch.folding import Constants, is_number
 from viewstack.frontends.torch.guards import read_guard
+from viewstack.frontends.torch.names import input_names, output_names
+from viewstack.frontends.torch.operators.assignment import mark_versions
 from viewstack.frontends.torch.sizes import declared, expression_of
 from viewstack.frontends.torch.table import decompositions
+from viewstack.frontends.torch.tensors import check_plain, shares_memory, to_array
 from viewstack.frontends.torch.writes import Writes, is_idle_dropout
+from viewstack.graph.names import distinct_names
 from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 
@@ -26,13 +33,15 @@ _ADVICE = "torch.compile(model, backend='viewstack') runs such parts in PyTorch"
 
 
 def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
-    if hazard := Writes(exported.graph_module).hazard:
-        raise TraceError(f"cannot convert the model:\n  {hazard}\n{_ADVICE}")
+    writes = Writes(exported.graph_module)
+    if writes.hazard:
+        raise TraceError(f"cannot convert the model:\n  {writes.hazard}\n{_ADVICE}")
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         try:
             twin = ExportCopy(exported)
+            twin.make_buffers_of(writes.inputs)
             _replace_idle_dropouts(twin.exported.graph_module)
             core = twin.exported.run_decompositions(decompositions(torch.export.default_decompositions()))
         except Exception as error:
@@ -54,13 +63,17 @@ class _Exported:
     def __init__(self, twin: ExportCopy, core: Any, algorithm: Algorithm) -> None:
         given = twin.exported
         self._constants, self._refusals = Constants(), dict[str, None]()
-        inputs = self._read_signature(core)
+        inputs, states, written = self._read_signature(core)
         examples = {node.name: node.meta["val"] for node in inputs}
         dims = _dims(given, core, examples)
         self._conversion = conversion = Conversion(self._constants, dims.get, self._stand_in, algorithm)
-        for node in inputs:
-            if isinstance(node.meta["val"], torch.Tensor):
-                self._attempt(f"the input {node.name}", self._take, node)
+        self._tensors = [node for node in inputs if isinstance(node.meta["val"], torch.Tensor)]
+        for node in self._tensors:
+            self._attempt(f"the input {node.name}", self._take, node)
+        for node, tensor in states.items():
+            self._attempt(f"the buffer {node.name}", partial(self._take_state, node), tensor)
+        for last in written.values():
+            mark_versions(last)
         for text in given._guards_code:
             self._attempt(
                 "a guard of the export", lambda guard: conversion.sizes.require(read_guard(guard, examples)), text
@@ -71,32 +84,49 @@ class _Exported:
             if node.op in ("call_function", "get_attr"):
                 self._attempt(name_of(node), self._convert, node)
         returned = zip(core.graph.output_node().args[0], core.graph_signature.output_specs, strict=True)
-        outputs = [output for output, spec in returned if spec.kind == OutputKind.USER_OUTPUT and output is not None]
-        results = [self._attempt("an output", self._result, output) for output in outputs if not self._refusals]
-        if self._refusals or not results:
+        outputs = [output for output, spec in returned if spec.kind == OutputKind.USER_OUTPUT]
+        named = [pair for pair in zip(output_names(given), outputs, strict=True) if pair[1] is not None]
+        results = [self._attempt("an output", self._result, output) for _, output in named if not self._refusals]
+        writes = [self._attempt("a write", self._write, pair) for pair in written.items() if not self._refusals]
+        if self._refusals or not (results or writes):
             causes = "".join(f"\n  {cause}" for cause in self._refusals or ["it gives no tensor"])
             advice = _ADVICE
-            if "dropout" in causes:
+            if "dropout" in causes or "batch_norm_legit_functional" in causes:
                 advice += "\nFor inference without dropout, export after model.eval()"
             raise TraceError(f"cannot convert the model:{causes}\n{advice}")
-        self.program = conversion.finish(results)
+        names = (name for name, node in zip(input_names(given), inputs, strict=True) if node in self._tensors)
+        self.program = conversion.recording.finish(results, writes)._replace(
+            input_names=distinct_names(names, "x"), output_names=distinct_names((name for name, _ in named), "y")
+        )
 
-    def _read_signature(self, core: Any) -> list[Any]:
-        """The placeholders that the user gives. The others are the weights."""
-        signature, weights, inputs = core.graph_signature, {**core.state_dict, **core.constants}, []
+    def _read_signature(self, core: Any) -> tuple[list[Any], dict[Any, Any], dict[Any, Any]]:
+        """The placeholders that the user gives, the weights that are written, and the last value of all that is."""
+        signature, weights = core.graph_signature, {**core.state_dict, **core.constants}
+        returned = zip(core.graph.output_node().args[0], signature.output_specs, strict=True)
+        changes = {
+            (spec.kind == OutputKind.USER_INPUT_MUTATION, spec.target): node
+            for node, spec in returned
+            if spec.kind.name.endswith("MUTATION")
+        }
+        inputs, states, written = [], {}, {}
         for node, spec in zip(core.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
-            if spec.kind == InputKind.USER_INPUT:
+            is_input = spec.kind == InputKind.USER_INPUT
+            if (key := (is_input, node.name if is_input else spec.target)) in changes:
+                written[node] = changes.pop(key)
+            if is_input:
                 inputs.append(node)
+            elif node in written:
+                states[node] = weights[spec.target]
             elif spec.target in weights:
                 self._constants[node] = weights[spec.target]
             if isinstance(node.meta["val"], torch.SymInt):
                 self._refusals[f"the input {node.name}: it is a number, so make it a tensor or a size of one"] = None
-        for spec in signature.output_specs:
-            if spec.kind.name.endswith("MUTATION"):
-                self._refusals[
-                    f"a change of {spec.target} in place: a program keeps no state, and never writes its inputs"
-                ] = None
-        return inputs
+        for _, target in changes:
+            self._refusals[f"a change of {target} in place"] = None
+        read = [*(tensor for node, tensor in self._constants.items() if node.users), *states.values()]
+        if shares_memory(read, range(len(read) - len(states), len(read))):
+            self._refusals["a change of a buffer in place, whose memory another buffer or weight shares"] = None
+        return inputs, states, written
 
     def _attempt(self, what: str, step: Any, subject: Any) -> Any:
         try:
@@ -112,6 +142,15 @@ class _Exported:
 
     def _take(self, node: Any) -> None:
         self._conversion.values[node] = self._conversion.input_like(node.meta["val"])
+
+    def _take_state(self, node: Any, tensor: Any) -> None:
+        check_plain(tensor)
+        recording = self._conversion.recording
+        self._conversion.values[node] = Traced(recording, recording.state(to_array(tensor)))
+
+    def _write(self, change: tuple[Any, Any]) -> tuple[Cells, Cells]:
+        old, new = (as_traced(self._conversion.recording, self._conversion.value(node)) for node in change)
+        return old.cells, broadcast(converted(new, old.dtype), old.dims).cells
 
     def _convert(self, node: Any) -> None:
         if node.target is operator.getitem and not (
@@ -134,7 +173,7 @@ class _Exported:
         value = self._conversion.value(output) if isinstance(output, torch.fx.Node) else output
         if isinstance(value, str):
             raise ShapeError(f"a program gives arrays, not {value!r:.40}")
-        return as_traced(self._conversion.recording, value)
+        return as_traced(self._conversion.recording, value).cells
 
 
 class _AfterRefusalError(Exception):

@@ -136,7 +136,8 @@ class Partition:
         if not (results := [node for node in tensors if self._is_needed(node)]):
             return
         orders = list(map(part.order_of, results))
-        data = part.conversion.finish(list(map(permuted, map(part.conversion.value, results), orders)))
+        arrays = map(permuted, map(part.conversion.value, results), orders)
+        data = part.conversion.recording.finish([array.cells for array in arrays])
         call = self._graph.call_function(
             _on_tensors(self._load(data), orders), tuple(map(self._argument, part.arguments))
         )

@@ -25,7 +25,8 @@ def with_epilogues(nodes: Sequence[Node], graph: Graph) -> list[Node]:
             reduction = kept.get(operand.value) if reads[operand.value] == 1 else None
             if (
                 reduction
-                and reduction.reduction not in (None, "lookup")
+                and reduction.reduction
+                and not reduction.is_indexed
                 and (both := _together(reduction, node, k, graph))
             ):
                 del kept[operand.value]

@@ -31,7 +31,7 @@ class _Kernel:
         self.inlined: dict[_Use, tuple[Node, list[_Use]]] = {}
         self.operands, self.cost = set(self.uses), _cost(node)
         # These have kernels of their own, which read through any view but compute nothing else.
-        self.only_views = node.accumulates or node.multiplies or node.reduction == "lookup"
+        self.only_views = node.accumulates or node.multiplies or node.is_indexed
 
     def has_room(self, node: Node, count: int) -> bool:
         operands = len(self.operands) + count * (len(node.operands) - 1)

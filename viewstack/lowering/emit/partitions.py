@@ -34,17 +34,15 @@ def emit_partitioned(
     for loop in range(stage.kept):
         if loop not in schedule.serial + schedule.runs:
             cursor.place(loop, steps.spans[loop][0])
+    if formula.reduction == "update":
+        _check_every_index(block, stage, arrays[1].address)
     with ExitStack() as loops:
         for loop in schedule.serial:
             low, high = steps.spans[loop]
             cursor.place(loop, loops.enter_context(block.loop("i", low, high + 1)))
             extents[loop] = 1
-        if formula.reduction == "lookup":
-            index, size = block.load("index", arrays[1].address.at(cursor.values)), stage.extents[-1]
-            status = _FAILURES.get(stage.failure, Status.MAGNITUDE)
-            block.add(Assert(index, status, (index, size)))
-            block.add(Assert(size - 1 - index, status, (index, size)))
-            cursor.place(stage.kept, index)
+        if formula.is_indexed:
+            cursor.place(stage.kept, _checked_index(block, stage, arrays[1].address.at(cursor.values)))
             arrays, formula = (arrays[0], arrays[-1]), Formula.copy(formula.dtype)
         for loop in schedule.runs:
             period = schedule.period if loop == schedule.runs[-1] else 1
@@ -73,6 +71,21 @@ def emit_partitioned(
             with block.otherwise():
                 padding = box._replace(formula=formula._replace(operands=()), arrays=strided[-1:])
                 emit_box(block, padding, schedule.kernel)
+
+
+def _checked_index(block: Block, stage: Stage, address: Dim) -> Dim:
+    index, size = block.load("index", address), stage.extents[-1]
+    status = _FAILURES.get(stage.failure, Status.MAGNITUDE)
+    block.add(Assert(index, status, (index, size)))
+    block.add(Assert(size - 1 - index, status, (index, size)))
+    return index
+
+
+def _check_every_index(block: Block, stage: Stage, address: Form) -> None:
+    """So that an update which fails has written nothing."""
+    with ExitStack() as loops:
+        steps = {loop: loops.enter_context(block.loop("i", 0, stage.extents[loop])) for loop, _ in address.terms}
+        _checked_index(block, stage, address.at(steps))
 
 
 def _emit_run(block: Block, box: Box, schedule: Partitioning) -> None:

@@ -11,6 +11,7 @@ from viewstack.lowering.schedule.grouping import SHARED_CYCLES
 from viewstack.lowering.schedule.schedule import (
     Blocking,
     Group,
+    cuttable_axes,
     parallel_loops,
     tiles_cut_loops,
     uncut_loops,
@@ -70,14 +71,11 @@ def tile_loops(block: Block, group: Group) -> Iterator[tuple[list[Span], Dim]]:
         # A result may be too small for its borders.
         loops.enter_context(block.when(least(0, *(spans[axis][1] - spans[axis][0] for axis in borders))))
         if counts:
-            cells = product(lengths.get(axis, size) for axis, size in enumerate(shape[: _cuttable(group, shape)]))
+            cells = product(
+                lengths.get(axis, size) for axis, size in enumerate(shape[: cuttable_axes(group.stages, len(shape))])
+            )
             block.add(Poll(quotient(cells * group.tiling.cycles, 1024)))
         yield spans, part
-
-
-def _cuttable(group: Group, shape: Sequence[Dim]) -> int:
-    last = group.stages[-1]
-    return last.kept if tiles_cut_loops(group.stages) and not last.formula.combine else len(shape)
 
 
 def _tile_lengths(block: Block, group: Group, shape: Sequence[Dim]) -> dict[int, Dim]:
@@ -104,7 +102,7 @@ def _tile_lengths(block: Block, group: Group, shape: Sequence[Dim]) -> dict[int,
     if shared is not None:
         counts = {axis: block.let("tiles", ceiling(shape[axis], length)) for axis, length in lengths.items()}
         others = block.let("count", product(count for axis, count in counts.items() if axis != shared))
-        work = quotient(product(shape[: _cuttable(group, shape)]) * cycles, 1024 * SHARED_CYCLES)
+        work = quotient(product(shape[: cuttable_axes(group.stages, len(shape))]) * cycles, 1024 * SHARED_CYCLES)
         threads = block.let("busy", most(least(THREADS.expr, work), 1))
         # Enough for each thread to have as many, unless there are so many that one more matters little.
         wanted = least(round_up(others * counts[shared], threads), 4 * threads)

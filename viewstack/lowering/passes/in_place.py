@@ -9,6 +9,9 @@ from viewstack.lowering.hints import Hints
 
 def assign_in_place(graph: Graph, _: Hints) -> Graph:
     """The nodes that write one value may then overlap. The later one wins."""
+    # An update in place counts on each value being computed where it stands.
+    if any(nodes[0].reduction == "update" for nodes in graph.writers.values()):
+        return graph
     reads = Counter(operand.value for node in graph.nodes for operand in node.reads)
     merged, dropped = dict[int, int](), set[int]()
     for value, writers in graph.writers.items():
@@ -46,7 +49,7 @@ def _keeps_cells(node: Node, graph: Graph) -> bool:
 
 def _can_be_overwritten(value: int, graph: Graph) -> bool:
     is_set = not (graph.needs_zeros(value) or any(node.accumulates for node in graph.writers[value]))
-    return is_set and value not in graph.outputs and all(node.reduction != "lookup" for node in graph.writers[value])
+    return is_set and value not in graph.outputs and not any(node.is_indexed for node in graph.writers[value])
 
 
 def _is_in_order(graph: Graph, merged: dict[int, int]) -> bool:

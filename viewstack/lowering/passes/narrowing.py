@@ -46,7 +46,8 @@ def narrow_integers(graph: Graph, _: Hints) -> Graph:
         return graph
     dtypes, nodes = list(graph.dtypes), []
     ranges = {value: _whole(dtype) for value, dtype in enumerate(dtypes)}
-    looked_up = {operand.value for node in graph.nodes if node.reduction == "lookup" for operand in node.reads}
+    looked_up = {operand.value for node in graph.nodes if node.is_indexed for operand in node.reads}
+    looked_up.update(node.result for node in graph.nodes if node.reduction == "update")
     written: dict[int, list[_Range | None]] = {}
     for node in graph.nodes:
         narrowed, found = _narrowed(node, dtypes, ranges)
@@ -99,7 +100,7 @@ def _typed(operand: Operand, dtype: DType, dtypes: list[DType], ranges: dict[int
 
 def _narrowed(node: Node, dtypes: list[DType], ranges: dict[int, _Range | None]) -> tuple[Node, _Range | None]:
     """With the range of what it writes."""
-    if node.multiplies or node.accumulates or node.reduction in ("lookup", "prod") or not node.dtype.isnative:
+    if node.multiplies or node.accumulates or node.is_indexed or node.reduction == "prod" or not node.dtype.isnative:
         return node, None
     reads = [
         _typed(*pair, dtypes, ranges) for pair in zip(node.reads, node.operand_types + node.extra_types, strict=True)

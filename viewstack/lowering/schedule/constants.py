@@ -31,4 +31,4 @@ def _can_be_kept(stage: Stage, pipeline: Pipeline, origin: int) -> bool:
     size, given = pipeline.values[stage.result].nbytes, pipeline.values[origin].nbytes
     if not (isinstance(size, int) and isinstance(given, int) and all(isinstance(dim, int) for dim in dims)):
         return False
-    return size <= _MOST_GROWTH * given + _SMALL_BYTES and stage.formula.reduction != "lookup"
+    return size <= _MOST_GROWTH * given + _SMALL_BYTES and not stage.formula.is_indexed

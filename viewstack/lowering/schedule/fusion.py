@@ -7,6 +7,7 @@ from viewstack.graph.layout import Vector
 from viewstack.lowering.schedule.schedule import (
     Placement,
     Vectorization,
+    cuttable_axes,
     tiles_cut_loops,
     uncut_loops,
 )
@@ -33,9 +34,7 @@ class Fusion(NamedTuple):
 
     @property
     def cuttable(self) -> int:
-        """The number of its first axes that may be cut."""
-        last = self.stages[-1]
-        return last.kept if tiles_cut_loops(self.stages) and not last.formula.combine else len(self.shape)
+        return cuttable_axes(self.stages, len(self.shape))
 
     @property
     def order(self) -> Vector:

@@ -36,7 +36,7 @@ def partitionings(
 ) -> Iterator[tuple[float, Partitioning]]:
     """With the cycles for each step. The stage has numbers for dims, and `offsets` are its arrays' in bytes."""
     extents, coupled = cast(Vector, stage.extents)[: stage.kept], couplings(stage)
-    looks_up = stage.formula.reduction == "lookup"
+    looks_up = stage.formula.is_indexed
     if looks_up:
         under = loops_under(stage)
         coupled.append(frozenset[int]().union(*(under[number] for number in stage.reads[1].numbers)))

@@ -109,6 +109,14 @@ def tiles_cut_loops(stages: tuple[Stage, ...]) -> bool:
     return sum(stage.result == stages[-1].result for stage in stages) == 1
 
 
+def cuttable_axes(stages: tuple[Stage, ...], rank: int) -> int:
+    """The number of the first axes that tiles may cut. An update goes in order, so that the last of two writes wins."""
+    last = stages[-1]
+    if last.formula.reduction == "update":
+        return 0
+    return last.kept if tiles_cut_loops(stages) and not last.formula.combine else rank
+
+
 def uncut_loops(placement: Placement) -> Vector:
     """A block of columns that was packed beforehand starts only where a panel does."""
     return placement.columns if isinstance(placement, Blocking) and placement.pack is None else ()

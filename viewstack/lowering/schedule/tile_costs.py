@@ -101,7 +101,7 @@ class TileModel:
     def _computing(self, number: int, extents: Sequence[int]) -> float:
         stage, placement = self._fusion.stages[number], self._fusion.placements[number]
         each_step, packing = self._fusion.costs[number]
-        steps = prod(extents[: stage.kept] if stage.formula.reduction == "lookup" else extents)
+        steps = prod(extents[: stage.kept] if stage.formula.is_indexed else extents)
         if isinstance(placement, Blocking):
             rows, columns = (prod(extents[loop] for loop in loops) for loops in (placement.rows, placement.columns))
             lanes = self._machine.vector_bytes // stage.formula.dtype.itemsize

@@ -98,6 +98,10 @@ class Formula(NamedTuple):
         return self.body == FIRST and self.operands in ((self.dtype,), ()) and not self.reduction
 
     @property
+    def is_indexed(self) -> bool:
+        return self.reduction in ("lookup", "update")
+
+    @property
     def multiplies(self) -> bool:
         return (self.reduction, self.body, self.operands) == ("sum", PRODUCT, (self.dtype, self.dtype))
 
@@ -134,7 +138,7 @@ class Work(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def work_of(formula: Formula) -> Work:
-    if formula.moves or formula.reduction == "lookup":
+    if formula.moves or formula.is_indexed:
         return Work(0, 0, formula.dtype.itemsize)
     body, epilogue = costs_by_width(formula.body, formula.operands, formula.dtype), Counter[int]()
     if formula.reduction:
@@ -152,8 +156,8 @@ class Stage(NamedTuple):
     """A loop nest, whose first `kept` loops are those of the result. `reads` are the operands and then the extras.
 
     Only a copy has bends or conditions, and puts its `fill` where it reads padding. With no reads, it only fills.
-    A lookup's last loop takes one step, which its second read names. A stage with several `parts` may cut its
-    reduction into so many, each of which goes to a place of its own along the first axis of the target.
+    The last loop of a lookup or an update takes one step, which its second read names. A stage with several `parts`
+    may cut its reduction into so many, each of which goes to a place of its own along the first axis of the target.
     """
 
     formula: Formula
@@ -185,7 +189,7 @@ class Stage(NamedTuple):
 
     @property
     def is_strided(self) -> bool:
-        return not (self.bends or self.conditions or self.formula.reduction == "lookup")
+        return not (self.bends or self.conditions or self.formula.is_indexed)
 
     def mapped(self, change: Callable[[Dim], Dim]) -> "Stage":
         return self._replace(

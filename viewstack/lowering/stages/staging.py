@@ -1,6 +1,7 @@
 """Turning nodes into stages. What a node cannot read by strides is copied first, once for all that share it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -50,9 +51,17 @@ def staged(graph: Graph, given: Mapping[int, Value], hints: Hints, margins: froz
         graph.inputs,
         graph.outputs,
         stager.constants,
-        margins | stager.stored,
+        margins | stager.stored | _live_across_updates(stager.stages),
         margins,
     )
+
+
+def _live_across_updates(stages: Sequence[Stage]) -> set[int]:
+    """An update may overwrite what they are computed from, so they cannot wait for the tiles of their readers."""
+    updates = accumulate(stage.formula.reduction == "update" for stage in stages)
+    finished = {stage.result: int(count) for stage, count in zip(stages, updates, strict=True)}
+    reads = ((source, stage.result) for stage in stages for source in stage.sources if source in finished)
+    return {source for source, reader in reads if finished[source] != finished[reader]}
 
 
 def target_stage(node: Node) -> Stage:
@@ -78,14 +87,18 @@ class _Stager:
         if not alone:
             # A copy that two pieces shared would have to span all that lies between them.
             self._copies = {}
-        if node.reduction == "lookup":
-            self._add_lookup(node)
+        if node.is_indexed:
+            self._add_indexed(node)
         else:
             self._add_node(node, alone)
         self._copies = shared
 
-    def _add_lookup(self, node: Node) -> None:
-        counters = label_counters((*node.target.labels, *node.reduced), node.sizes, len(node.target.labels))
+    def _add_indexed(self, node: Node) -> None:
+        moved = node.target if node.reduction == "lookup" else node.operands[0]
+        if 0 in moved.shape:
+            return
+        entries = (label for label in node.sizes if label not in moved.labels)
+        counters = label_counters((*moved.labels, *entries), node.sizes, len(moved.labels))
         places = [self._place(operand, counters) for operand in (*node.operands, node.target)]
         places = [(value, location._replace(conditions=())) for value, location in places]
         self.stored.update(value for value, _ in (places[0], places[2]) if value is not None)

@@ -1,5 +1,6 @@
 """Operators that read a table at the indices in a tensor. Every index is checked when the program runs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from viewstack.errors import ShapeError
@@ -29,8 +30,8 @@ def index_select(out: Result, x: Traced, axis: int, index: Traced) -> Traced:
     return reshaped(take_along(table, reshaped(index, (-1,)), axis % table.ndim), out.shape)
 
 
-def _take_flat(x: Traced, first: int, indices: list[Traced], wraps: bool) -> Traced:
-    """With an index for each of some axes from `first` on. Where one is outside its axis, the flat index is -1."""
+def flat_index(indices: list[Traced], sizes: Sequence[Dim], wraps: bool) -> Traced:
+    """From an index for each of some axes. Where one is outside its axis, it is -1."""
 
     def flat(*cells: Cell) -> Cell:
         total, inside = cells[0].like(0), None
@@ -41,27 +42,32 @@ def _take_flat(x: Traced, first: int, indices: list[Traced], wraps: bool) -> Tra
         assert inside is not None
         return where(inside, total, cells[0] if len(indices) == 1 else -1)
 
+    recording = indices[0].recording
+    operands = [each for index, size in zip(indices, sizes, strict=True) for each in (index, size_of(recording, size))]
+    return compute(recording, flat, operands, [INT64] * len(operands))
+
+
+def _take_flat(x: Traced, first: int, indices: list[Traced], wraps: bool) -> Traced:
+    """With an index for each of some axes from `first` on."""
     stop = first + len(indices)
-    operands = [
-        own
-        for index, size in zip(indices, x.dims[first:stop], strict=True)
-        for own in (index, size_of(x.recording, size))
-    ]
     table = x.copied(x.layout.reshape(-1, axes=(first, stop)))
-    return take(table, compute(x.recording, flat, operands, [INT64] * len(operands)), first)
+    return take(table, flat_index(indices, x.dims[first:stop], wraps), first)
 
 
-@converts("index.Tensor _unsafe_index.Tensor")
-def index(out: Result, x: Traced, entries: list[Any]) -> Traced:
-    """The axes of the indices take the place of the indexed axes, or go first if those are apart."""
+def indexed_order(x: Traced, entries: list[Any]) -> tuple[int, list[int]]:
+    """Where the indexed axes start, and the order that puts them together. They go first if they were apart."""
     indexed = [k for k, entry in enumerate(entries) if entry is not None]
     if any(entries[k].dtype.name in ("bool", "uint8") for k in indexed):
         raise ShapeError("an index is a mask")
     first = indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0
     others = [k for k in range(x.ndim) if k not in indexed]
-    return _take_flat(
-        permuted(x, [*others[:first], *indexed, *others[first:]]), first, [entries[k] for k in indexed], True
-    )
+    return first, [*others[:first], *indexed, *others[first:]]
+
+
+@converts("index.Tensor _unsafe_index.Tensor")
+def index(out: Result, x: Traced, entries: list[Any]) -> Traced:
+    first, order = indexed_order(x, entries)
+    return _take_flat(permuted(x, order), first, [entry for entry in entries if entry is not None], True)
 
 
 @converts("gather")

@@ -99,16 +99,6 @@ def cat(out: Result, tensors: list[Traced], axis: int) -> Traced:
     return restored(joined, order)
 
 
-def _assigned(x: Traced, key: tuple[Any, ...], part: Traced) -> Traced:
-    result = x.copied()
-    result[key] = part
-    return result.copied()
-
-
-converts("slice_scatter")(lambda out, x, part, axis, *span: _assigned(x, along(axis, x.ndim, slice(*span)), part))
-converts("select_scatter")(lambda out, x, part, axis, index: _assigned(x, along(axis, x.ndim, index), part))
-
-
 def _widths(x: Traced, flat: list[Any]) -> list[tuple[Any, Any]]:
     """PyTorch lists them from the last axis."""
     pairs = list(zip(flat[::2], flat[1::2], strict=True))[::-1]

@@ -14,7 +14,7 @@ from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.lookups import checked
 from viewstack.frontends.numpy.operands import converted
 from viewstack.frontends.numpy.sizes import Size
-from viewstack.frontends.torch.layouts import elementwise, reshaped, widened, wrapped
+from viewstack.frontends.torch.layouts import elementwise, widened, wrapped
 from viewstack.frontends.torch.table import Result, converts
 from viewstack.frontends.torch.tensors import dtype_of
 from viewstack.graph.dtypes import BOOL
@@ -85,7 +85,11 @@ def _divisor(out: Result, divisor: Any) -> Any:
     if type(divisor) is Size:
         out.recording.require(divisor.dim, "!=")
         return divisor
-    known = out.recording.constant_under(divisor.cells) if type(divisor) is Traced else wrapped(divisor, out.dtype)
+    if type(divisor) is Traced:
+        constant = out.recording.constant_under(divisor.cells)
+        known = None if constant is None else constant.cells()
+    else:
+        known = wrapped(divisor, out.dtype)
     if known is not None and np.asarray(known).astype(out.dtype).all():
         return divisor
     if type(divisor) is not Traced:
@@ -159,14 +163,6 @@ def gelu(out: Result, x: Traced, approximate: str) -> Traced:
 @converts("where.self")
 def choose(out: Result, condition: Traced, a: Traced, b: Traced) -> Traced:
     return elementwise(out.recording, where, [condition, a, b], [BOOL, out.dtype, out.dtype])
-
-
-@converts("index_put")
-def put_where(out: Result, x: Traced, indices: list[Any], value: Traced, accumulates: bool) -> Traced:
-    mask, *others = indices
-    if others or accumulates or mask is None or mask.dtype != BOOL or set(value.dims) - {1}:
-        raise ShapeError("only a number that is assigned through one mask is converted")
-    return choose(out, reshaped(mask, (*mask.dims, *[1] * (x.ndim - mask.ndim))), reshaped(value, ()), x)
 
 
 def _comparison(relation: Callable[[Cell, Cell], Cell], out: Result, a: Any, b: Any) -> Traced:
