@@ -12,7 +12,7 @@ def race(contenders, rounds, seconds=ROUND_SECONDS):
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
-            _wait_for_idle_threads()
+            wait_for_idle_threads()
             times[name].append(_median_seconds(call, seconds))
     return {name: statistics.median(values) for name, values in times.items()}
 
@@ -27,7 +27,7 @@ def _median_seconds(call, seconds):
     return statistics.median(times)
 
 
-def _wait_for_idle_threads():
+def wait_for_idle_threads():
     """A contender's threads spin for a while after its calls. They must not take a core from the next one."""
     while True:
         before = time.process_time()

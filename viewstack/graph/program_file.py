@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
@@ -20,7 +20,7 @@ from viewstack.graph.nodes import WHOLE, Graph
 from viewstack.graph.wire import dtype_text, pack_graph, read_axes, read_dtype, unpack_graph
 from viewstack.serde import binary
 from viewstack.serde.fields import array, binary_field, decode_msgpack, integer, integers, located, record
-from viewstack.views.stack import Shape, Stack
+from viewstack.views.stack import Stack
 
 MAGIC, VERSION = binary.PROGRAM_MAGIC, 2
 # The magic, the version, and the length and the checksum of the header.

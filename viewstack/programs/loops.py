@@ -1,5 +1,7 @@
 """A program's loops on the CPU, as text."""
 
+from typing import cast
+
 from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.executable import default_scheduler
 from viewstack.backends.cpu.other_dtypes import has_other_dtypes
@@ -7,7 +9,6 @@ from viewstack.errors import BindError, ShapeError
 from viewstack.expr.walk import symbols_in
 from viewstack.graph.checks import check_arrays
 from viewstack.graph.layout import Layout, Vector
-from typing import cast
 from viewstack.graph.passes import concrete
 from viewstack.graph.program_file import ProgramData
 from viewstack.loops.printing import show_loops

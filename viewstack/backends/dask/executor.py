@@ -12,8 +12,8 @@ import numpy as np
 from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.foreign import is_dask
 from viewstack.errors import ExecutorError, ShapeError
-from viewstack.graph.constant import Constant
 from viewstack.graph.checks import refuse_updates
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
 from typing import cast
 
 from viewstack.expr.core import Dim, product
-from viewstack.graph.dtypes import DType, named
-from viewstack.graph.elementwise.expressions import PRODUCT, lowered
-from viewstack.graph.elementwise.terms import Term
+from viewstack.graph.dtypes import named
 from viewstack.graph.layout import Vector
-from viewstack.loops.arithmetic import ceiling, holds, least, most, quotient, round_up, variable
+from viewstack.loops.arithmetic import ceiling, holds, least, most, quotient, round_up
 from viewstack.loops.block import Block
-from viewstack.loops.tree import SLOTS, Access, Call, Cells, Function, Prefetch, Register, Store
+from viewstack.loops.tree import SLOTS, Call
 from viewstack.lowering.emit.kernels import Box, Strided, emit_box, joined
-from viewstack.lowering.passes.loop_passes import finished
+from viewstack.lowering.emit.micro_kernels import micro_kernel, row_kernel
 from viewstack.lowering.schedule.blocking import HEIGHTS
 from viewstack.lowering.schedule.machine import CACHE_LINE, Machine
 from viewstack.lowering.schedule.schedule import Blocking, Vectorization
@@ -22,7 +19,6 @@ from viewstack.lowering.stages.stage import Formula
 
 _ROWS, _DEPTH, _PANEL, _SUMS = range(SLOTS - 4, SLOTS)
 _OFFSET = named("int64")
-_PARAMETERS = "rows row_offsets depth depth_offsets columns a b b_pitch sums pitch adds ahead pace"
 
 
 def emit_product(block: Block, box: Box, schedule: Blocking, machine: Machine) -> None:
@@ -45,7 +41,7 @@ class _Product:
         lengths |= self._fitted(depth, schedule.kc, 1)
         if schedule.pack is None:
             lengths |= self._without_gaps(lengths)
-            lengths |= dict.fromkeys(columns, schedule.nc)
+            lengths |= dict.fromkeys(columns, schedule.nc * schedule.panels)
         else:
             lengths |= self._fitted(columns, schedule.nc, schedule.widths[0])
         mc, nc, kc = (block.let("cells", product(lengths[k] for k in loops)) for loops in (rows, columns, depth))
@@ -133,6 +129,12 @@ class _Product:
     def _multiply(self, row_offsets: Dim, depth_offsets: Dim, panel: Dim, sums: Dim, pitch: Dim, level: Dim) -> None:
         schedule, is_packed = self._schedule, self._schedule.pack is None
         rows, depth = self._count(self._rows), self._count(schedule.depth)
+        if schedule.panels > 1:
+            (column,), a, b = schedule.columns, self._arrays[self._a], self._arrays[self._b]
+            panels, apart = ceiling(self._count(self._columns), schedule.nc), schedule.nc * b.strides[column]
+            given = rows, row_offsets, depth, depth_offsets, panels, a.address, b.address, apart, sums, pitch, level
+            self._block.add(Call(row_kernel(self._box.formula.dtype, schedule.nc), given))
+            return
         columns = round_up(self._count(self._columns), schedule.widths[-1])
         b, b_pitch = (self._arrays[self._b].address, schedule.nc * self._size) if is_packed else (panel, pitch)
         # The rows between them fetch the next block of the weights, a line at most in each step.
@@ -148,37 +150,3 @@ class _Product:
         if box.formula.moves:
             box = box._replace(arrays=(sums, target))
         emit_box(self._block, box, self._schedule.finish)
-
-
-@lru_cache(maxsize=64)
-def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int) -> Function:
-    """`sums[i, j] = Σk a[row_offsets[i] + depth_offsets[k]] * b[k, j]`, which it `adds` to the sums unless that is 0.
-
-    The `columns` are a multiple of the last width. A tile of six rows by the first width stays in registers.
-    """
-    parameters = tuple(map(variable, _PARAMETERS.split()))
-    rows, row_offsets, depth, depth_offsets, columns, a, b, b_pitch, sums, pitch, adds, ahead, pace = (
-        parameter.expr for parameter in parameters
-    )
-    block, total, size = Block(), Register("total", dtype), dtype.itemsize
-    terms = tuple(lowered(PRODUCT, (dtype, dtype), dtype, dtype, "llvm"))
-    b_step = widths[0] * size if is_packed else b_pitch
-    # With only 12 sums, the steps of the loop itself would show.
-    turns = (1,) if registers > 16 else (4, 1)
-    with (
-        block.loop("j", 0, columns, "vector", widths=widths) as j,
-        block.loop("i", 0, rows, "jammed", widths=HEIGHTS) as i,
-    ):
-        row = block.load("row", row_offsets + 8 * i)
-        with block.totals(total, "sum"):
-            with block.loop("k", 0, depth, "unrolled" if len(turns) > 1 else "serial", widths=turns) as k:
-                if is_packed:
-                    block.add(Prefetch(ahead + pace * (i * depth + HEIGHTS[0] * k), shared=True))
-                cell = Access(dtype, a + row + block.load("tap", depth_offsets + 8 * k))
-                block.add(Store(total, (Cells(terms, (cell, Access(dtype, b + k * b_step + size * j))),), "sum"))
-            target, found = Access(dtype, sums + i * pitch + size * j), (Cells(((Term("total"), dtype),), (total,)),)
-            with block.when(adds - 1):
-                block.add(Store(target, found, "sum"))
-            with block.otherwise():
-                block.add(Store(target, found))
-    return finished(Function("micro_kernel", "kernel", parameters, block.body, is_hot=True))

@@ -83,7 +83,7 @@ def _tile_lengths(block: Block, group: Group, shape: Sequence[Dim]) -> dict[int,
     order, capacities, multiples, shared, cycles, _ = group.tiling
     root = group.placements[-1]
     if tiles_cut_loops(group.stages) and isinstance(root, Blocking):
-        whole_panels = dict.fromkeys(uncut_loops(root), root.nc)
+        whole_panels = dict.fromkeys(uncut_loops(root), root.nc * root.panels)
         multiples = tuple(whole_panels.get(axis, multiple) for axis, multiple in enumerate(multiples))
     lengths: dict[int, Dim] = {}
     spare: Dim = 1

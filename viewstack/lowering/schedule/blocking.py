@@ -12,6 +12,8 @@ from viewstack.lowering.stages.stage import Formula
 
 # The rows of a register tile.
 HEIGHTS = (6, 3, 2, 1)
+# The panels that a single row takes at once. Memory serves several streams faster than one.
+PANELS = (4, 2, 1)
 # The rows that a tile is taken to have, when the cost of packing is spread over them.
 _TYPICAL_ROWS = 192
 # With a shorter depth, the sums of a block stay in level 1, and the target is written while the next are computed.
@@ -61,7 +63,8 @@ def _blocked(
     kc = machine.depth
     nc = nr if prepacked else nr * min(max(machine.tile_bytes // (min(deep, kc) * nr * size), 1), 4)
     mc = 384 if deep >= _SHALLOW else max(machine.level_1 // 2 // (nc * size) // HEIGHTS[0], 2) * HEIGHTS[0]
-    block = _fitted(nest.extents, ((rows, mc), (columns, nc), (depth, kc)))
+    panels = PANELS[0] if prepacked and height == 1 and width > nr else 1
+    block = _fitted(nest.extents, ((rows, mc), (columns, nc * panels), (depth, kc)))
     sums = _dense(block, rows, columns, size)
     tiles = max(prod(nest.extents[: nest.kept]) // prod(block[: nest.kept]), 1)
     extras = slice(len(formula.operands), -1)
@@ -85,7 +88,7 @@ def _blocked(
         packed = _quickest(copy._replace(calls=tiles), machine)
         pack, packing = packed.kernel, packed.cycles
     # A register tile waits for its sums unless it has eight, and one of few vectors loads more for each of them.
-    tall = min(height, HEIGHTS[0]) * min(vectors, machine.panel_vectors)
+    tall = min(height, HEIGHTS[0]) * min(vectors, machine.panel_vectors * panels)
     each = max(8 / tall, 1 + 0.15 * (machine.panel_vectors / min(vectors, machine.panel_vectors) - 1)) * vectors / width
     if min(abs(nest.strides[a][loop]) for loop in depth if nest.extents[loop] > 1 or loop == depth[-1]) >= CACHE_LINE:
         each *= 1.1
@@ -98,7 +101,7 @@ def _blocked(
     joins = tuple(pair for pair in joins_of(nest) if {*pair} <= {*rows} or {*pair} <= {*columns})
     return Blocked(
         cycles,
-        Blocking(a, batch, rows, columns, depth, mc, nc, kc, widths, pack, finish.kernel, joins),
+        Blocking(a, batch, rows, columns, depth, mc, nc, kc, widths, pack, finish.kernel, joins, panels),
         packing + fetching,
     )
 

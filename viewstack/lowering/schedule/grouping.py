@@ -49,6 +49,7 @@ class _Grouper:
                     readers.add(number)
         self._stored = {*pipeline.stored, *(value for value in self._writers if not self._is_in_boxes(value))}
         self._stored.update(value for value in self._readers if value not in self._writers)
+        self._stored.update(stage.result for stage in self._stages if self._streams_weights(stage))
         if sum(isinstance(entry.placement, Blocking) for entry in placed) > MOST_PRODUCTS:
             # The layers of a network gain little from sharing a tile, and reuse one workspace.
             self._stored.update(value for value in self._writers if self._is_a_layers_result(value))
@@ -81,6 +82,24 @@ class _Grouper:
         readers = [self._stages[reader] for reader in self._readers.get(value, ())]
         has_halo = any(not reader.is_strided or len(reader.extents) > reader.kept + 1 for reader in readers)
         return has_halo or weights * stage.formula.dtype.itemsize > self._scheduler.machine.tile_bytes // 2
+
+    def _streams_weights(self, stage: Stage) -> bool:
+        """Whether it is a product of few rows and large weights. Threads could not share it in its readers' tiles."""
+        if not stage.formula.multiplies or len(stage.extents) == stage.kept:
+            return False
+        extents = cast(Vector, stage.extents)
+        smaller, larger = sorted((read.numbers for read in stage.reads[:2]), key=lambda k: prod(extents[j] for j in k))
+        weights, is_shared = (
+            prod(extents[loop] for loop in larger),
+            all(loop >= stage.kept for loop in smaller & larger),
+        )
+        is_large = weights * stage.formula.dtype.itemsize > self._scheduler.machine.tile_bytes
+        is_small = cast(int, self._values[stage.result].nbytes) <= self._scheduler.machine.level_2
+        is_read_once = weights <= prod(cast(Vector, self._values[max(stage.sources[:2], key=self._bytes)].shape))
+        return is_large and is_small and is_shared and is_read_once and prod(extents) < FEW_STEPS * weights
+
+    def _bytes(self, value: int) -> int:
+        return cast(int, self._values[value].nbytes)
 
     def _is_a_batch(self, stage: Stage, placement: Blocking) -> bool:
         return any(cast(int, stage.extents[loop]) > 1 for loop in placement.batch)

@@ -58,7 +58,8 @@ class _Placer:
         nest = self._nest(stage)
         loose = nest._replace(relaying=self._relayout.costs(stage, nest))
         blocked = self._blockings(stage, nest)
-        options: list[Vectorized | Blocked] = [*self._vectorizations(stage, loose, bool(blocked)), *blocked]
+        options: list[Vectorized | Blocked] = [option for option in blocked if self._is_a_layer(nest, option.blocking)]
+        options = options or [*self._vectorizations(stage, loose, bool(blocked)), *blocked]
         chosen = self._scheduler.best(options)
         if isinstance(chosen, Blocked):
             stage = self._for_the_micro_kernel(stage, nest, chosen.blocking)
@@ -70,6 +71,16 @@ class _Placer:
             stage = stage._replace(reads=tuple(reads))
             chosen = self._scheduler.best(self._vectorizations(stage, self._nest(stage), bool(blocked)))
         return Placed(stage, self._scheduler.adjusted(stage, chosen.kernel), chosen.cycles)
+
+    def _is_a_layer(self, nest: Nest, blocking: Blocking) -> bool:
+        """Whether it packs large weights for a result that lies along their panels.
+
+        Such a product runs so whatever its rows, and then every size shares one copy of the weights.
+        """
+        column, size = blocking.columns[-1], nest.formula.dtype.itemsize
+        weights = prod(nest.extents[loop] for loop in (column, *blocking.depth)) * size
+        fills_panels = nest.extents[column] >= blocking.nc and nest.strides[-1][column] == nest.sizes[-1]
+        return blocking.pack is None and fills_panels and weights >= self._machine.tile_bytes
 
     def _offsets(self, stage: Stage) -> tuple[list[Form], Vector]:
         """Those of its arrays in bytes at the typical sizes, and the bytes in their cells."""

@@ -32,6 +32,9 @@ class Relayout:
     def __init__(self, pipeline: Pipeline, hints: Hints, machine: Machine) -> None:
         self.values, self.pending, self.stored = list(pipeline.values), list(pipeline.stages), set(pipeline.stored)
         self.constants = set(constant_origins(pipeline))
+        # A large table that is also multiplied, as a tied embedding is, would be held twice if it were packed.
+        tables = {stage.sources[0] for stage in pipeline.stages if stage.formula.reduction == "lookup"}
+        self._tables = {table for table in tables if hints(self.values[table].nbytes) > machine.level_2}
         # The values whose layout no reader has relied on yet.
         self.free = set(range(len(self.values))) - self.stored
         self._hints, self._machine = hints, machine
@@ -47,7 +50,7 @@ class Relayout:
         if read.value not in self.constants or not all(isinstance(dim, int) for dim in dims):
             return False
         cells, steps = self.cells(stage, read)
-        return steps <= cells
+        return steps <= cells and read.value not in self._tables
 
     def _axis_along(self, stage: Stage, read: Reference, loop: int) -> int | None:
         """The axis of its value that a loop steps through cell by cell, if the read takes about all of that value."""

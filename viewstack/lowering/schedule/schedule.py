@@ -49,6 +49,7 @@ class Blocking(NamedTuple):
     The `batch` loops go step by step. The `rows`, `columns` and `depth` are cut into blocks of MC, NC and KC cells.
     A block of the other operand is copied to a panel by the kernel `pack`, unless that is None since it lies so.
     The micro-kernel has these `widths` in cells. `finish` applies the epilogue to a block of sums.
+    A product with too few rows to fill the registers takes several `panels` at once, if they were packed beforehand.
     """
 
     a: int
@@ -63,6 +64,7 @@ class Blocking(NamedTuple):
     pack: Vectorization | None
     finish: Vectorization
     joins: tuple[tuple[int, int], ...] = ()
+    panels: int = 1
 
 
 Placement: TypeAlias = Vectorization | Partitioning | Blocking

@@ -46,7 +46,7 @@ def multiple_for(fusion: Fusion, axis: int, length: int) -> int:
     if isinstance(placement, Blocking) and placement.columns[-1] == axis:
         has_panels = placement.pack is None or fusion.shape[axis] >= placement.widths[0]
         if has_panels and tiles_cut_loops(fusion.stages):
-            return placement.widths[0]
+            return placement.widths[0] * placement.panels
     if length >= 256 and axis == fusion.cuttable - 1:
         return 64
     return 4 if length >= 4 else 1

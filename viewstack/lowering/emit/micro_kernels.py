@@ -1,0 +1,81 @@
+"""The innermost loops of a matrix product. Both kernels add in one order, so they give the same bits."""
+
+from functools import lru_cache
+
+from viewstack.expr.core import Dim
+from viewstack.graph.dtypes import DType
+from viewstack.graph.elementwise.expressions import PRODUCT, lowered
+from viewstack.graph.elementwise.terms import Term
+from viewstack.graph.layout import Vector
+from viewstack.loops.arithmetic import variable
+from viewstack.loops.block import Block
+from viewstack.loops.tree import Access, Cells, Function, Prefetch, Register, Store
+from viewstack.lowering.passes.loop_passes import finished
+from viewstack.lowering.schedule.blocking import HEIGHTS, PANELS
+
+_PARAMETERS = "rows row_offsets depth depth_offsets columns a b b_pitch sums pitch adds ahead pace"
+_ROW_PARAMETERS = "rows row_offsets depth depth_offsets panels a b apart sums pitch adds"
+
+
+@lru_cache(maxsize=64)
+def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int) -> Function:
+    """`sums[i, j] = Σk a[row_offsets[i] + depth_offsets[k]] * b[k, j]`, which it `adds` to the sums unless that is 0.
+
+    The `columns` are a multiple of the last width. A tile of six rows by the first width stays in registers.
+    """
+    parameters = tuple(map(variable, _PARAMETERS.split()))
+    rows, row_offsets, depth, depth_offsets, columns, a, b, b_pitch, sums, pitch, adds, ahead, pace = (
+        parameter.expr for parameter in parameters
+    )
+    block, total, size = Block(), Register("total", dtype), dtype.itemsize
+    b_step = widths[0] * size if is_packed else b_pitch
+    # With only 12 sums, the steps of the loop itself would show.
+    turns = (1,) if registers > 16 else (4, 1)
+    with (
+        block.loop("j", 0, columns, "vector", widths=widths) as j,
+        block.loop("i", 0, rows, "jammed", widths=HEIGHTS) as i,
+    ):
+        row = block.load("row", row_offsets + 8 * i)
+        with block.totals(total, "sum"):
+            with block.loop("k", 0, depth, "unrolled" if len(turns) > 1 else "serial", widths=turns) as k:
+                if is_packed:
+                    block.add(Prefetch(ahead + pace * (i * depth + HEIGHTS[0] * k), shared=True))
+                _multiply(block, total, a + row + block.load("tap", depth_offsets + 8 * k), b + k * b_step + size * j)
+            _store(block, total, sums + i * pitch + size * j, adds)
+    return finished(Function("micro_kernel", "kernel", parameters, block.body, is_hot=True))
+
+
+@lru_cache(maxsize=64)
+def row_kernel(dtype: DType, width: int) -> Function:
+    """The same a row at a time, for `panels` of `b` that have this width and lie so many bytes `apart`."""
+    parameters = tuple(map(variable, _ROW_PARAMETERS.split()))
+    rows, row_offsets, depth, depth_offsets, panels, a, b, apart, sums, pitch, adds = (
+        parameter.expr for parameter in parameters
+    )
+    block, total, size = Block(), Register("total", dtype), dtype.itemsize
+    with block.loop("i", 0, rows) as i:
+        row = block.load("row", row_offsets + 8 * i)
+        with (
+            block.loop("j", 0, width, "vector", widths=(width,)) as j,
+            block.loop("panel", 0, panels, "jammed", widths=PANELS) as panel,
+            block.totals(total, "sum"),
+        ):
+            with block.loop("k", 0, depth) as k:
+                cell = a + row + block.load("tap", depth_offsets + 8 * k)
+                _multiply(block, total, cell, b + panel * apart + size * (k * width + j))
+            _store(block, total, sums + i * pitch + size * (panel * width + j), adds)
+    return finished(Function("row_kernel", "kernel", parameters, block.body, is_hot=True))
+
+
+def _multiply(block: Block, total: Register, a: Dim, b: Dim) -> None:
+    dtype = total.dtype
+    terms = tuple(lowered(PRODUCT, (dtype, dtype), dtype, dtype, "llvm"))
+    block.add(Store(total, (Cells(terms, (Access(dtype, a), Access(dtype, b))),), "sum"))
+
+
+def _store(block: Block, total: Register, address: Dim, adds: Dim) -> None:
+    target, found = Access(total.dtype, address), (Cells(((Term("total"), total.dtype),), (total,)),)
+    with block.when(adds - 1):
+        block.add(Store(target, found, "sum"))
+    with block.otherwise():
+        block.add(Store(target, found))
