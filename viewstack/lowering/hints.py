@@ -1,12 +1,13 @@
 """The sizes that a symbolic graph is scheduled for, and what its code then requires of the real ones."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from viewstack.expr.core import Atom, Call, Dim, Symbol
-from viewstack.expr.walk import OPERATORS, combine
+from viewstack.expr.core import Atom, Call, Dim, Symbol, product
+from viewstack.expr.walk import OPERATORS, combine, symbols_in, typical
 from viewstack.graph.nodes import Graph
+from viewstack.graph.requirements import Evaluation
 
 
 class SizeClass(NamedTuple):
@@ -23,6 +24,7 @@ _OF_A_PIPELINE = SizeClass(1, 1), SizeClass(4, 7), SizeClass(1024, 4095), _HUGE
 _OF_A_NETWORK = SizeClass(1, 1), SizeClass(4, 7), SizeClass(256, 4095), _HUGE
 # With more products a graph is a network.
 MOST_PRODUCTS = 4
+_MANY_ROWS = 8
 
 
 @lru_cache(maxsize=256)
@@ -34,6 +36,25 @@ def size_classes(graph: Graph) -> tuple[SizeClass, ...]:
 
 def class_of(size: int, classes: tuple[SizeClass, ...]) -> SizeClass:
     return next((found for found in classes if size <= found.largest), _HUGE)
+
+
+def classes_at(graph: Graph, sizes: Sequence[tuple[str, int]]) -> tuple[tuple[str, SizeClass], ...]:
+    """A network's layers care only for their number of rows. With enough of those, a small batch needs no module."""
+    classes, rows = size_classes(graph), _rows_of_a_network(graph)
+    count = rows.at(dict(sizes)) if X.get("one", 1) else None
+    merged = {symbol.name for symbol in rows.symbols} if count and count[0] >= _MANY_ROWS else ()
+    return tuple((name, class_of(max(size, _MANY_ROWS) if name in merged else size, classes)) for name, size in sizes)
+
+
+@lru_cache(maxsize=256)
+def _rows_of_a_network(graph: Graph) -> Evaluation:
+    """Those of the layer that has the most work."""
+    layers: list[tuple[int, Dim]] = [(0, 0)]
+    for node in graph.nodes if size_classes(graph) is _OF_A_NETWORK else ():
+        if node.multiplies and not symbols_in(node.operands[1].view.shape):
+            rows = product(size for label, size in node.sizes.items() if label not in node.operands[1].labels)
+            layers.append((typical(product(node.sizes.values())), rows))
+    return Evaluation([], [max(layers, key=lambda layer: layer[0])[1]])
 
 
 class _Values(dict[Atom, int]):

@@ -17,8 +17,9 @@ from numpy.typing import DTypeLike
 
 from viewstack.backends.executor import Executor
 from viewstack.errors import ShapeError
+from viewstack.expr.core import Dim
 from viewstack.expr.declare import as_int
-from viewstack.expr.division import ceildiv
+from viewstack.expr.division import ceildiv, divide
 from viewstack.expr.facts import Facts
 from viewstack.graph.dtypes import DType, arithmetic_dtype
 from viewstack.graph.elementwise.expressions import FIRST, PLUS_BIAS, PRODUCT, TOTAL, constant
@@ -54,6 +55,9 @@ from viewstack.views.construct import whole
 from viewstack.views.movable import Padding
 from viewstack.views.movement.patches import Sweep
 from viewstack.views.view import View, stack_of
+
+# With fewer filters in a group, the phases are one product, whose result is then cropped.
+_FEW_FILTERS = 32
 
 
 class _Phases(NamedTuple):
@@ -120,14 +124,26 @@ def _transposed_graph(
     check_channels(image, weights, weights[0], groups, last)
     sweeps = _sweeps(sizes := spatial_sizes(image, last), weights[2:], *options[:3])
     lengths = _lengths(sizes, sweeps, per_axis(options[3], len(sizes), "the output_padding", 0))
+    # Along an axis of one cell any stride gives the same result, and this one makes each tap a phase.
+    sweeps = [
+        sweep._replace(stride=max(sweep.kernel, sweep.stride)) if (size, sweep.dilation) == (1, 1) else sweep
+        for size, sweep in zip(sizes, sweeps, strict=True)
+    ]
     kind = arithmetic_result(dtype, *(spec.dtype for spec in specs))
     graph = ArgumentGraph(specs, working := arithmetic_dtype(kind))
     x, w, *b = map(graph.source, range(len(specs)))
     bias = tuple(Operand(source, whole((groups, weights[1]), (filters,)), (GROUP, FILTER)) for source in b)
-    planes = _by_group((image[0], *lengths, filters) if last else (image[0], filters, *lengths), groups, last)
-    result = graph.target(kind, (BATCH, GROUP, FILTER, *_pairs(len(sizes), PLACE, PHASE)[::2]), stack_of(planes))
-    views = _by_group(image, groups, last), View.contiguous(weights).reshape((groups, -1), axes=(0, 1)), planes
+    margins = [
+        _margins(*axis) if by_phases and weights[1] < _FEW_FILTERS else (0, 0)
+        for axis in zip(sweeps, lengths, strict=True)
+    ]
+    sweeps = [sweep._replace(before=sweep.before - before) for sweep, (before, _) in zip(sweeps, margins, strict=True)]
+    lengths = [length + sum(pair) for length, pair in zip(lengths, margins, strict=True)]
+    planes = View.contiguous((image[0], *lengths, filters) if last else (image[0], filters, *lengths))
+    cells, kernels = _by_group(planes, groups, last), View.contiguous(weights).reshape((groups, -1), axes=(0, 1))
+    result = graph.target(kind, (BATCH, GROUP, FILTER, *_pairs(len(sizes), PLACE, PHASE)[::2]), stack_of(cells))
     if not by_phases:
+        views = _by_group(View.contiguous(image), groups, last), kernels, cells
         _add_by_columns(graph, working, (x, w, result.source), views, sweeps)
         if bias:
             graph.add(Node(result, working, bias, accumulates=True))
@@ -137,17 +153,35 @@ def _transposed_graph(
     covered = [sum(run.width * run.places for run in runs) for runs in phases] == lengths
     extras, epilogue = (bias, PLUS_BIAS) if bias and covered else ((), TOTAL)
     for chosen in product(*phases):
-        patches, kernels, cells = map(stack_of, _phase_views(*views, sweeps, chosen))
+        windows = _windows(View.contiguous(image), groups, last, sweeps, chosen)
+        patches, flipped, spaced = map(stack_of, (windows, *_phase_views(kernels, cells, sweeps, chosen)))
         read, taps, written = (_pairs(len(sizes), *pair) for pair in ((PLACE, TAP), (PHASE, TAP), (PLACE, PHASE)))
         operands = (
             Operand(x, patches, (BATCH, GROUP, CHANNEL, *read)),
-            Operand(w, kernels, (GROUP, CHANNEL, FILTER, *taps)),
+            Operand(w, flipped, (GROUP, CHANNEL, FILTER, *taps)),
         )
-        target = Operand(result.source, cells, (BATCH, GROUP, FILTER, *written))
+        target = Operand(result.source, spaced, (BATCH, GROUP, FILTER, *written))
         graph.add(Node(target, working, operands, PRODUCT, "sum", extras, epilogue))
     if (bias and not covered) or not all(phases):
         graph.add(Node(result, working, bias, FIRST if bias else constant(0), accumulates=True))
-    return graph.finish(cast(int, result.source))
+    if not any(map(any, margins)):
+        return graph.finish(cast(int, result.source))
+    cropped = stack_of(_padded(planes, [(-before, -after) for before, after in margins], last))
+    labels = tuple(range(len(image)))
+    kept = graph.target(kind, labels, whole(cropped.shape))
+    return graph.finish(graph.add(Node(kept, kind, (Operand(result.source, cropped, labels),))))
+
+
+def _margins(sweep: Sweep[int], length: Dim) -> tuple[int, int]:
+    """The cells around an axis of the result with which all of its phases read the same windows."""
+    before = sweep.before % sweep.stride
+    after = divide(-length - before, sweep.stride, Facts())[1]
+    is_even = sweep.dilation == 1 and sweep.kernel % sweep.stride == 0 and sweep.before >= 0
+    return (before, after) if is_even and isinstance(after, int) else (0, 0)
+
+
+def _padded(images: View, widths: Sequence[tuple[Any, Any]], channels_last: bool) -> View:
+    return images.pad([(0, 0), *widths, (0, 0)] if channels_last else [(0, 0), (0, 0), *widths])
 
 
 def _add_by_columns(
@@ -169,19 +203,28 @@ def _add_by_columns(
     graph.add(Node(Operand(result, stack_of(cells), labels), working, (columns,), accumulates=True))
 
 
+def _windows(image: View, groups: int, last: bool, sweeps: Sequence[Sweep[int]], chosen: Sequence[_Phases]) -> View:
+    """The image is padded before any is taken, so that they share one copy of it."""
+    gaps, widths = [sweep.dilation * _period(sweep) // sweep.stride for sweep in sweeps], []
+    for size, gap, run in zip(spatial_sizes(stack_of(image).shape, last), gaps, chosen, strict=True):
+        widths.append(((run.taps - 1) * gap - run.start, run.start + run.places - size))
+    patches = _by_group(_padded(image, widths, last), groups, last)
+    for axis, (gap, run) in reversed(list(enumerate(zip(gaps, chosen, strict=True), 3))):
+        patches = patches.affine([(run.places, 1), (run.taps, gap)], axis=axis)
+    return patches
+
+
 def _phase_views(
-    patches: View, kernels: View, cells: View, sweeps: Sequence[Sweep[int]], chosen: Sequence[_Phases]
-) -> tuple[View, View, View]:
-    """The windows of the image, the taps of the weights and the cells of the result, for one choice of phases."""
+    kernels: View, cells: View, sweeps: Sequence[Sweep[int]], chosen: Sequence[_Phases]
+) -> tuple[View, View]:
+    """The taps of the weights and the cells of the result, for one choice of phases."""
     for axis, sweep, run in reversed(list(zip(range(3, cells.ndim), sweeps, chosen, strict=True))):
         # The taps go last to first, so that a window runs forwards in the image.
         period, last = _period(sweep), run.taps - 1
-        gap = sweep.dilation * period // sweep.stride
-        patches = patches.affine([(run.places, 1), (run.taps, gap)], axis=axis, offset=run.start - last * gap)
         kernels = kernels.affine([(run.width, 1), (run.taps, -period)], axis=axis, offset=run.first + last * period)
         first = run.start * sweep.stride + run.first * sweep.dilation - sweep.before
         cells = cells.affine([(run.places, sweep.stride), (run.width, sweep.dilation)], axis=axis, offset=first)
-    return patches, kernels, cells
+    return kernels, cells
 
 
 def _period(sweep: Sweep[int]) -> int:
@@ -236,10 +279,9 @@ def _lengths(sizes: Vector, sweeps: Sequence[Sweep[int]], output_padding: Vector
     return lengths
 
 
-def _by_group(shape: Vector, groups: int, channels_last: bool) -> View:
+def _by_group(view: View, groups: int, channels_last: bool) -> View:
     """As `(batch, group, channel, *spatial)`."""
-    view = View.contiguous(shape)
-    view = view.permute((0, -1, *range(1, len(shape) - 1))) if channels_last else view
+    view = view.permute((0, -1, *range(1, view.ndim - 1))) if channels_last else view
     return view.reshape((groups, view.shape[1] // groups), axes=(1, 2))
 
 

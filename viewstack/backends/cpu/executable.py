@@ -21,7 +21,7 @@ from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
 from viewstack.graph.requirements import Evaluation
 from viewstack.graph.symbolic import bound_shapes
-from viewstack.lowering.hints import SizeClass, class_of, size_classes
+from viewstack.lowering.hints import SizeClass, classes_at
 from viewstack.lowering.lower import Module, lower_concrete, lower_symbolic
 from viewstack.lowering.schedule.scheduler import Scheduler
 from viewstack.lowering.stages.staging import IndexOverflowError
@@ -98,7 +98,7 @@ def _for_every_size(graph: Graph, signature: Signature, threads: int, scheduler:
     for value, (dtype, shape, _, _) in zip(numbers, arrays, strict=True):
         if dtype != graph.dtypes[value] or shapes.get(value, shape) != shape:
             return None
-    classes = tuple((name, class_of(size, size_classes(graph.unbound))) for name, size in graph.bindings)
+    classes = classes_at(graph.unbound, graph.bindings)
     layouts = tuple([(stride_class(Layout(*array[:3])), array[3]) for array in arrays])
     found = _module_for(graph.unbound, classes, layouts, scheduler, targets.host())
     if found is None:

@@ -7,41 +7,70 @@ from viewstack.graph.dtypes import DType
 from viewstack.graph.elementwise.expressions import PRODUCT, lowered
 from viewstack.graph.elementwise.terms import Term
 from viewstack.graph.layout import Vector
-from viewstack.loops.arithmetic import variable
+from viewstack.loops.arithmetic import holds, most, quotient, remainder, variable
 from viewstack.loops.block import Block
 from viewstack.loops.tree import Access, Cells, Function, Prefetch, Register, Store
 from viewstack.lowering.passes.loop_passes import finished
-from viewstack.lowering.schedule.blocking import HEIGHTS, PANELS
+from viewstack.lowering.schedule.blocking import HEIGHT, PANELS
+from viewstack.lowering.schedule.machine import CACHE_LINE
 
-_PARAMETERS = "rows row_offsets depth depth_offsets columns a b b_pitch sums pitch adds ahead pace"
+_PARAMETERS = "rows row_offsets depth depth_offsets columns a b b_pitch sums pitch adds ahead pace end_offsets"
 _ROW_PARAMETERS = "rows row_offsets depth depth_offsets panels a b apart sums pitch adds"
 
 
 @lru_cache(maxsize=64)
-def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int) -> Function:
+def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int, ends: int) -> Function:
     """`sums[i, j] = Σk a[row_offsets[i] + depth_offsets[k]] * b[k, j]`, which it `adds` to the sums unless that is 0.
 
     The `columns` are a multiple of the last width. A tile of six rows by the first width stays in registers.
+    Meanwhile it asks for the tile's lines in so many arrays, whose rows are at the `end_offsets`.
     """
-    parameters = tuple(map(variable, _PARAMETERS.split()))
-    rows, row_offsets, depth, depth_offsets, columns, a, b, b_pitch, sums, pitch, adds, ahead, pace = (
-        parameter.expr for parameter in parameters
-    )
+    parameters = tuple(map(variable, [*_PARAMETERS.split(), *(f"array{k}" for k in range(ends))]))
+    (
+        rows,
+        row_offsets,
+        depth,
+        depth_offsets,
+        columns,
+        a,
+        b,
+        b_pitch,
+        sums,
+        pitch,
+        adds,
+        ahead,
+        pace,
+        end_offsets,
+        *arrays,
+    ) = (parameter.expr for parameter in parameters)
     block, total, size = Block(), Register("total", dtype), dtype.itemsize
     b_step = widths[0] * size if is_packed else b_pitch
     # With only 12 sums, the steps of the loop itself would show.
     turns = (1,) if registers > 16 else (4, 1)
-    with (
-        block.loop("j", 0, columns, "vector", widths=widths) as j,
-        block.loop("i", 0, rows, "jammed", widths=HEIGHTS) as i,
-    ):
-        row = block.load("row", row_offsets + 8 * i)
-        with block.totals(total, "sum"):
-            with block.loop("k", 0, depth, "unrolled" if len(turns) > 1 else "serial", widths=turns) as k:
-                if is_packed:
-                    block.add(Prefetch(ahead + pace * (i * depth + HEIGHTS[0] * k), shared=True))
-                _multiply(block, total, a + row + block.load("tap", depth_offsets + 8 * k), b + k * b_step + size * j)
-            _store(block, total, sums + i * pitch + size * j, adds)
+
+    def tiles(j: Dim, start: Dim, stop: Dim, heights: Vector) -> None:
+        with block.loop("i", start, stop, "jammed", widths=heights) as i:
+            row = block.load("row", row_offsets + 8 * i)
+            end = block.load("end", end_offsets + 8 * i) if arrays else 0
+            for array in arrays:
+                for line in range(0, widths[0] * size, CACHE_LINE):
+                    block.add(Prefetch(array + end + size * j + line))
+            with block.totals(total, "sum"):
+                with block.loop("k", 0, depth, "unrolled" if len(turns) > 1 else "serial", widths=turns) as k:
+                    if is_packed:
+                        block.add(Prefetch(ahead + pace * (i * depth + HEIGHT * k), shared=True))
+                    _multiply(
+                        block, total, a + row + block.load("tap", depth_offsets + 8 * k), b + k * b_step + size * j
+                    )
+                _store(block, total, sums + i * pitch + size * j, adds)
+
+    # A tile of under four rows waits for its sums. So what tiles of six leave over goes to one of five, and to fours.
+    even = block.let("even", rows - 5 * remainder(rows, 2) * holds(rows - 5))
+    sixes = block.let("sixes", 6 * quotient(most(even - 4 * remainder(2 * quotient(even, 2), 3), 0), 6))
+    with block.loop("j", 0, columns, "vector", widths=widths) as j:
+        tiles(j, 0, sixes, (HEIGHT,))
+        tiles(j, sixes, even, (4, 3, 2, 1))
+        tiles(j, even, rows, (5,))
     return finished(Function("micro_kernel", "kernel", parameters, block.body, is_hot=True))
 
 

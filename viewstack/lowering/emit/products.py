@@ -12,12 +12,12 @@ from viewstack.loops.block import Block
 from viewstack.loops.tree import SLOTS, Call
 from viewstack.lowering.emit.kernels import Box, Strided, emit_box, joined
 from viewstack.lowering.emit.micro_kernels import micro_kernel, row_kernel
-from viewstack.lowering.schedule.blocking import HEIGHTS
+from viewstack.lowering.schedule.blocking import HEIGHT
 from viewstack.lowering.schedule.machine import CACHE_LINE, Machine
 from viewstack.lowering.schedule.schedule import Blocking, Vectorization
 from viewstack.lowering.stages.stage import Formula
 
-_ROWS, _DEPTH, _PANEL, _SUMS = range(SLOTS - 4, SLOTS)
+_ENDS, _ROWS, _DEPTH, _PANEL, _SUMS = range(SLOTS - 5, SLOTS)
 _OFFSET = named("int64")
 
 
@@ -37,7 +37,7 @@ class _Product:
         block, schedule, size = self._block, self._schedule, self._size
         rows, columns, depth = self._rows, self._columns, schedule.depth
         batch = [loop for loop in range(self._box.kept) if loop not in rows + columns]
-        lengths = dict.fromkeys(batch, cast(Dim, 1)) | self._fitted(rows, schedule.mc, HEIGHTS[0])
+        lengths = dict.fromkeys(batch, cast(Dim, 1)) | self._fitted(rows, schedule.mc, HEIGHT)
         lengths |= self._fitted(depth, schedule.kc, 1)
         if schedule.pack is None:
             lengths |= self._without_gaps(lengths)
@@ -51,15 +51,28 @@ class _Product:
         sums = block.allocate("sums", mc * pitch, _SUMS)
         panel = block.allocate("panel", kc * pitch, _PANEL) if schedule.pack else 0
         is_deep = sum(self._extents[loop] - lengths[loop] for loop in depth)
-        self._tabulate(rows, lengths, row_offsets)
-        self._tabulate(depth, lengths, depth_offsets)
+        self._tabulate(self._arrays[self._a], rows, lengths, row_offsets)
+        self._tabulate(self._arrays[self._a], depth, lengths, depth_offsets)
+        end_offsets: Dim = 0
+        if self._ends():
+            end_offsets = block.allocate("ends", 8 * mc, _ENDS)
+            self._tabulate(self._arrays[-1], rows, lengths, end_offsets)
         with self._blocks(batch, lengths), self._blocks(columns, lengths), self._blocks(rows, lengths) as top:
             with self._blocks(depth, lengths) as level:
                 if schedule.pack is not None:
                     with block.when(most(is_deep - 1, -top)):
                         self._pack(self._dense(panel, depth, pitch), schedule.pack)
-                self._multiply(row_offsets, depth_offsets, panel, sums, pitch, level)
+                self._multiply((row_offsets, depth_offsets, end_offsets), panel, sums, pitch, level)
             self._finish(self._dense(sums, rows, pitch))
+
+    def _ends(self) -> list[Dim]:
+        """The block's address in the target, and in an extra that is as large, if the kernel is to fetch them."""
+        if not (self._schedule.fetches_ends and self._columns):
+            return []
+        *extras, target = self._arrays[2:]
+        moving = (*self._rows[-1:], *self._columns)
+        large = [extra for extra in extras if extra.dtype and all(extra.strides[loop] != 0 for loop in moving)]
+        return [array.address for array in (target, *large[:1])]
 
     def _fitted(self, loops: Vector, room: Dim, multiple: int) -> dict[int, Dim]:
         """Even lengths of blocks that have about so many cells. The innermost loop is cut last."""
@@ -108,8 +121,8 @@ class _Product:
     def _only(self, loops: Sequence[int]) -> tuple[Dim, ...]:
         return tuple(extent if loop in loops else 1 for loop, extent in enumerate(self._extents))
 
-    def _tabulate(self, loops: Vector, lengths: dict[int, Dim], table: Dim) -> None:
-        """The offset in `a` of each step of some loops, from the start of a block.
+    def _tabulate(self, array: Strided, loops: Vector, lengths: dict[int, Dim], table: Dim) -> None:
+        """The offset in an array of each step of some loops, from the start of a block.
 
         Outside a loop that is cut, a block takes one step. So a short block needs the first entries of a whole one's.
         """
@@ -117,7 +130,7 @@ class _Product:
         strides = {loop: 8 * product(lengths[inner] for inner in loops[k + 1 :]) for k, loop in enumerate(loops)}
         entries = Strided(_OFFSET, table, tuple(strides.get(loop, 0) for loop in every))
         extents = tuple(lengths[loop] if loop in loops else 1 for loop in every)
-        offsets = Strided(None, 0, self._arrays[self._a].strides)
+        offsets = Strided(None, 0, array.strides)
         box = Box(Formula.copy(_OFFSET), extents, len(extents), (offsets, entries))
         lanes = loops[-1] if loops else None
         emit_box(self._block, box, Vectorization(loops, lanes, (self._machine.vector_bytes // 8, 1)))
@@ -126,7 +139,8 @@ class _Product:
         extents, formula = self._only(self._columns + self._schedule.depth), Formula.copy(self._box.formula.dtype)
         emit_box(self._block, Box(formula, extents, len(extents), (self._arrays[self._b], panel)), kernel)
 
-    def _multiply(self, row_offsets: Dim, depth_offsets: Dim, panel: Dim, sums: Dim, pitch: Dim, level: Dim) -> None:
+    def _multiply(self, tables: tuple[Dim, Dim, Dim], panel: Dim, sums: Dim, pitch: Dim, level: Dim) -> None:
+        row_offsets, depth_offsets, end_offsets = tables
         schedule, is_packed = self._schedule, self._schedule.pack is None
         rows, depth = self._count(self._rows), self._count(schedule.depth)
         if schedule.panels > 1:
@@ -138,10 +152,12 @@ class _Product:
         columns = round_up(self._count(self._columns), schedule.widths[-1])
         b, b_pitch = (self._arrays[self._b].address, schedule.nc * self._size) if is_packed else (panel, pitch)
         # The rows between them fetch the next block of the weights, a line at most in each step.
-        pace = most(least(quotient(b_pitch, rows), CACHE_LINE // HEIGHTS[0]), 1) if is_packed else 0
+        pace = most(least(quotient(b_pitch, rows), CACHE_LINE // HEIGHT), 1) if is_packed else 0
         arguments = rows, row_offsets, depth, depth_offsets, columns, self._arrays[self._a].address, b, b_pitch, sums
-        kernel = micro_kernel(self._box.formula.dtype, schedule.widths, is_packed, self._machine.registers)
-        self._block.add(Call(kernel, (*arguments, pitch, level, b + depth * b_pitch, pace)))
+        kernel = micro_kernel(
+            self._box.formula.dtype, schedule.widths, is_packed, self._machine.registers, len(self._ends())
+        )
+        self._block.add(Call(kernel, (*arguments, pitch, level, b + depth * b_pitch, pace, end_offsets, *self._ends())))
 
     def _finish(self, sums: Strided) -> None:
         *extras, target = self._arrays[2:]

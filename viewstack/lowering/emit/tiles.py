@@ -80,7 +80,7 @@ def tile_loops(block: Block, group: Group) -> Iterator[tuple[list[Span], Dim]]:
 
 def _tile_lengths(block: Block, group: Group, shape: Sequence[Dim]) -> dict[int, Dim]:
     """Even ones, for the axes that may be cut."""
-    order, capacities, multiples, shared, cycles, _ = group.tiling
+    order, capacities, multiples, shared_axes, cycles, _ = group.tiling
     root = group.placements[-1]
     if tiles_cut_loops(group.stages) and isinstance(root, Blocking):
         whole_panels = dict.fromkeys(uncut_loops(root), root.nc * root.panels)
@@ -99,7 +99,7 @@ def _tile_lengths(block: Block, group: Group, shape: Sequence[Dim]) -> dict[int,
             room = most(quotient(spare, taken), 1)
             lengths[axis] = cut(axis, ceiling(shape[axis], room))
             taken = block.let("taken", taken * most(lengths[axis], least(shape[axis], room)))
-    if shared is not None:
+    for shared in shared_axes:
         counts = {axis: block.let("tiles", ceiling(shape[axis], length)) for axis, length in lengths.items()}
         others = block.let("count", product(count for axis, count in counts.items() if axis != shared))
         work = quotient(product(shape[: cuttable_axes(group.stages, len(shape))]) * cycles, 1024 * SHARED_CYCLES)

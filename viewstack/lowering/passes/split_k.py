@@ -35,6 +35,8 @@ def is_deep(stage: Stage, pipeline: Pipeline, hints: Hints) -> bool:
     if depth > _LONG or (stage.formula.multiplies and depth > _FAIRLY_LONG and results <= _FEW_RESULTS):
         return True
     for read in stage.reads[: len(stage.formula.operands)] if depth >= _TALL else ():
+        if stage.formula.multiplies and read.value in pipeline.constants:
+            continue  # It is packed to lie as it is read.
         offset = in_bytes(read, None if read.value is None else pipeline.values[read.value])
         moving = sorted((abs(hints(stride)), loop) for loop, stride in offset.terms if extents[loop] > 1)
         reads_once = len({stride for stride, _ in moving}) == sum(extent > 1 for extent in extents)

@@ -11,7 +11,7 @@ from viewstack.lowering.schedule.vectorizing import Nest, Vectorized, joins_of, 
 from viewstack.lowering.stages.stage import Formula
 
 # The rows of a register tile.
-HEIGHTS = (6, 3, 2, 1)
+HEIGHT = 6
 # The panels that a single row takes at once. Memory serves several streams faster than one.
 PANELS = (4, 2, 1)
 # The rows that a tile is taken to have, when the cost of packing is spread over them.
@@ -62,7 +62,7 @@ def _blocked(
         widths = (nr, *(narrow for narrow in widths[1:] if vectors * lanes & narrow))
     kc = machine.depth
     nc = nr if prepacked else nr * min(max(machine.tile_bytes // (min(deep, kc) * nr * size), 1), 4)
-    mc = 384 if deep >= _SHALLOW else max(machine.level_1 // 2 // (nc * size) // HEIGHTS[0], 2) * HEIGHTS[0]
+    mc = 384 if deep >= _SHALLOW else max(machine.level_1 // 2 // (nc * size) // HEIGHT, 2) * HEIGHT
     panels = PANELS[0] if prepacked and height == 1 and width > nr else 1
     block = _fitted(nest.extents, ((rows, mc), (columns, nc * panels), (depth, kc)))
     sums = _dense(block, rows, columns, size)
@@ -88,7 +88,7 @@ def _blocked(
         packed = _quickest(copy._replace(calls=tiles), machine)
         pack, packing = packed.kernel, packed.cycles
     # A register tile waits for its sums unless it has eight, and one of few vectors loads more for each of them.
-    tall = min(height, HEIGHTS[0]) * min(vectors, machine.panel_vectors * panels)
+    tall = min(height, HEIGHT) * min(vectors, machine.panel_vectors * panels)
     each = max(8 / tall, 1 + 0.15 * (machine.panel_vectors / min(vectors, machine.panel_vectors) - 1)) * vectors / width
     if min(abs(nest.strides[a][loop]) for loop in depth if nest.extents[loop] > 1 or loop == depth[-1]) >= CACHE_LINE:
         each *= 1.1
@@ -98,10 +98,12 @@ def _blocked(
     cycles = (
         each + (finish.cycles + 3 / lanes + waiting) / deep + 1.5 * packing / min(height, _TYPICAL_ROWS) + 200 / blocks
     )
+    lies_along = len(columns) == 1 and nest.strides[-1][columns[0]] == nest.sizes[-1] == size
+    fetches_ends = bool(waiting) and deep <= kc and lies_along and panels == 1
     joins = tuple(pair for pair in joins_of(nest) if {*pair} <= {*rows} or {*pair} <= {*columns})
     return Blocked(
         cycles,
-        Blocking(a, batch, rows, columns, depth, mc, nc, kc, widths, pack, finish.kernel, joins, panels),
+        Blocking(a, batch, rows, columns, depth, mc, nc, kc, widths, pack, finish.kernel, joins, panels, fetches_ends),
         packing + fetching,
     )
 

@@ -1,6 +1,6 @@
 """Stages that may share their tiles, at the sizes that a schedule is chosen for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from viewstack.graph.layout import Vector
@@ -18,7 +18,7 @@ from viewstack.lowering.stages.stage import Stage, Value
 class Fusion(NamedTuple):
     """Stages with numbers for dims. Each has a placement, its cycles for each step, and those for each cell of `b`."""
 
-    values: Mapping[int, Value]
+    values: tuple[Value, ...]
     stages: tuple[Stage, ...]
     placements: tuple[Placement, ...]
     costs: tuple[tuple[float, float], ...]

@@ -1,6 +1,7 @@
 """Choosing the values that are stored whole. Each other value is computed in the tiles of the stages that read it."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from math import prod
 from typing import cast
 
@@ -37,6 +38,7 @@ def group_stages(pipeline: Pipeline, placed: Sequence[Placed], hints: Hints, sch
 class _Grouper:
     def __init__(self, pipeline: Pipeline, placed: Sequence[Placed], hints: Hints, scheduler: Scheduler) -> None:
         self._pipeline, self._placed, self._scheduler = pipeline, placed, scheduler
+        self._tile = cache(scheduler.tile)
         self._values = [value.mapped(hints) for value in pipeline.values]
         self._stages = [entry.stage.mapped(hints) for entry in placed]
         self._writers: dict[int, list[int]] = {}
@@ -76,8 +78,12 @@ class _Grouper:
         """A product that is read with a halo, or whose weights would push the others' out of the cache."""
         number = self._writers[value][-1]
         stage, placement = self._stages[number], self._placed[number].placement
-        if not isinstance(placement, Blocking) or self._is_a_batch(stage, placement):
+        if not isinstance(placement, Blocking):
             return False
+        if self._is_a_batch(stage, placement):
+            # In the tiles of a layer, attention would have a few queries of every head, and pack all the keys for them.
+            placements = (self._placed[reader].placement for reader in self._readers.get(value, ()))
+            return any(map(uncut_loops, placements))
         weights = prod(cast(int, stage.extents[loop]) for loop in (*placement.columns, *placement.depth))
         readers = [self._stages[reader] for reader in self._readers.get(value, ())]
         has_halo = any(not reader.is_strided or len(reader.extents) > reader.kept + 1 for reader in readers)
@@ -128,11 +134,13 @@ class _Grouper:
             if dear is not None:
                 self._stored.add(dear)
                 continue
-            fusion = self._fusion(numbers, tiled[::-1])
-            found = self._scheduler.tile(fusion)
+            stages = (self._stages[number] for number in numbers)
+            values = tuple(dict.fromkeys(value for stage in stages for value in (*stage.sources, stage.result)))
+            fusion = self._fusion(numbers, values, tiled[::-1])
+            found = self._tile(fusion)
             if isinstance(found, Tile):
-                return self._finished(numbers, fusion, found)
-            self._stored.add(found)
+                return self._finished(numbers, values, fusion, found)
+            self._stored.add(values[found])
 
     def _is_cheap(self, value: int) -> bool:
         """Whether a value that several groups read is computed by each. A sum of floats could differ in one."""
@@ -143,25 +151,27 @@ class _Grouper:
         cycles = sum(self._placed[k].cycles * prod(cast(Vector, self._stages[k].extents)) for k in numbers)
         return (len(self._readers[value]) - 1) * cycles < cost_of_storing(self._values[value])
 
-    def _fusion(self, numbers: Sequence[int], tiled: Sequence[int]) -> Fusion:
-        stages = tuple(self._stages[number] for number in numbers)
-        values = {value: self._values[value] for stage in stages for value in (*stage.sources, stage.result)}
+    def _fusion(self, numbers: Sequence[int], values: Vector, tiled: Sequence[int]) -> Fusion:
+        """It numbers the values for itself, so that the layers of a network are equal."""
+        stages = tuple(self._stages[number].renumbered(_positions(values)) for number in numbers)
         placements = tuple(self._placed[number].placement for number in numbers)
         costs = tuple((self._placed[number].cycles, self._placed[number].packing) for number in numbers)
-        return Fusion(values, stages, placements, costs, tuple(tiled))
+        return Fusion(
+            tuple(self._values[value] for value in values), stages, placements, costs, tuple(map(values.index, tiled))
+        )
 
-    def _finished(self, numbers: Sequence[int], fusion: Fusion, tile: Tile) -> Launch:
-        local = {value: k for k, value in enumerate(fusion.values)}
+    def _finished(self, numbers: Sequence[int], listed: Vector, fusion: Fusion, tile: Tile) -> Launch:
+        local = _positions(listed)
         stages = tuple(self._placed[number].stage.renumbered(local) for number in numbers)
         values = tuple(self._pipeline.values[value] for value in local)
-        tiled = tuple((local[value], _padded_axis(self._values[value])) for value in fusion.tiled)
+        tiled = tuple((value, _padded_axis(fusion.values[value])) for value in fusion.tiled)
         shape = stages[-1].extents if tiles_cut_loops(stages) else values[stages[-1].result].shape
         return Launch(Group(values, stages, fusion.placements, tiled, self._tiling(fusion, tile, shape)), tuple(local))
 
     def _tiling(self, fusion: Fusion, tile: Tile, shape: Sequence[Dim]) -> Tiling:
         steps = prod(tile.lengths)
         is_small = tile.lengths == tuple(shape) and tile.cycles < SHARED_CYCLES
-        shared, borders = (None, ()) if is_small else (self._shared_axis(fusion), self._scheduler.borders(fusion))
+        shared, borders = ((), ()) if is_small else (self._shared_axes(fusion, shape), self._scheduler.borders(fusion))
         capacities: list[Dim | None] = []
         for axis, (size, length) in enumerate(zip(shape, tile.lengths, strict=True)):
             is_whole = size == length and (is_small or length <= FEW_STEPS) and not any(borders[axis : axis + 1])
@@ -179,18 +189,24 @@ class _Grouper:
             borders,
         )
 
-    def _shared_axis(self, fusion: Fusion) -> int | None:
+    def _shared_axes(self, fusion: Fusion, sizes: Sequence[Dim]) -> Vector:
         """Threads take different columns of large weights. A tile that adds to its target has one length for all."""
         last, placement, shape = fusion.stages[-1], fusion.placements[-1], fusion.shape
         if last.formula.combine:
-            return None
+            return ()
         if isinstance(placement, Blocking) and tiles_cut_loops(fusion.stages):
             column = placement.columns[-1]
             weights = prod(shape[loop] for loop in (column, *placement.depth)) * last.formula.dtype.itemsize
             alone = not any(isinstance(other, Blocking) for other in fusion.placements[:-1])
             if alone and weights > self._scheduler.machine.tile_bytes and shape[column] >= 2 * placement.widths[0]:
-                return column
-        return next((axis for axis in range(fusion.cuttable) if shape[axis] > FEW_STEPS), None)
+                return (column,)
+        long = tuple(axis for axis in range(fusion.cuttable) if shape[axis] > FEW_STEPS)
+        # A symbolic size may turn out to be 1.
+        return long[:1] if long and isinstance(sizes[long[0]], int) else long[:2]
+
+
+def _positions(values: Vector) -> dict[int, int]:
+    return {value: position for position, value in enumerate(values)}
 
 
 def _padded_axis(value: Value) -> int | None:

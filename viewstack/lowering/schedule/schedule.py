@@ -1,6 +1,6 @@
 """A schedule is a value. Any gives the right result: what it supposes of strides is tested when the code runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from viewstack.expr.core import Dim
@@ -49,7 +49,8 @@ class Blocking(NamedTuple):
     The `batch` loops go step by step. The `rows`, `columns` and `depth` are cut into blocks of MC, NC and KC cells.
     A block of the other operand is copied to a panel by the kernel `pack`, unless that is None since it lies so.
     The micro-kernel has these `widths` in cells. `finish` applies the epilogue to a block of sums.
-    A product with too few rows to fill the registers takes several `panels` at once, if they were packed beforehand.
+    A product of one row takes several `panels` at once, if they were packed beforehand. One that `fetches_ends` asks
+    for the lines that `finish` will touch while it multiplies.
     """
 
     a: int
@@ -65,6 +66,7 @@ class Blocking(NamedTuple):
     finish: Vectorization
     joins: tuple[tuple[int, int], ...] = ()
     panels: int = 1
+    fetches_ends: bool = False
 
 
 Placement: TypeAlias = Vectorization | Partitioning | Blocking
@@ -73,7 +75,7 @@ Placement: TypeAlias = Vectorization | Partitioning | Blocking
 class Tiling(NamedTuple):
     """For each axis, the most steps in a tile or None for all, and a number that its length is a multiple of.
 
-    What an axis leaves of its capacity goes to those before it in `order`. The axis `shared` is cut further if
+    What an axis leaves of its capacity goes to those before it in `order`. The axes `shared` are cut further while
     threads would idle. `cycles` is about what 1,024 steps take. If there are `borders`, each axis has a tile so wide at
     each end.
     """
@@ -81,7 +83,7 @@ class Tiling(NamedTuple):
     order: Vector
     capacities: tuple[Dim | None, ...]
     multiples: tuple[Dim, ...]
-    shared: int | None
+    shared: Vector
     cycles: Dim
     borders: tuple[Dim, ...] = ()
 
@@ -124,7 +126,7 @@ def uncut_loops(placement: Placement) -> Vector:
     return placement.columns if isinstance(placement, Blocking) and placement.pack is None else ()
 
 
-def is_padding(stage: Stage, placement: Placement, values: Mapping[int, Value] | Sequence[Value]) -> bool:
+def is_padding(stage: Stage, placement: Placement, values: Sequence[Value]) -> bool:
     """Whether a stage only copies a value, by runs along each axis. Within a run, the value can stand for it."""
     if not isinstance(placement, Partitioning) or placement.serial or not placement.runs or placement.period > 1:
         return False

@@ -118,7 +118,7 @@ def _first_lengths(fusion: Fusion) -> Vector:
     if isinstance(placement, Vectorization) and (placement.lanes or 0) >= last.kept:
         room *= placement.widths[0]
     elif isinstance(placement, Vectorization):
-        offsets = (in_bytes(read, fusion.values.get(cast(int, read.value))) for read in last.reads)
+        offsets = (in_bytes(read, None if read.value is None else fusion.values[read.value]) for read in last.reads)
         strides = (abs(cast(int, stride)) for form in offsets for loop, stride in form.terms if loop >= last.kept)
         room = _STREAMS if max(strides, default=0) >= _PAGE // 4 else room
     if any(isinstance(other, Blocking) for other in fusion.placements[:-1]):

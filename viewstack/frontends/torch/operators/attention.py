@@ -48,10 +48,9 @@ def _attend(
     if late is None:
         scores = compute(recording, lambda score, scale: score * scale, [scores, scale], [dtype] * 2)
     if mask is not None and mask.dtype == BOOL:
-        scores = compute(
-            recording, lambda score, seen: score + where(seen, 0, score.like(-inf)), [scores, mask], [dtype, BOOL]
-        )
-    elif mask is not None:
+        # The heads share it, and adding it is the product's epilogue.
+        mask = compute(recording, lambda seen, zero: where(seen, zero, zero.like(-inf)), [mask, 0], [BOOL, dtype])
+    if mask is not None:
         scores = compute(recording, lambda score, bias: score + bias, [scores, mask], [dtype] * 2)
     if causal:
         rows, columns = positions(recording, (q.dims[-2], 1)), positions(recording, k.dims[-2:-1])
