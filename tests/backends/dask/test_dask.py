@@ -153,10 +153,10 @@ def test_a_filter_keeps_the_chunks_and_takes_only_halos(monkeypatch):
 def test_no_task_holds_much_of_a_huge_array(job):
     x = da.ones((2**14, 2**14), chunks=2**11, dtype="f4")
     graph = dict(job(x).dask).values()
-    pieces = [task.func for task in graph if isinstance(getattr(task, "func", None), tasks.Piece)]
-    boxes = [box for piece in pieces for box in piece.cut.boxes.values()]
+    pieces = [task for task in graph if isinstance(getattr(task, "func", None), tasks.Piece)]
+    boxes = [box for task in pieces for box in task.func.cut(task.args[0])[0].boxes.values()]
     assert max(np.prod(np.diff(box)) for box in boxes) <= 6 * 2**22
-    assert max(len(piece.graph) for piece in pieces) < 1000
+    assert max(len(task.func.graph) for task in pieces) < 1000
 
 
 def test_memory_maps_stream_in_this_process(tmp_path):

@@ -1,62 +1,71 @@
-"""The tasks of one Dask array, with those that cut the parts which they read out of other arrays' chunks."""
+"""A Dask layer that makes its tasks when they are first asked for, and for a slice only those that it needs."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, Protocol
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 
-from viewstack.backends.dask import tasks
-from viewstack.backends.dask.halos import Chunked
-from viewstack.backends.dask.tasks import Assembly, Placement
-from viewstack.graph.dtypes import DType
-from viewstack.views.analysis.footprint import Ranges
-
-# A task costs more than sending this many bytes, so such parts of a chunk, mostly its edges and corners, go together.
-_BUNDLED_BYTES = 2**15
+from viewstack.graph.dtypes import Array, DType
 
 
-class Layer:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.tasks: dict[Any, Any] = {}
-        self.arrays: dict[str, Any] = {}
-        self._bundles: dict[Any, list[Sequence[range]]] = defaultdict(list)
+class Plan(Protocol):
+    @property
+    def name(self) -> str: ...
 
-    def add(self, key: Any, function: Any, *arguments: Any) -> Any:
-        self.tasks[key] = Task(key, function, *arguments)
-        return TaskRef(key)
+    def tasks(self, chunks: Array) -> dict[Any, Any]:
+        """Those of the chunks with these rising row-major numbers, and those that cut out what they read."""
 
-    def cut(self, chunk: Any, source: Sequence[range], target: Sequence[range], dtype: DType) -> tuple[Placement, Any]:
-        """The task that takes a part out of a chunk, where the chunk is."""
-        if prod(map(len, source)) * dtype.itemsize > _BUNDLED_BYTES:
-            ends = (end for cells in source for end in (cells.start, cells.stop))
-            return Placement(target, None), self.add((f"halo-{self.name}", *chunk.key, *ends), tasks.cut, chunk, source)
-        self._bundles[chunk.key].append(source)
-        return Placement(target, len(self._bundles[chunk.key]) - 1), TaskRef((f"halos-{self.name}", *chunk.key))
 
-    def read(self, array: Any, layout: Chunked, box: Ranges | None) -> tuple[Assembly | None, list[Any]]:
-        self.arrays[array.name], found = array, []
-        for part in () if box is None else layout.parts(box):
-            chunk = TaskRef((array.name, *part.chunk))
-            if layout.is_whole(part):
-                found.append((Placement(part.target, None), chunk))
-            else:
-                found.append(self.cut(chunk, part.source, part.target, array.dtype))
-        shape = (0,) * array.ndim if box is None else tuple(stop - start for start, stop in box)
-        return Assembly(shape, array.dtype, [placement for placement, _ in found]), [task for _, task in found]
+class LazyLayer(Layer):  # type: ignore[misc]
+    has_legacy_tasks = False
 
-    def read_whole(self, value: Any) -> tuple[None, list[Any]]:
-        if isinstance(value, Task):
-            self.tasks[value.key], value = value, TaskRef(value.key)
-        return None, [value]
+    def __init__(self, plan: Plan, counts: Sequence[int]) -> None:
+        super().__init__()
+        self._plan, self._counts = plan, tuple(counts)
+        self._made: dict[Any, Any] | None = None
 
-    def array(self, chunks: Sequence[Sequence[int]], dtype: DType) -> Any:
-        for key, parts in self._bundles.items():
-            self.add((f"halos-{self.name}", *key), tasks.bundle, TaskRef(key), parts)
-        graph = HighLevelGraph.from_collections(self.name, self.tasks, dependencies=list(self.arrays.values()))
-        return da.Array(graph, self.name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_made": None}
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._tasks()[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._tasks())
+
+    def __len__(self) -> int:
+        return len(self._tasks())
+
+    def keys(self) -> Any:
+        return self._tasks().keys()
+
+    def is_materialized(self) -> bool:
+        return self._made is not None
+
+    def get_output_keys(self) -> set[Any]:
+        return set(product([self._plan.name], *map(range, self._counts)))
+
+    def cull(self, keys: set[Any], all_hlg_keys: Collection[Any]) -> tuple[Any, dict[Any, Any]]:
+        places = [key[1:] for key in keys if isinstance(key, tuple) and key[0] == self._plan.name]
+        if not places:
+            tasks = {}
+        elif len(places) == prod(self._counts):
+            tasks = self._tasks()
+        else:
+            tasks = self._plan.tasks(np.sort(np.ravel_multi_index(tuple(np.transpose(places)), self._counts)))
+        culled = MaterializedLayer(tasks, self.annotations, self.collection_annotations)
+        return culled, {key: task.dependencies for key, task in tasks.items()}
+
+    def _tasks(self) -> dict[Any, Any]:
+        if self._made is None:
+            self._made = self._plan.tasks(np.arange(prod(self._counts)))
+        return self._made
+
+
+def lazy_array(plan: Plan, chunks: Sequence[Sequence[int]], dtype: DType, inputs: Sequence[Any]) -> Any:
+    graph = HighLevelGraph.from_collections(plan.name, LazyLayer(plan, list(map(len, chunks))), dependencies=inputs)
+    return da.Array(graph, plan.name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))

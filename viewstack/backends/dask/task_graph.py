@@ -13,18 +13,17 @@ from dask.base import tokenize
 from dask.task_spec import Task
 
 from viewstack.backends.arrays import Constant, array_of
-from viewstack.backends.dask.chunking import grid
-from viewstack.backends.dask.halos import Chunked
-from viewstack.backends.dask.layers import Layer
+from viewstack.backends.dask.boxes import Boxes
+from viewstack.backends.dask.cuts import is_piecewise
+from viewstack.backends.dask.footprints import Footprints
+from viewstack.backends.dask.layers import lazy_array
 from viewstack.backends.dask.pieces import DEFAULT_CHUNK_BYTES, NodeCuts, Pieces, find_cuts, is_plain
-from viewstack.backends.dask.tasks import Assembly, Placement
+from viewstack.backends.dask.plans import SumPlan
 from viewstack.backends.temporaries import spilled_like
 from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.graph.passes import combining, partial_of, with_one_layer
-from viewstack.lowering.halos import is_piecewise
-from viewstack.views.analysis.footprint import Footprint
 from viewstack.views.construct import whole
 
 # A NumPy array up to this size goes to each worker whole, as weights do.
@@ -103,20 +102,19 @@ class _Arrays:
         """A pending value is computed in tasks of its own, after any others that must be."""
         stack = [wanted]
         while stack:
-            shape = self._graph.shapes[value := stack[-1]]
-            target = Operand(value, whole(shape), tuple(range(len(shape))))
-            if isinstance(found := self._try(self._graph.writers[value], self._pending[value], True, target), int):
+            value = stack[-1]
+            if isinstance(found := self._try(self._graph.writers[value], self._pending[value], True, trims=True), int):
                 stack.append(found)
             else:
                 self.values[value] = found.array()
                 del self._pending[stack.pop()]
 
     def _pieces(self, node: Node, cuts: NodeCuts, fuses: bool) -> Pieces:
-        while isinstance(found := self._try([node], cuts, fuses, None), int):
+        while isinstance(found := self._try([node], cuts, fuses, trims=False), int):
             self._make(found)
         return found
 
-    def _try(self, writers: Sequence[Node], cuts: NodeCuts, fuses: bool, box: Operand | None) -> Pieces | int:
+    def _try(self, writers: Sequence[Node], cuts: NodeCuts, fuses: bool, trims: bool) -> Pieces | int:
         """Or a pending value that must be made first, since other tasks read it too or its halo is too large."""
         nodes, inner = list(writers), {writers[0].result}
         while needed := {own.value for node in nodes for own in node.reads if own.value in self._pending} - inner:
@@ -125,20 +123,18 @@ class _Arrays:
                 return value
             nodes[:0] = self._graph.writers[value]
             inner.add(value)
-        pieces = Pieces(nodes, self._dtypes, self.values, self._threads, cuts, box)
+        pieces = Pieces(nodes, self._dtypes, self.values, self._threads, cuts, trims)
         return pieces if (dear := pieces.find_dear_value()) is None else dear
 
     def _cut_up(self, node: Node, cuts: NodeCuts, fuses: bool) -> Pieces:
         """Where the pieces cut a reduction, they give partial results, which another node combines."""
-        depths = [spans for _, spans in grid(cuts.cuts, node.reduced)]
-        if len(depths) == 1:
+        if all(len(cuts.cuts[label]) == 2 for label in node.reduced):
             return self._pieces(node, cuts, fuses)
         self._dtypes.append(node.dtype)
         first = partial_of(node, Operand(number := len(self._dtypes) - 1, whole(node.target.shape), node.target.labels))
         for value in {own.value for own in node.operands} - {own.value for own in node.extras}:
             self._readers[value] = self._readers[value] - {node.result} | {number}
-        partials = self._pieces(first, cuts, fuses)
-        self.values[number] = da.stack([partials.array(depth) for depth in depths], axis=-1)
+        self.values[number] = self._pieces(first, cuts, fuses).array()
         last = combining(node, number, self.values[number].shape)
         return self._cut_up(last, find_cuts(last, self._dtypes, self.values), fuses)
 
@@ -153,29 +149,22 @@ def _reshaped(array: Any, shape: Vector) -> Any:
 
 def _edges_in_value(target: Operand, cuts: NodeCuts, shape: Vector) -> list[list[int]]:
     """Along each axis of a value, where the cuts of the label that moves furthest along it fall."""
-    footprint, edges = Footprint(target.view), []
+    footprint, edges = Footprints(target.view), []
     for axis, size in enumerate(shape):
-        steps, inside = footprint.steps(axis), set[int]()
-        for k in sorted(steps, key=lambda k: abs(steps[k]))[-1:]:
-            for cut in cuts.cuts[target.labels[k]][1:-1]:
-                box = footprint.of(tuple((cut * (j == k), own) for j, own in enumerate(target.shape)))
-                inside.update(box[axis][steps[k] < 0 :][:1] if box else ())
+        steps, inside = footprint.steps(axis), []
+        if steps:
+            main = max(reversed(steps), key=lambda k: abs(steps[k]))
+            starts = np.array(cuts.cuts[target.labels[main]][1:-1], np.int64)
+            spans = [(starts if k == main else 0, length) for k, length in enumerate(target.shape)]
+            rest = footprint.of_each(Boxes.of(spans, np.ones(len(starts), bool)))
+            inside = (rest.stops if steps[main] < 0 else rest.starts)[axis, rest.present].tolist()
         edges.append(sorted({0, *inside, size}))
     return edges
 
 
 def _added(writers: Sequence[Pieces], shape: Vector) -> Any:
     """Each piece is computed into the box that it reaches, and the boxes are added where they overlap."""
-    dtype, limit = writers[0].dtype, max(2**16, *(writer.chunk_bytes for writer in writers))
-    layer = Layer(f"sum-{tokenize([writer.name for writer in writers])}")
-    chunks = da.core.normalize_chunks("auto" if prod(shape) else -1, shape, limit=limit, dtype=dtype)
-    result, addends = Chunked(chunks), defaultdict[Vector, list[tuple[Placement, Any]]](list)
-    for writer in writers:
-        for box, summed in writer.boxes(layer):
-            for part in result.parts(box):
-                addends[part.chunk].append(layer.cut(summed, part.target, part.source, dtype))
-    for place in np.ndindex(*map(len, chunks)):
-        lengths = tuple(along[k] for along, k in zip(chunks, place, strict=True))
-        total = Assembly(lengths, dtype, [placement for placement, _ in addends[place]])
-        layer.add((layer.name, *place), total.add, *(part for _, part in addends[place]))
-    return layer.array(chunks, dtype)
+    plans, limit = [writer.plan for writer in writers], max(2**16, *(writer.chunk_bytes for writer in writers))
+    chunks = da.core.normalize_chunks("auto" if prod(shape) else -1, shape, limit=limit, dtype=plans[0].dtype)
+    total = SumPlan(f"sum-{tokenize([plan.name for plan in plans])}", plans, chunks)
+    return lazy_array(total, chunks, plans[0].dtype, [array for writer in writers for array in writer.arrays])
