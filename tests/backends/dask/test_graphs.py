@@ -20,6 +20,8 @@ from viewstack.backends.dask.boxes import Boxes
 from viewstack.backends.dask.footprints import Footprints
 from viewstack.backends.dask.layers import LazyLayer
 
+pytestmark = pytest.mark.lowest
+
 MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
 
 
@@ -84,6 +86,21 @@ def test_the_footprints_of_many_boxes_hold_what_each_reads(rnd):
         assert (found.at(number) if found.present[number] else None) == footprints.of(tuple(map(tuple, box)))
 
 
+@settings(max_examples=100)
+@given(rnd=drawn.randoms)
+def test_the_footprints_of_padded_windows_are_tight(rnd):
+    size, pad, width = rnd.randint(9, 14), (rnd.randint(0, 9), rnd.randint(0, 9)), rnd.randint(1, 9)
+    steps = tuple(slice(None, None, rnd.choice([1, 2, 3, 4, -1, -2])) for _ in range(2))
+    view = vs.View.contiguous(size).pad([pad]).window(width, axis=0)[steps]
+    offsets = np.lib.stride_tricks.sliding_window_view(np.pad(np.arange(size), pad, constant_values=-1), width)[steps]
+    boxes = [[sorted(rnd.sample(range(length + 1), 2)) for length in offsets.shape] for _ in range(30)]
+    found = Footprints(view._stack).of_each(Boxes.of(np.transpose(boxes, (1, 2, 0)), np.ones(len(boxes), bool)))
+    for number, box in enumerate(boxes):
+        read = set(offsets[tuple(slice(*span) for span in box)].flat) - {-1}
+        assert found.present[number] == bool(read)
+        assert not read or found.at(number) == ((min(read), max(read) + 1),)
+
+
 @settings(max_examples=30)
 @given(rnd=drawn.randoms)
 def test_a_slice_has_the_tasks_that_the_whole_has_and_no_others(monkeypatch, rnd):
@@ -141,6 +158,7 @@ JOBS = {
     "max_pool": lambda x: vs.max_pool(x[None, None], 3, stride=2, padding=1),
     "gather": lambda x: vs.gather(x, vs.View.contiguous(x.shape).flip(0).T),
     "roll": lambda x: vs.gather(x, vs.View.contiguous(x.shape).roll(5, axis=0)),
+    "im2col": lambda x: vs.gather(x[None, None], vs.im2col((1, 1, *x.shape), 3, stride=2, padding=1)),
     "sum": lambda x: vs.lazy(x).sum(),
     "scatter_add": lambda x: vs.scatter_add(x, vs.View.contiguous(x.shape).flip(0)),
 }
@@ -163,7 +181,7 @@ def own_calls(job):
 
 
 @pytest.mark.parametrize("name", JOBS)
-@pytest.mark.parametrize("counts", [(8000,), (90, 90), (20, 20, 20)], ids=["1-D", "2-D", "3-D"])
+@pytest.mark.parametrize("counts", [(27_000,), (164, 164), (30, 30, 30)], ids=["1-D", "2-D", "3-D"])
 def test_the_call_does_nothing_for_each_chunk(name, counts):
     side = round(4096 ** (1 / len(counts)))
     chunks = tuple(tuple(side - k % 5 for k in range(count)) for count in counts)

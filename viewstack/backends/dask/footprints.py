@@ -22,7 +22,7 @@ _MOST_LOOP_BOXES = 400
 
 
 class Footprints(Footprint):
-    """In most boxes, a coordinate is linear in the loops and meets no padding. The others are searched, each once."""
+    """In most boxes, a coordinate is linear in the loops and padding only clips it. The others are searched."""
 
     def of_each(self, boxes: Boxes) -> Boxes:
         found = Boxes.absent(len(self._source), len(boxes.present))
@@ -57,14 +57,17 @@ class Footprints(Footprint):
                 continue
             checked.update(conditions)
             settled = np.ones(count, bool)
-            for condition in conditions:
-                low, high, exact = _extremes(condition, ranges)
-                read.present[np.broadcast_to(exact & (high < 0), count)] = False
-                settled &= exact & (low >= 0)
             if number < rank:
-                low, high, exact = _extremes(value, ranges)
+                floor, ceiling, conditions = _clipping(value, self._source[number], conditions)
+                low, high, exact = _linear(value, ranges).clipped(ranges, floor, ceiling)
                 read.starts[number], read.stops[number] = low, high + 1
-                settled &= exact & (low >= 0) & (high < self._source[number])
+                read.present[np.broadcast_to(exact & (low > high), count)] = False
+                settled &= exact
+            for condition in conditions:
+                linear = _linear(condition, ranges)
+                low, high = linear.extremes(ranges)
+                read.present[np.broadcast_to(linear.exact & (high < 0), count)] = False
+                settled &= linear.exact & (low >= 0)
             if len(searched := np.flatnonzero(read.present & ~settled)):
                 coupled = {variable: ends for variable, ends in ranges.items() if variable in loops}
                 starts, stops, present = self._search(number, _taken(coupled, searched), len(searched))
@@ -130,17 +133,49 @@ class _Linear(NamedTuple):
             low, high = low + slope * first, high + slope * last
         return low, high
 
+    def clipped(self, ranges: _LoopRanges, floor: int, ceiling: int) -> tuple[Any, Any, Any]:
+        """The extremes among its values from `floor` to `ceiling`, and the boxes in which those are exact."""
+        low, high = self.extremes(ranges)
+        if np.all(is_inside := (low >= floor) & (high <= ceiling)):
+            return low, high, self.exact
+        step, reach, is_even = np.zeros((), np.int64), 0, np.True_
+        for variable, slope in sorted(self.slopes.items(), key=lambda item: abs(item[1])):
+            travel = abs(slope) * (ranges[variable][1] - ranges[variable][0])
+            leaves_no_gap = (slope % np.maximum(step, 1) == 0) & (abs(slope) <= reach + step)
+            is_even = is_even & ((travel == 0) | (reach == 0) | leaves_no_gap)
+            step, reach = np.where(reach == 0, abs(slope), step), reach + travel
+        step = np.maximum(step, 1)
+        low = np.where(low < floor, floor + (low - floor) % step, low)
+        high = np.where(high > ceiling, ceiling - (ceiling - high) % step, high)
+        return low, high, self.exact & (is_inside | is_even)
+
 
 _NOT_LINEAR = _Linear({}, 0, np.False_)
 
 
-def _extremes(value: Dim, ranges: _LoopRanges) -> tuple[Any, Any, Any]:
-    """The least and the greatest value in each box, and where those hold: wherever no quotient changes in the box."""
+def _clipping(value: Dim, size: int, conditions: Sequence[Dim]) -> tuple[int, int, tuple[Dim, ...]]:
+    """The floor and the ceiling that conditions set for a coordinate, and the conditions that do something else."""
+    floor, ceiling, others = 0, size - 1, []
+    for condition in conditions:
+        scales = (terms_of(value).get(monomial, 0) // own for monomial, own in terms_of(condition).items() if monomial)
+        scale = next(scales, 0)
+        bound = value - scale * condition
+        if not (scale and isinstance(bound, int)):
+            others.append(condition)
+        elif scale > 0:
+            floor = max(floor, bound)
+        else:
+            ceiling = min(ceiling, bound)
+    return floor, ceiling, tuple(others)
+
+
+def _linear(value: Dim, ranges: _LoopRanges) -> _Linear:
+    """It is exact in the boxes in which no quotient changes."""
     known: dict[Atom, _Linear] = {variable: _Linear({variable: 1}, 0, np.True_) for variable in ranges}
     for call in calls_in([value]):
         dividend, divisor = call.children
         if call.op not in ("//", "%") or not isinstance(divisor, int):
-            return 0, 0, np.False_
+            return _NOT_LINEAR
         inner = _combined(dividend, known)
         low, high = inner.extremes(ranges)
         quotient = low // divisor
@@ -149,8 +184,7 @@ def _extremes(value: Dim, ranges: _LoopRanges) -> tuple[Any, Any, Any]:
             known[call] = _Linear({}, quotient, exact)
         else:
             known[call] = _Linear(inner.slopes, inner.constant - quotient * divisor, exact)
-    linear = _combined(value, known)
-    return *linear.extremes(ranges), linear.exact
+    return _combined(value, known)
 
 
 def _combined(value: Dim, known: Mapping[Atom, _Linear]) -> _Linear:
