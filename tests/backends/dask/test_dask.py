@@ -367,3 +367,12 @@ def test_refusals(client):
 def test_any_numpy_function_in_any_pieces(any_pieces, rnd):
     with dask.config.set(scheduler="sync"):
         numpy_functions.check_function(rnd, relay=lambda x: chunked(rnd, x))
+
+
+def test_slices_of_one_result_meet_on_a_cluster(client, rng):
+    x, w = whole_numbers(rng, (1, 2, 40, 40)), whole_numbers(rng, (3, 2, 3, 3))
+    y = vs.Conv(w, padding=1, executor=vs.DaskExecutor(client))(da.from_array(x, (1, 2, 10, 10)))
+    boxes = [np.s_[..., :10, :10], np.s_[..., 5:25, 10:20], np.s_[...]]
+    futures = [client.compute(y[box]) for box in boxes]
+    for box, future in zip(boxes, futures, strict=True):
+        assert_same(future.result(), vs.conv(x, w, padding=1)[box])

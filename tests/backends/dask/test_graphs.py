@@ -205,6 +205,12 @@ def test_one_piece_serves_every_chunk_and_does_not_grow_with_them():
     assert sizes[0] == sizes[1]
 
 
+def test_an_array_that_is_read_with_padding_and_without_has_one_bundle_for_each_chunk():
+    x = da.ones((30, 30), chunks=10)
+    result = vs.jit(lambda x: stencil(x) + np.roll(x, 1, 0))(x)
+    assert len(result.dask.layers[result.name]) == x.npartitions + result.npartitions
+
+
 def test_a_slice_makes_only_its_own_tasks():
     result = JOBS["wrap"](da.ones((3000, 3000), chunks=10))
     assert_same(computed(result[:15, :5]), np.zeros((15, 5)))

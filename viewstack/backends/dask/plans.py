@@ -1,6 +1,6 @@
 """What a layer keeps in place of its tasks, and how it makes them. A plan grows with the sum of its chunk counts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
@@ -21,16 +21,6 @@ class ChunkedInput(NamedTuple):
     name: str
     layout: Chunked
     dtype: DType
-
-    def read(self, graph: dict[Any, Any], layer: str, boxes: Boxes, pieces: Array) -> list[Delivery]:
-        """The parts of the boxes of some pieces."""
-        overlaps = Overlaps(self.layout, boxes)
-        parts = overlaps.parts(pieces)
-        if len(pieces) < len(boxes.present):
-            parts = overlaps.parts(overlaps.near(parts.chunk))
-        senders = Senders(self.name, list(map(len, self.layout.chunks)), self.dtype.itemsize)
-        transfers = Transfers(parts.chunk, parts.in_chunk, parts.is_whole_chunk, parts.box, parts.in_box)
-        return delivered(graph, layer, senders, transfers, pieces)
 
 
 class PiecePlan(NamedTuple):
@@ -82,12 +72,14 @@ class PiecePlan(NamedTuple):
         columns = [*(own.boxes for own in table.steps.values()), *boxes.values()]
         if self.trims:
             columns.append(self._steps().boxes)
+        deliveries: dict[int, list[Delivery]] = {}
+        for name in dict.fromkeys(value.name for value in self._chunked.values()):
+            deliveries |= self._read(graph, name, boxes, chunks)
         placements, arguments = [], []
         for number, value in enumerate(self.inputs):
-            if isinstance(value, ChunkedInput):
-                deliveries = value.read(graph, f"{number}-{self.name}", boxes[number], chunks)
-                placements.append([delivery.placements for delivery in deliveries])
-                arguments.append([delivery.parts for delivery in deliveries])
+            if number in deliveries:
+                placements.append([delivery.placements for delivery in deliveries[number]])
+                arguments.append([delivery.parts for delivery in deliveries[number]])
                 continue
             if isinstance(value, Task):
                 graph[value.key], value = value, TaskRef(value.key)
@@ -97,6 +89,24 @@ class PiecePlan(NamedTuple):
             parts = chain.from_iterable(given[len(placements) :])
             graph[key] = Task(key, piece, row, tuple(given[: len(placements)]), *parts)
         return graph
+
+    def _read(
+        self, graph: dict[Any, Any], array: str, boxes: Mapping[int, Boxes], pieces: Array
+    ) -> dict[int, list[Delivery]]:
+        """What some pieces get of one array. It is an input for each boundary that it has, and those share bundles."""
+        inputs = {number: value for number, value in self._chunked.items() if value.name == array}
+        overlaps, count = [Overlaps(value.layout, boxes[k]) for k, value in inputs.items()], prod(self.counts)
+        parts = [own.parts(pieces) for own in overlaps]
+        if len(pieces) < count:
+            chunks = np.concatenate([own.chunk for own in parts])
+            parts = [own.parts(own.near(chunks)) for own in overlaps]
+        parts = [own._replace(box=own.box + k * count) for k, own in enumerate(parts)]
+        box, chunk, in_box, in_chunk, is_whole = map(np.concatenate, zip(*parts, strict=True))
+        _, layout, dtype = next(iter(inputs.values()))
+        senders = Senders(array, list(map(len, layout.chunks)), dtype.itemsize)
+        receivers = np.concatenate([pieces + k * count for k in range(len(inputs))])
+        found = delivered(graph, self.name, senders, Transfers(chunk, in_chunk, is_whole, box, in_box), receivers)
+        return {number: found[k * len(pieces) : (k + 1) * len(pieces)] for k, number in enumerate(inputs)}
 
     def _steps(self) -> Steps:
         return Steps.grid(self.cuts, (*self.labels, *self.depth))

@@ -30,7 +30,7 @@ class Senders(NamedTuple):
 
 
 class Transfers(NamedTuple):
-    """A row for each `receiver[target] = sender[source]`. They are in order of receiver, or else of sender."""
+    """A row for each `receiver[target] = sender[source]`."""
 
     sender: Array
     source: Array
