@@ -41,7 +41,7 @@ def class_of(size: int, classes: tuple[SizeClass, ...]) -> SizeClass:
 def classes_at(graph: Graph, sizes: Sequence[tuple[str, int]]) -> tuple[tuple[str, SizeClass], ...]:
     """A network's layers care only for their number of rows. With enough of those, a small batch needs no module."""
     classes, rows = size_classes(graph), _rows_of_a_network(graph)
-    count = rows.at(dict(sizes)) if X.get("one", 1) else None
+    count = rows.at(dict(sizes))
     merged = {symbol.name for symbol in rows.symbols} if count and count[0] >= _MANY_ROWS else ()
     return tuple((name, class_of(max(size, _MANY_ROWS) if name in merged else size, classes)) for name, size in sizes)
 

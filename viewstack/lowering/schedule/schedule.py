@@ -12,7 +12,7 @@ from viewstack.lowering.stages.stage import Form, Stage, Value, loop_form
 class Vectorization(NamedTuple):
     """How a kernel goes through a strided box.
 
-    `order` has the loops from the outermost in, those of the result first. The loop `lanes`, the last of its kind, runs
+    `order` has the loops from the outermost in, those of the result first. The loop `lanes` runs
     in vectors of these `widths`. The loop `jammed` takes `copies` steps at once. Each of the `joins` is an outer loop
     and an inner one, which become one if every array steps through them so. A sum is kept in the dtype `total`.
     """

@@ -23,7 +23,9 @@ _SCALAR_STEPS, _PLAIN_STEPS = 2**7, 2**13
 _SHORT_BODY, _LONG_BODY, _UNROLLED_BODY = 20, 160, 64
 # Products one after another, whose signs mostly differ, that are added up in their own dtype.
 _SHORT_PRODUCT = 2**12
-_LONG_ROW = 8
+# A register tile waits for its sums unless it has so many, as in the micro-kernel.
+_PRODUCT_LATENCY = 8
+_LONG_ROW, _FEW_TAPS = 8, 9
 _GATHER, _SCATTER, _ROW, _LATENCY = 1.2, 1.5, 6, 6
 
 
@@ -130,7 +132,10 @@ def _along(nest: Nest, lines: Sequence[_Line], line: _Line, machine: Machine) ->
     adding = 1 if formula.reduction and not formula.multiplies else 0
     computing = (body + adding) / lanes
     if formula.reduction:
-        computing = max(computing, _LATENCY / (vectors * copies * lanes))
+        computing = max(
+            computing,
+            (_PRODUCT_LATENCY if formula.multiplies and copies > 1 else _LATENCY) / (vectors * copies * lanes),
+        )
     each_step = (max(computing, loading) + 0.2 * min(computing, loading)) * waste
     finishing = 10 + work.epilogue if across else (work.epilogue / lanes + sum(loads[operands:]) + store) * waste
     # Each turn of an inner loop costs its steps once, however many lanes it has.
@@ -141,6 +146,15 @@ def _along(nest: Nest, lines: Sequence[_Line], line: _Line, machine: Machine) ->
         # What the copies share over more taps than one row has would push the sums out of the registers.
         unrolled = unrolled[:1]
     order = _ordered(nest, lines, line, jammed if scatters or not formula.reduction else None)
+    is_depthwise = (
+        formula.multiplies and not across and all(row[loop] or k in relaid for k, row in enumerate(nest.strides[:2]))
+    )
+    if is_depthwise and jammed is not None and depth > _FEW_TAPS:
+        # Unless the copies share their loads, each has an address of its own, and there are too few registers for them.
+        unrolled = tuple(tap for tap in unrolled if any(row[tap] == row[jammed] != 0 for row in nest.strides[:2]))
+        # The weights of one vector of channels stay in level 1, where those of all would not.
+        if 3 * depth * line.extent * work.lane_bytes > machine.level_1 and not scatters:
+            order = (loop, *(other for other in order if other != loop))
     total = _total_dtype(formula, nest.depth // widths[0] if across else nest.depth)
     kernel = Vectorization(order, loop, widths, jammed, copies, unrolled, _joins(lines), total)
     return Vectorized(each_step + finishing / depth + looping + relaying, kernel, relaid)
