@@ -5,6 +5,7 @@ Along an axis, cell `i` and tap `t` add to cell `i·stride + t·dilation - paddi
 
 A phase multiplies zeros past the image's edge, which would turn a weight that is not finite into NaNs where it does not
 reach. Weights that are not known to be finite go by col2im: every product is stored, and then added to its cell.
+So do many channels with few filters.
 """
 
 from collections.abc import Sequence
@@ -100,10 +101,18 @@ def conv_transpose(
     given = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": output_padding}
     options = tuple(frozen(value, f"the {name}") for name, value in given.items())
     layer = request.specs, options, as_int(groups, "groups"), bool(channels_last), request.dtype_of_sums(out)
-    graph = _transposed_graph(*layer, by_phases=True)
+    graph = _transposed_graph(*layer, by_phases=not _is_narrowing(*request.specs[:2], layer[2]))
     if any(node.multiplies and node.operands[0].padded for node in graph.nodes) and not request.is_finite(1):
         graph = _transposed_graph(*layer, by_phases=False)
     return request.run(graph, out)
+
+
+def _is_narrowing(image: ArraySpec, weights: ArraySpec, groups: int) -> bool:
+    """Whether the filters are too few to fill a vector, and the channels so many that adding the taps costs little."""
+    if len(weights.shape) < 3 or not all(isinstance(size, int) for size in (*image.shape, *weights.shape)):
+        return False
+    channels, filters, *kernel = weights.shape
+    return filters < 16 and channels >= max(16 * filters, 128) * groups and max(kernel) > 2
 
 
 @lru_cache(maxsize=256)

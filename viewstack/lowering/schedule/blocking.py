@@ -96,7 +96,7 @@ def _blocked(
     # Nothing is computed while a block is written, so that waits for memory.
     waiting = _WRITING * size if prod(nest.extents[: nest.kept]) * size > machine.level_2 else 0
     cycles = (
-        each + (finish.cycles + 3 / lanes + waiting) / deep + 1.5 * packing / min(height, _TYPICAL_ROWS) + 200 / blocks
+        each + (finish.cycles + 3 / lanes + waiting) / deep + 2.5 * packing / min(height, _TYPICAL_ROWS) + 200 / blocks
     )
     lies_along = len(columns) == 1 and nest.strides[-1][columns[0]] == nest.sizes[-1] == size
     fetches_ends = bool(waiting) and deep <= kc and lies_along and panels == 1

@@ -19,7 +19,7 @@ from viewstack.lowering.schedule.schedule import (
     uncut_loops,
 )
 from viewstack.lowering.schedule.scheduler import Scheduler
-from viewstack.lowering.schedule.tiling import Tile, cost_of_storing, multiple_for
+from viewstack.lowering.schedule.tiling import Tile, cost_of_storing, multiple_for, shared_axes
 from viewstack.lowering.stages.bounds import writes_a_box
 from viewstack.lowering.stages.stage import FEW_STEPS, Pipeline, Stage, Value
 
@@ -171,7 +171,11 @@ class _Grouper:
     def _tiling(self, fusion: Fusion, tile: Tile, shape: Sequence[Dim]) -> Tiling:
         steps = prod(tile.lengths)
         is_small = tile.lengths == tuple(shape) and tile.cycles < SHARED_CYCLES
-        shared, borders = ((), ()) if is_small else (self._shared_axes(fusion, shape), self._scheduler.borders(fusion))
+        shared, borders = (
+            ((), ())
+            if is_small
+            else (shared_axes(fusion, shape, self._scheduler.machine), self._scheduler.borders(fusion))
+        )
         capacities: list[Dim | None] = []
         for axis, (size, length) in enumerate(zip(shape, tile.lengths, strict=True)):
             is_whole = size == length and (is_small or length <= FEW_STEPS) and not any(borders[axis : axis + 1])
@@ -188,21 +192,6 @@ class _Grouper:
             int(1024 * tile.cycles / (counted or steps)) + 1,
             borders,
         )
-
-    def _shared_axes(self, fusion: Fusion, sizes: Sequence[Dim]) -> Vector:
-        """Threads take different columns of large weights. A tile that adds to its target has one length for all."""
-        last, placement, shape = fusion.stages[-1], fusion.placements[-1], fusion.shape
-        if last.formula.combine:
-            return ()
-        if isinstance(placement, Blocking) and tiles_cut_loops(fusion.stages):
-            column = placement.columns[-1]
-            weights = prod(shape[loop] for loop in (column, *placement.depth)) * last.formula.dtype.itemsize
-            alone = not any(isinstance(other, Blocking) for other in fusion.placements[:-1])
-            if alone and weights > self._scheduler.machine.tile_bytes and shape[column] >= 2 * placement.widths[0]:
-                return (column,)
-        long = tuple(axis for axis in range(fusion.cuttable) if shape[axis] > FEW_STEPS)
-        # A symbolic size may turn out to be 1.
-        return long[:1] if long and isinstance(sizes[long[0]], int) else long[:2]
 
 
 def _positions(values: Vector) -> dict[int, int]:

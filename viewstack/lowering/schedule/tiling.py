@@ -1,8 +1,10 @@
 """Choosing the tile of some fused stages, by halving it while that pays."""
 
+from collections.abc import Sequence
 from math import inf, prod
 from typing import NamedTuple, cast
 
+from viewstack.expr.core import Dim
 from viewstack.graph.dtypes import SHORT_SUM
 from viewstack.graph.layout import Vector
 from viewstack.lowering.schedule.fusion import Fusion
@@ -86,6 +88,23 @@ def search_tiles(fusion: Fusion, machine: Machine) -> Tile | int:
         return unwieldy
     unwieldy = model.too_large(lengths)
     return Tile(lengths, weight.cycles) if unwieldy is None else _or_a_smaller_one(fusion, unwieldy)
+
+
+def shared_axes(fusion: Fusion, sizes: Sequence[Dim], machine: Machine) -> Vector:
+    """Those to cut further if threads would idle. A tile that adds to its target has one length for all."""
+    last, placement, shape = fusion.stages[-1], fusion.placements[-1], fusion.shape
+    if last.formula.combine:
+        return ()
+    long = [axis for axis in range(fusion.cuttable) if shape[axis] > FEW_STEPS]
+    if isinstance(placement, Blocking) and tiles_cut_loops(fusion.stages):
+        # Threads take different columns of large weights.
+        column = placement.columns[-1]
+        weights = prod(shape[loop] for loop in (column, *placement.depth)) * last.formula.dtype.itemsize
+        alone = not any(isinstance(other, Blocking) for other in fusion.placements[:-1])
+        if alone and weights > machine.tile_bytes and shape[column] >= 4 * placement.widths[0]:
+            return (column,)
+    # A symbolic size may turn out to be 1.
+    return tuple(long[:1] if long and isinstance(sizes[long[0]], int) else long[:2])
 
 
 def _after_large_values(fusion: Fusion) -> set[int]:

@@ -8,11 +8,14 @@ from viewstack.expr.core import Call, Dim, Symbol, index_variable
 from viewstack.expr.facts import Facts
 from viewstack.expr.guards import facts_from
 from viewstack.expr.walk import calls_in
+from viewstack.graph.fusion.operands import repeats
 from viewstack.graph.nodes import Node, Operand
 from viewstack.views.construct import whole
 from viewstack.views.index.indexing import access, coordinates_of
 from viewstack.views.index.splitting import Splitting, split_loops
 from viewstack.views.stack import Level, Shape, row_major, split_broadcast
+
+_CHANNEL_BLOCK = 8
 
 
 class Location(NamedTuple):
@@ -102,11 +105,14 @@ def find_counters(node: Node, indexing: Callable[[Counters], list[Dim]], splits_
     # A product adds in the order of its weights' axes, in which they are quickest to pack.
     first = node.operands[1].labels if node.multiplies else ()
     reduced = [label for label in dict.fromkeys((*first, *sizes)) if label not in labels]
+    channels = _channel_blocks(node, reduced)
     unsplit = Splitting({label: sizes[label] for label in labels if not splits_result})
 
     def trace(splitting: Splitting, _: Facts) -> tuple[Counters, list[Dim]]:
         results = splitting if splits_result else unsplit
-        loops = [*results.loops(labels), *splitting.loops(reduced)]
+        in_a_block = splitting.loops(channels)[-1:]
+        depth = [loop for loop in splitting.loops(reduced) if loop not in in_a_block]
+        loops = [*results.loops(labels), *depth, *in_a_block]
         indices = {label: (results if label in labels else splitting).index(label) for label in sizes}
         variables, extents = tuple(loop.variable for loop in loops), tuple(loop.extent for loop in loops)
         counters = Counters(variables, extents, len(results.loops(labels)), indices)
@@ -119,7 +125,21 @@ def find_counters(node: Node, indexing: Callable[[Counters], list[Dim]], splits_
         return facts
 
     split = {label: size for label, size in sizes.items() if splits_result or label not in labels}
-    return split_loops(split, trace, known, keep_windows=True)[1]
+    return split_loops(split, trace, known, keep_windows=True, factors=channels)[1]
+
+
+def _channel_blocks(node: Node, reduced: Sequence[int]) -> dict[int, list[Dim]]:
+    """A convolution takes a block of channels at each tap.
+
+    One channel at a time would keep a cache line for each tap of each row, and where pixels are a power of two apart,
+    those lines fall on few sets of the cache.
+    """
+    sizes = node.sizes
+    channel, *taps = [label for label in reduced if sizes[label] != 1] or [0]
+    count = sizes[channel] if node.multiplies and taps and repeats(node.operands[0]) else None
+    if not isinstance(count, int) or count <= _CHANNEL_BLOCK or count % _CHANNEL_BLOCK:
+        return {}
+    return {channel: [count // _CHANNEL_BLOCK, _CHANNEL_BLOCK]}
 
 
 def label_counters(labels: Sequence[int], sizes: Mapping[int, Dim], kept: int) -> Counters:

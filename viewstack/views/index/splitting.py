@@ -23,10 +23,13 @@ class Loop(NamedTuple):
 
 
 class Splitting:
-    """Some labelled axes, each as loops, outermost first. An axis of size 1 has none."""
+    """Some labelled axes, each as loops, outermost first. An axis of size 1 has none.
 
-    def __init__(self, sizes: Mapping[int, Dim]) -> None:
-        self._extents = {label: [] if size == 1 else [size] for label, size in sizes.items()}
+    Those in `factors` start as loops of these extents.
+    """
+
+    def __init__(self, sizes: Mapping[int, Dim], factors: Mapping[int, Sequence[Dim]] = {}) -> None:
+        self._extents = {label: [] if size == 1 else list(factors.get(label, [size])) for label, size in sizes.items()}
 
     def loops(self, labels: Iterable[int]) -> list[Loop]:
         return [
@@ -69,9 +72,10 @@ def split_loops(
     trace: Callable[[Splitting, Facts], tuple[_Found, list[Dim]]],
     known: Callable[[], Facts] = Facts,
     keep_windows: bool = False,
+    factors: Mapping[int, Sequence[Dim]] = {},
 ) -> tuple[Splitting, _Found, list[Dim]]:
     """Split the axes until no division in the values that `trace` gives cuts a loop evenly. Its last answer follows."""
-    splitting = Splitting(sizes)
+    splitting = Splitting(sizes, factors)
     while True:
         found, values = trace(splitting, facts := known())
         if not splitting.refine(values, facts, keep_windows):
