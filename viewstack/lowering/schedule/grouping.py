@@ -51,7 +51,7 @@ class _Grouper:
                     readers.add(number)
         self._stored = {*pipeline.stored, *(value for value in self._writers if not self._is_in_boxes(value))}
         self._stored.update(value for value in self._readers if value not in self._writers)
-        self._stored.update(stage.result for stage in self._stages if self._streams_weights(stage))
+        self._stored.update(stage.result for stage in self._stages if self._is_scattered(stage))
         if sum(isinstance(entry.placement, Blocking) for entry in placed) > MOST_PRODUCTS:
             # The layers of a network gain little from sharing a tile, and reuse one workspace.
             self._stored.update(value for value in self._writers if self._is_a_layers_result(value))
@@ -78,34 +78,26 @@ class _Grouper:
         """A product that is read with a halo, or whose weights would push the others' out of the cache."""
         number = self._writers[value][-1]
         stage, placement = self._stages[number], self._placed[number].placement
+        readers = [self._stages[reader] for reader in self._readers.get(value, ())]
         if not isinstance(placement, Blocking):
-            return False
+            return stage.formula.multiplies and not all(reader.is_strided for reader in readers)
         if self._is_a_batch(stage, placement):
             # In the tiles of a layer, attention would have a few queries of every head, and pack all the keys for them.
             placements = (self._placed[reader].placement for reader in self._readers.get(value, ()))
             return any(map(uncut_loops, placements))
         weights = prod(cast(int, stage.extents[loop]) for loop in (*placement.columns, *placement.depth))
-        readers = [self._stages[reader] for reader in self._readers.get(value, ())]
         has_halo = any(not reader.is_strided or len(reader.extents) > reader.kept + 1 for reader in readers)
         return has_halo or weights * stage.formula.dtype.itemsize > self._scheduler.machine.tile_bytes // 2
 
-    def _streams_weights(self, stage: Stage) -> bool:
-        """Whether it is a product of few rows and large weights. Threads could not share it in its readers' tiles."""
-        if not stage.formula.multiplies or len(stage.extents) == stage.kept:
+    def _is_scattered(self, stage: Stage) -> bool:
+        """Whether it is a product, no larger than an operand, for a scatter. Threads share the tiles of that badly."""
+        readers = [self._stages[reader] for reader in self._readers.get(stage.result, ())]
+        if not (
+            stage.formula.multiplies and any(reader.formula.combine and reader.formula.moves for reader in readers)
+        ):
             return False
-        extents = cast(Vector, stage.extents)
-        smaller, larger = sorted((read.numbers for read in stage.reads[:2]), key=lambda k: prod(extents[j] for j in k))
-        weights, is_shared = (
-            prod(extents[loop] for loop in larger),
-            all(loop >= stage.kept for loop in smaller & larger),
-        )
-        is_large = weights * stage.formula.dtype.itemsize > self._scheduler.machine.tile_bytes
-        is_small = cast(int, self._values[stage.result].nbytes) <= self._scheduler.machine.level_2
-        is_read_once = weights <= prod(cast(Vector, self._values[max(stage.sources[:2], key=self._bytes)].shape))
-        return is_large and is_small and is_shared and is_read_once and prod(extents) < FEW_STEPS * weights
-
-    def _bytes(self, value: int) -> int:
-        return cast(int, self._values[value].nbytes)
+        result, *operands = (cast(int, self._values[value].nbytes) for value in (stage.result, *stage.sources))
+        return result <= max(operands, default=0)
 
     def _is_a_batch(self, stage: Stage, placement: Blocking) -> bool:
         return any(cast(int, stage.extents[loop]) > 1 for loop in placement.batch)

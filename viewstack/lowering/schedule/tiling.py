@@ -21,6 +21,8 @@ from viewstack.lowering.stages.stage import FEW_STEPS, Value, in_bytes
 # A tile should take no more cycles than the first, so that threads have tiles to share, and must not take more than
 # the second, so that Ctrl-C is noticed.
 _TILE_CYCLES, _MOST_CYCLES = 2**17, 2**26
+# Threads cut so few tiles further, and may then repeat this share of their work.
+_FEW_TILES, _REPEATED = 4, 0.15
 # A tile takes more scratch than this only if its halos are deep.
 _USUAL_BYTES = 2**21
 # A value of this size is stored only if that saves much work.
@@ -87,7 +89,29 @@ def search_tiles(fusion: Fusion, machine: Machine) -> Tile | int:
     if unwieldy is not None:
         return unwieldy
     unwieldy = model.too_large(lengths)
-    return Tile(lengths, weight.cycles) if unwieldy is None else _or_a_smaller_one(fusion, unwieldy)
+    if unwieldy is not None:
+        return _or_a_smaller_one(fusion, unwieldy)
+    repeated = _repeated_by_threads(fusion, model, lengths, machine)
+    return Tile(lengths, weight.cycles) if repeated is None else repeated
+
+
+def _repeated_by_threads(fusion: Fusion, model: TileModel, lengths: Vector, machine: Machine) -> int | None:
+    """Among products in too few tiles, the last value that is dear to compute again in each half of one."""
+    has_products = any(stage.formula.multiplies for stage in fusion.stages)
+    tiles = prod(-(-size // length) for size, length in zip(fusion.shape, lengths, strict=True))
+    axes = shared_axes(fusion, fusion.shape, machine) if has_products and fusion.tiled and tiles < _FEW_TILES else ()
+    if not axes:
+        return None
+    halved = tuple(-(-length // 2) if axis == axes[0] else length for axis, length in enumerate(lengths))
+    whole, halves, behind = model.weigh(lengths), model.weigh(halved), dict[int, set[int]]()
+    for stage in fusion.stages:
+        behind.setdefault(stage.result, {stage.result}).update(*(behind.get(value, ()) for value in stage.sources))
+    for value in reversed(fusion.tiled):
+        again = sum(halves.work[earlier] - whole.work[earlier] for earlier in behind[value])
+        is_repeated = halves.work[value] > 1.5 * whole.work[value]
+        if is_repeated and again > max(cost_of_storing(fusion.values[value]), _REPEATED * whole.total):
+            return value
+    return None
 
 
 def shared_axes(fusion: Fusion, sizes: Sequence[Dim], machine: Machine) -> Vector:
@@ -100,7 +124,7 @@ def shared_axes(fusion: Fusion, sizes: Sequence[Dim], machine: Machine) -> Vecto
         # Threads take different columns of large weights.
         column = placement.columns[-1]
         weights = prod(shape[loop] for loop in (column, *placement.depth)) * last.formula.dtype.itemsize
-        alone = not any(isinstance(other, Blocking) for other in fusion.placements[:-1])
+        alone = not any(stage.formula.multiplies for stage in fusion.stages[:-1])
         if alone and weights > machine.tile_bytes and shape[column] >= 4 * placement.widths[0]:
             return (column,)
     # A symbolic size may turn out to be 1.
