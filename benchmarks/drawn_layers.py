@@ -67,7 +67,9 @@ def layer_of(seed, last, threads):
 def ours(layer, form):
     x, w, bias, options, transposed, last, threads = layer
     if form == "model":
-        kind, counts = (torch.nn.ConvTranspose2d, w.shape[:2]) if transposed else (torch.nn.Conv2d, (x.shape[1], len(w)))
+        kind, counts = (
+            (torch.nn.ConvTranspose2d, w.shape[:2]) if transposed else (torch.nn.Conv2d, (x.shape[1], len(w)))
+        )
         module = kind(*counts, w.shape[2:], **options)
         module.load_state_dict({"weight": torch.from_numpy(w), "bias": torch.from_numpy(bias)})
         return partial(vs.from_torch(torch.export.export(module, (torch.from_numpy(x),))), x, threads=threads)

@@ -136,7 +136,9 @@ def decode(folder, args):
     compiling, rows = time.perf_counter() - start, []
     for prompt in map(tokenizer.encode, PROMPTS):
         assert by_program(prompt) == by_generate(prompt) == by_loop(prompt)
-        rows.append(list(race({call: partial(call, prompt) for call in (by_program, by_generate, by_loop)}, 1).values()))
+        rows.append(
+            list(race({call: partial(call, prompt) for call in (by_program, by_generate, by_loop)}, 1).values())
+        )
     ours, peer = np.array(rows)[:, 0], np.array(rows)[:, 1:].min(axis=1)
     return {
         "speed": peer.sum() / ours.sum(),
@@ -147,7 +149,10 @@ def decode(folder, args):
 
 
 def megabytes():
-    return next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmRSS" in line) / 1024
+    return (
+        next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmRSS" in line)
+        / 1024
+    )
 
 
 def hold(load, folder, args):

@@ -33,6 +33,8 @@ from viewstack.programs.structures import containers_in, flatten, unflatten
 
 _log = logging.getLogger("viewstack")
 _SIGNATURES = 256
+# Older traces may hold so many bytes of constants that the newest does not share, or so many times as much as it does.
+_OLD_BYTES, _OLD_SHARE = 2**27, 3
 _PLAIN = frozenset((int, float, bool, str, tuple, list, dict, type(None)))
 
 
@@ -125,6 +127,8 @@ class _Compiled:
         self._function, self._executor, self._threads = function, executor, threads
         # For each signature, a list that holds its latest trace, if that may be used again.
         self._latest: Callable[..., list[_Traced | None]] = lru_cache(maxsize=_SIGNATURES)(lambda *_: [None])
+        # The same lists, by their identity, from the one that was traced first.
+        self._slots: dict[int, list[_Traced | None]] = {}
         self._own: Any = ()
         with suppress(TypeError, ValueError):
             self._own = inspect.signature(function).parameters
@@ -154,6 +158,7 @@ class _Compiled:
             held = [*containers_in((*args, *kwargs.values())), *arrays]
             traced, is_repeatable = self._trace(structure, bool(kwargs), specs, held)
             latest[0] = traced if is_repeatable else None
+            self._make_room_for(latest)
         program, returned, scalars, _ = traced
         results = program._run(arrays, None, executor, threads) if scalars else ()
         return unflatten(
@@ -189,6 +194,24 @@ class _Compiled:
         if reason := state.why_not_repeatable():
             _log.info("%s will be traced again in its next call: %s", getattr(self, "__name__", "a function"), reason)
         return traced, not reason
+
+    def _make_room_for(self, newest: list[_Traced | None]) -> None:
+        """The oldest traces go once their constants are too large."""
+        if (traced := newest[0]) is None:
+            return
+        held = set(traced.program._data.constants)
+        room = max(_OLD_BYTES, _OLD_SHARE * sum(constant.nbytes for constant in held))
+        slots = [slot for slot in self._slots.copy().values() if slot is not newest and slot[0] is not None]
+        for slot in reversed(slots):
+            more = set((slot[0] or traced).program._data.constants) - held
+            held |= more
+            room -= sum(constant.nbytes for constant in more)
+            if more and room < 0:
+                slot[0] = None
+                held -= more
+        for slot in slots[:-_SIGNATURES]:
+            slot[0] = None
+        self._slots = {id(slot): slot for slot in (*slots, newest) if slot[0] is not None}
 
     def _log_change(self, outdated: _Traced | None) -> None:
         if outdated is not None and _log.isEnabledFor(logging.INFO):

@@ -16,7 +16,9 @@ from torch._guards import TracingContext
 from torch.autograd import forward_ad
 
 from viewstack import limits
+from viewstack.backends.cpu import target
 from viewstack.errors import ViewError
+from viewstack.frontends.torch.costs import is_worth_folding, why_slower
 from viewstack.frontends.torch.partition import Partition, Runner, log
 from viewstack.frontends.torch.table import decompositions
 from viewstack.frontends.torch.tensors import check_plain, is_strided, shares_memory
@@ -61,10 +63,19 @@ def _compiled(module: Any, example_inputs: Sequence[Any], algorithm: Algorithm) 
     if reason := writes.hazard or why_not(example_inputs):
         log.info("the graph runs in PyTorch: it has %s", reason)
         return module.forward  # type: ignore[no-any-return]
-    inference, table = partial(_Inference, algorithm), decompositions(core_aten_decompositions())
+    losses: list[str] = []
+
+    def inference(decomposed: Any, _: Sequence[Any]) -> Any:
+        losses.append(why_slower(decomposed, target.host().features.split(",")))
+        return _Inference(algorithm, decomposed)
+
+    table = decompositions(core_aten_decompositions())
     backend = aot_autograd(fw_compiler=_in_pytorch, inference_compiler=inference, decompositions=table)
     with KeepUpsampling():
         compiled = backend(module, example_inputs)
+    if any(losses):
+        log.info("the graph runs in PyTorch, where it is faster: it has %s", max(losses))
+        return module.forward  # type: ignore[no-any-return]
 
     def call(*inputs: Any) -> Any:
         if reason := why_not(inputs):
@@ -116,12 +127,13 @@ class _Inference:
 
     _boxed_call = True
 
-    def __init__(self, algorithm: Algorithm, module: Any, _: Sequence[Any]) -> None:
+    def __init__(self, algorithm: Algorithm, module: Any) -> None:
         self._algorithm = algorithm
         self._module, self._placeholders = module, module.graph.find_nodes(op="placeholder")
         metadata = TracingContext.get().fw_metadata
         steady = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
-        self._hashes = {k: 0 for k in sorted(steady) if _is_plain(self._placeholders[k].meta["val"])}
+        weights = {k: self._placeholders[k] for k in sorted(steady)}
+        self._hashes = {k: 0 for k, node in weights.items() if _is_plain(node.meta["val"]) and is_worth_folding(node)}
         self._memories = {k: _memory_type(self._placeholders[k].meta["val"]) for k in self._hashes}
         self._changes, self._lock = Counter[int](), ForkSafeLock()
         self._run: Any = None

@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from viewstack.backends.arrays import Constant, array_of
+from viewstack.backends.arrays import array_of
 from viewstack.backends.dask.boxes import Boxes
 from viewstack.backends.dask.cuts import is_piecewise
 from viewstack.backends.dask.footprints import Footprints
@@ -20,6 +20,7 @@ from viewstack.backends.dask.layers import lazy_array
 from viewstack.backends.dask.pieces import DEFAULT_CHUNK_BYTES, NodeCuts, Pieces, find_cuts, is_plain
 from viewstack.backends.dask.plans import SumPlan
 from viewstack.backends.temporaries import spilled_like
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node, Operand

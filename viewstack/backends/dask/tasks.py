@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from viewstack.backends.arrays import Constant, Input, as_array, new_array
+from viewstack.backends.arrays import Input, as_array, new_array
 from viewstack.backends.cpu.executable import InProcess
+from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array, DType, kind_of
 from viewstack.graph.pieces import Cut, restricted
 from viewstack.graph.wire import unpack_graph

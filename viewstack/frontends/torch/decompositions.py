@@ -1,15 +1,19 @@
-"""Operators in terms of simpler ones, where PyTorch's own decomposition does not give what its eager kernel does."""
+"""Operators in terms of simpler ones, where PyTorch's own decomposition is missing or differs from its kernel."""
 
 from collections.abc import Callable
+from functools import partial
+from math import inf
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch.nn import functional
 
 aten = torch.ops.aten
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
+_KEY_PADDING = 1
 _CUBIC_SHARPNESS = -0.75
 
 
@@ -77,8 +81,47 @@ def _without_a_product_of_zero(op: Any, product: Callable[..., Any]) -> Callable
     return decomposition
 
 
+def _multi_head_attention(
+    query: Any, key: Any, value: Any, width: int, heads: int, *rest: Any, **named: Any
+) -> tuple[Any, Any]:
+    """As in the kernel, any cell of the mask that is not zero hides its key, and a query that sees none gives NaNs."""
+    names = "qkv_weight qkv_bias proj_weight proj_bias mask need_weights average_attn_weights mask_type".split()  # noqa: SIM905
+    given = {"mask": None, "need_weights": True, "average_attn_weights": True, "mask_type": None}
+    given |= dict(zip(names, rest, strict=False)) | named
+    parts = zip((query, key, value), given["qkv_weight"].chunk(3), given["qkv_bias"].chunk(3), strict=True)
+    q, k, v = (functional.linear(*part).unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
+    scores, mask = (q * (width // heads) ** -0.5) @ k.mT, given["mask"]
+    if mask is not None:
+        is_padding = mask.ndim == 2 and given["mask_type"] == _KEY_PADDING
+        scores = scores.masked_fill((mask[:, None, None] if is_padding else mask) != 0, -inf)
+    weights = scores.softmax(-1)
+    result = functional.linear((weights @ v).transpose(1, 2).flatten(2), given["proj_weight"], given["proj_bias"])
+    if not given["need_weights"]:
+        return result, None
+    return result, weights.mean(1) if given["average_attn_weights"] else weights
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *rest: Any, mask: Any = None, mask_type: Any = None) -> Any:
+    projections, (gelu, norm_first, epsilon), norms, layers = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], *(mask, mask_type)[len(rest[15:]) :])
+
+    def attend(x: Any) -> Any:
+        return _multi_head_attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
+
+    def feed_forward(x: Any) -> Any:
+        hidden = functional.linear(x, *layers[:2])
+        return functional.linear(functional.gelu(hidden) if gelu else hidden.relu(), *layers[2:])
+
+    for block, (gain, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        norm = partial(functional.layer_norm, normalized_shape=(width,), weight=gain, bias=bias, eps=epsilon)
+        x = x + block(norm(x)) if norm_first else norm(x + block(x))
+    return x
+
+
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.grid_sampler_2d.default: _grid_sample,
+    aten._native_multi_head_attention.default: _multi_head_attention,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten.addmv.default: _without_a_product_of_zero(aten.addmv.default, torch.mv),
     aten.baddbmm.default: _without_a_product_of_zero(aten.baddbmm.default, torch.bmm),
 }
