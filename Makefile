@@ -44,6 +44,9 @@ bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/conv.py
 	.venv-peers/bin/python benchmarks/networks.py
 	.venv-peers/bin/python benchmarks/models.py
+	.venv-peers/bin/python benchmarks/serving.py
+	.venv-peers/bin/python benchmarks/compiled.py
+	.venv-peers/bin/python benchmarks/drawn_layers.py
 	.venv-peers/bin/python benchmarks/jit.py
 	.venv-peers/bin/python benchmarks/pipelines.py
 	.venv-peers/bin/python benchmarks/sizes.py

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings, strategies
 
 import viewstack as vs
 from tests.support.guard_pages import guarded_bytes
-from viewstack.backends.cpu import executable, module
+from viewstack.backends.cpu import executable, routine
 from viewstack.backends.cpu.runtime import jobs, memory
 from viewstack.programs import compiling
 
@@ -81,7 +81,7 @@ def guarded_scratch(monkeypatch, fresh_modules):
     job = jobs.Job
     monkeypatch.setattr(jobs, "Job", lambda threads, _: job(threads, ctypes.cast(reserve, ctypes.c_void_p).value))
     monkeypatch.setattr(jobs, "_kept", jobs._Kept())
-    monkeypatch.setattr(module, "arena", arena)
+    monkeypatch.setattr(routine, "arena", arena)
     monkeypatch.setattr(memory.Memory, "empty", classmethod(lambda cls, size: cls(guarded_bytes(size))))
 
 

@@ -89,7 +89,8 @@ def test_the_type_hints_resolve_in_a_fresh_process(name, hint_problems):
 def test_options_are_visible_in_the_signature(name):
     hidden = [p.name for p in parameters(THINGS[name]) if p.kind is p.VAR_KEYWORD]
     # These are the user's own names, and no options.
-    assert hidden == {"bind": ["values"], "find_copies": ["kwargs"]}.get(name.rpartition(".")[2], [])
+    allowed = {"bind": ["values"], "find_copies": ["kwargs"], "Program.__call__": ["named"]}
+    assert hidden == allowed.get(name, allowed.get(name.rpartition(".")[2], []))
 
 
 def test_the_hints_hold_sympys_own_classes():

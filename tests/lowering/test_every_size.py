@@ -104,7 +104,7 @@ def test_strides_are_arguments(seed, rng):
 def test_the_module_itself_refuses_sizes_that_break_a_view():
     """Python evaluates the same requirements first, so here the module is called directly."""
     program = vs.export(lambda x: x[5:] * 2, vs.Input(vs.dim("n", min=8)))
-    x, graph = np.ones(50, "f4"), program._bound(((50,), np.dtype("f4")))
+    x, graph = np.ones(50, "f4"), program._data.graph.bound({"n": 50})
     call = InProcess()._compile(graph, (1, *((x.dtype, (n,), (4,), False) for n in (50, 45))), 1)
     out = np.zeros(45, "f4")
     with pytest.raises(vs.ShapeError, match="does not fit"):

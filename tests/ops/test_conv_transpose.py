@@ -95,3 +95,20 @@ def test_a_weight_that_is_not_finite_reaches_only_its_own_cells(value, how, rng,
         "executor": lambda: layer(x, w, worker),
     }[how]()
     np.testing.assert_allclose(found, expected[..., 1:-1])
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "stride", "padding", "more"),
+    [
+        ((1, 3, 5, 4), (3, 33, 4, 4), 2, 1, 1),
+        ((2, 16, 5, 4), (16, 3, 6, 3), 3, 4, 2),
+        ((1, 130, 5, 4), (130, 3, 3, 3), 2, 1, 0),
+        ((2, 24, 1, 1), (24, 40, 4, 3), 2, 1, 1),
+        ((2, 24, 1, 5), (24, 2, 4, 3), 1, 1, 0),
+    ],
+)
+def test_many_filters_few_filters_and_one_cell(x, w, stride, padding, more, rng):
+    x, w, bias = whole_numbers(rng, x), whole_numbers(rng, w), whole_numbers(rng, w[1:2])
+    options = {"stride": [stride] * 2, "dilation": [1, 1], "padding": [padding] * 2, "output_padding": [more] * 2}
+    expected = reference.conv_transpose(x, w, **options) + bias[:, None, None]
+    assert_same(vs.conv_transpose(x, w, bias, **options), expected.astype(np.float32))

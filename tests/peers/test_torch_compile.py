@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import viewstack as vs
+from viewstack.backends.cpu.target import Target
 from viewstack.programs import torch_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -238,3 +239,68 @@ def test_upsampling_stays_one_operator_for_every_size(resize, mode, monkeypatch,
             assert_same(fast(x), resize(x))
     (code,) = graphs
     assert ("aten.upsample" in code, "index" in code, len(runs)) == (True, False, 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu", "layer_norm_eps": 0.1}])
+@pytest.mark.parametrize("masks", ["", "src_mask", "src_key_padding_mask", "src_mask src_key_padding_mask"])
+def test_the_fused_encoder_layer_is_compiled(options, masks, runs, caplog):
+    layer, x = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True, **options).eval(), torch.randn(3, 9, 32)
+    known = {
+        "src_mask": nn.Transformer.generate_square_subsequent_mask(9).bool(),
+        "src_key_padding_mask": torch.arange(9) >= torch.tensor([[9], [4], [1]]),
+    }
+    given = {name: known[name] for name in masks.split()}
+    with caplog.at_level(logging.INFO, "viewstack"):
+        assert_same(compiled(layer)(x, **given), layer(x, **given))
+    assert (len(runs), caplog.messages) == (1, [])
+
+
+@pytest.mark.parametrize("options", [{}, {"average_attn_weights": False}, {"need_weights": False}])
+def test_the_fused_attention_is_compiled(options, runs, caplog):
+    layer, x = nn.MultiheadAttention(32, 4, batch_first=True).eval(), torch.randn(3, 9, 32)
+    with caplog.at_level(logging.INFO, "viewstack"):
+        assert_same(compiled(layer)(x, x, x, **options), layer(x, x, x, **options))
+    assert (len(runs), caplog.messages) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype", "multiplies", "is_left"),
+    [
+        ("+amx-bf16,-amx-fp16", torch.bfloat16, True, True),
+        ("+avx512fp16", torch.float16, True, True),
+        ("+amx-bf16,-amx-fp16", torch.float16, True, False),
+        ("+amx-bf16", torch.float32, True, False),
+        ("+amx-bf16", torch.bfloat16, False, False),
+        ("-amx-bf16,+avx2", torch.bfloat16, True, False),
+    ],
+)
+def test_products_that_pytorch_has_better_instructions_for_are_left_to_it(
+    features, dtype, multiplies, is_left, runs, caplog, monkeypatch
+):
+    monkeypatch.setattr(torch_backend, "host", lambda: Target("", "", features))
+    model = nn.Sequential(nn.Linear(8, 8) if multiplies else nn.Identity(), nn.Tanh()).to(dtype)
+    with caplog.at_level(logging.INFO, "viewstack"):
+        torch.testing.assert_close(compiled(model)(x := torch.randn(4, 8, dtype=dtype)), model(x), atol=0.02, rtol=0)
+    assert len(runs) == (not is_left)
+    assert ("where it is faster" in caplog.text) == is_left
+
+
+def test_a_large_matrix_is_read_where_the_model_has_it(runs):
+    model, ids = nn.Sequential(nn.Embedding(300, 200), nn.Linear(200, 200)), torch.tensor([[3, 5]])
+    fast = compiled(model)
+    for _ in range(2):
+        assert_same(fast(ids), model(ids))
+        model[0].weight.data[3] += 1
+        model[1].weight.data[0] += 1
+    assert runs[0] is runs[1]
+    assert [constant.shape for constant in runs[0]._data.constants] == [(200,)]
+
+
+@pytest.mark.parametrize(("length", "programs"), [(8, 1), (4096, 0)])
+def test_a_large_cache_is_not_copied_for_a_step(length, programs, runs):
+    def step(cache, position, key):
+        return cache.index_copy_(0, position, key.tanh()).sum(0)
+
+    cache, others = torch.zeros(length, 128), (torch.tensor([3]), torch.ones(1, 128))
+    assert_same(compiled(step)(cache, *others), others[1][0].tanh())
+    assert (len(runs), int(cache.count_nonzero())) == (programs, 128)

@@ -230,11 +230,11 @@ def test_a_products_reader_may_cast_a_comparison_back(dtype, rng):
 
 def test_the_listing_names_each_kernel():
     assert str(vs.export(local_std, *CASES["local-std"].inputs)).splitlines() == [
-        "input x0: uint16 (H, W)",
+        "input image: uint16 (H, W)",
         "kernel 0 writes t0: float64 (H, W)",
-        "  reads x0 with reflect padding",
+        "  reads image with reflect padding",
         "  sum over (7, 7), then divide",
         "kernel 1 writes y0: float64 (H, W)",
-        "  reads x0 with reflect padding, t0",
+        "  reads image with reflect padding, t0",
         "  subtract, multiply, then sum over (7, 7), then divide, sqrt",
     ]

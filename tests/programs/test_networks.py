@@ -175,3 +175,37 @@ def test_a_transposed_convolution_takes_symbolic_sizes(rng):
 def test_a_global_pool_costs_its_image_and_not_its_kernel(rng):
     x = rng.standard_normal((1, 2, 5, 7), F4)
     np.testing.assert_allclose(vs.avg_pool(x, 10**6, ceil_mode=True), x.mean((2, 3), keepdims=True), atol=1e-6)
+
+
+def test_an_activation_goes_into_each_phase_of_a_transposed_convolution(rng):
+    x, skip, w = (rng.integers(-2, 3, shape).astype(F4) for shape in ((1, 3, 5, 6), (1, 40, 10, 12), (3, 40, 4, 4)))
+
+    def layer(x, skip):
+        return np.maximum(vs.conv_transpose(x, w, stride=2, padding=1) * w[0, :, :1, :1] + skip, 0)
+
+    program = vs.export(layer, x, skip)
+    assert [node.multiplies for node in program._data.graph.nodes] == [True] * 4
+    np.testing.assert_array_equal(program(x, skip), layer(x, skip))
+
+
+def test_cells_that_no_phase_writes_get_the_activation_too(rng):
+    x, w = rng.integers(-2, 3, (1, 3, 5)).astype(F4), rng.integers(-2, 3, (3, 40, 3)).astype(F4)
+
+    def layer(x):
+        return vs.conv_transpose(x, w, stride=4, padding=1) + 1
+
+    np.testing.assert_array_equal(vs.export(layer, x)(x), layer(x))
+
+
+@pytest.mark.parametrize("axis", [1, 3])
+@pytest.mark.parametrize("with_the_input", [False, True])
+def test_joined_layers_write_their_parts_in_place(axis, with_the_input, rng):
+    x, *weights = (rng.integers(-2, 3, shape).astype(F4) for shape in ((2, 5, 6, 7), (5, 5, 1, 1), (5, 5, 3, 3)))
+
+    def block(x):
+        parts = [np.maximum(vs.conv(x, w, padding="same"), 0) for w in weights]
+        return np.minimum(np.concatenate([*parts, x] if with_the_input else parts, axis) + 1, 9)
+
+    program = vs.export(block, vs.Input((vs.dim("N"), 5, vs.dim("H"), vs.dim("W"))))
+    assert with_the_input or [node.multiplies for node in program._data.graph.nodes] == [True, True]
+    np.testing.assert_array_equal(program(x), block(x))

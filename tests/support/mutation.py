@@ -22,6 +22,7 @@ from viewstack.backends.process.session import Session
 from viewstack.graph.passes import concrete
 from viewstack.graph.program_file import read_program
 from viewstack.graph.wire import pack_graph
+from viewstack.programs.binding import Binder
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 VIEWS = [vs.load(path) for path in sorted(FIXTURES.glob("*.view"))]
@@ -116,7 +117,7 @@ def check_program_bytes(rnd, data, name):
         assert str(program)
         assert repr(program)
         arrays = [guarded(rnd, array) for array in arrays]
-        graph = concrete(program._bound(*((array.shape, array.dtype) for array in arrays)))
+        graph = concrete(program._data.graph.bound(Binder(program._data).values([(x.shape, x.dtype) for x in arrays])))
         sizes = [*(node.sizes.values() for node in graph.nodes), *graph.shapes.values()]
         if max(prod(filter(None, own)) for own in sizes) * max(dtype.itemsize for dtype in graph.dtypes) < 10**7:
             program(*arrays, out=[guarded(rnd, np.zeros(*kind)) for kind in graph.output_types if kind[1].itemsize])

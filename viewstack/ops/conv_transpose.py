@@ -101,7 +101,7 @@ def conv_transpose(
     given = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": output_padding}
     options = tuple(frozen(value, f"the {name}") for name, value in given.items())
     layer = request.specs, options, as_int(groups, "groups"), bool(channels_last), request.dtype_of_sums(out)
-    graph = _transposed_graph(*layer, by_phases=not _is_narrowing(*request.specs[:2], layer[2]))
+    graph = _transposed_graph(*layer, by_phases=not _is_narrowing(request.specs[0], request.specs[1], layer[2]))
     if any(node.multiplies and node.operands[0].padded for node in graph.nodes) and not request.is_finite(1):
         graph = _transposed_graph(*layer, by_phases=False)
     return request.run(graph, out)
@@ -215,7 +215,7 @@ def _add_by_columns(
 def _windows(image: View, groups: int, last: bool, sweeps: Sequence[Sweep[int]], chosen: Sequence[_Phases]) -> View:
     """The image is padded before any is taken, so that they share one copy of it."""
     gaps, widths = [sweep.dilation * _period(sweep) // sweep.stride for sweep in sweeps], []
-    for size, gap, run in zip(spatial_sizes(stack_of(image).shape, last), gaps, chosen, strict=True):
+    for size, gap, run in zip(spatial_sizes(cast(Vector, stack_of(image).shape), last), gaps, chosen, strict=True):
         widths.append(((run.taps - 1) * gap - run.start, run.start + run.places - size))
     patches = _by_group(_padded(image, widths, last), groups, last)
     for axis, (gap, run) in reversed(list(enumerate(zip(gaps, chosen, strict=True), 3))):

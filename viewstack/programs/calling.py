@@ -53,16 +53,20 @@ class Caller:
     ) -> Sequence[Any]:
         is_here = executor is None and all(type(array) is np.ndarray for array in arrays)
         graph, inputs = self._bound(is_here, *[(array.shape, array.dtype) for array in arrays]), arrays + self._held
-        self._check_writable(arrays)
+        self._check_writable([*arrays, *(out for out in outs if isinstance(out, np.ndarray))])
         targets = [inputs[number] for number in (self._copied if is_here else self._program.writes)]
         # What `as_input` has wrapped goes back as the user's own array.
         targets = [getattr(target, "tensor", target) for target in targets]
         return run_graph(graph, inputs, [*targets, *outs], executor, threads)[len(targets) :]
 
     def _check_writable(self, arrays: Sequence[Any]) -> None:
-        """A write that another input could see would not come at the time that it does in the model."""
-        names, writes = self._program.input_names, self._program.writes
-        plain = {number: array for number, array in enumerate(arrays) if type(array) is np.ndarray}
+        """A write that another input could see would not come at the time that it does in the model.
+
+        The arrays are the inputs, and then any that are given as `out`.
+        """
+        names = [*self._program.input_names, *["out"] * len(arrays)]
+        writes = {number for number in self._program.writes if number < len(self._program.shapes)}
+        plain = {number: array for number, array in enumerate(arrays) if isinstance(array, np.ndarray)}
         for number, array in plain.items():
             if number in writes:
                 if not array.flags.writeable:
@@ -72,7 +76,7 @@ class Caller:
             written, other = sorted(pair, key=lambda number: number not in writes)
             if written in writes:
                 raise ShapeError(
-                    f"the program writes {shown(names[written])}, which shares memory with {shown(names[other])}"
+                    f"the program writes {shown(names[written])}, which may not share memory with {shown(names[other])}"
                 )
 
     def now(self) -> ProgramData:

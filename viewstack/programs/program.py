@@ -64,7 +64,7 @@ class Program:
     def __init__(self, _data: ProgramData) -> None:
         if not isinstance(_data, ProgramData):
             raise ShapeError("make a program with viewstack.export or Program.load")
-        self._data, self._run = _data, Caller(_data)
+        self._data, self._caller = _data, Caller(_data)
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -116,12 +116,17 @@ class Program:
         results = self._run([as_input(array, executor) for array in given], outs, executor, threads)
         return results[0] if count == 1 else tuple(results)
 
+    def _run(
+        self, arrays: list[Any], outs: Sequence[Any] | None, executor: Executor | None, threads: int | None
+    ) -> Sequence[Any]:
+        return self._caller(arrays, outs, executor, threads)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the program to the file `path`. If that fails, any file there is left as it was.
 
         >>> vs.export(np.sqrt, vs.Input(vs.dim("n"))).save("root.program")
         """
-        pieces = pack_program(self._run.now())
+        pieces = pack_program(self._caller.now())
         header = next(pieces)
         with replacing(path) as file:
             file.write(header)
@@ -140,14 +145,14 @@ class Program:
 
     # A pickle holds the bytes of the file, and names only `viewstack.Program`.
     def __getstate__(self) -> bytes:
-        return b"".join(pack_program(self._run.now()))
+        return b"".join(pack_program(self._caller.now()))
 
     def __setstate__(self, data: bytes) -> None:
         Program.__init__(self, read_program(BytesIO(data)))
 
     def __copy__(self) -> Self:
         """It shares the weights, and has a state of its own."""
-        return type(self)(self._run.now())
+        return type(self)(self._caller.now())
 
     def loops(self) -> str:
         """The loops that this processor runs, for large sizes and row-major arrays. Extents are in the program's dims.

@@ -16,7 +16,7 @@ from torch._guards import TracingContext
 from torch.autograd import forward_ad
 
 from viewstack import limits
-from viewstack.backends.cpu import target
+from viewstack.backends.cpu.target import host
 from viewstack.errors import ViewError
 from viewstack.frontends.torch.costs import is_worth_folding, why_slower
 from viewstack.frontends.torch.partition import Partition, Runner, log
@@ -28,7 +28,7 @@ from viewstack.graph.nodes import Algorithm
 from viewstack.graph.program_file import ProgramData
 from viewstack.locks import ForkSafeLock
 from viewstack.ops.conv import check_algorithm
-from viewstack.programs.calling import Caller
+from viewstack.programs.program import Program
 
 # A weight that has changed this often is read afresh in each call, and no longer folded and packed.
 _MOST_CHANGES = 2
@@ -66,7 +66,8 @@ def _compiled(module: Any, example_inputs: Sequence[Any], algorithm: Algorithm) 
     losses: list[str] = []
 
     def inference(decomposed: Any, _: Sequence[Any]) -> Any:
-        losses.append(why_slower(decomposed, target.host().features.split(",")))
+        written = len(TracingContext.get().fw_metadata.mutated_inp_runtime_indices)
+        losses.append(why_slower(decomposed, written, host().features.split(",")))
         return _Inference(algorithm, decomposed)
 
     table = decompositions(core_aten_decompositions())
@@ -185,5 +186,5 @@ def _memory_type(example: Any) -> Any:
 
 
 def _load(data: ProgramData) -> Runner:
-    run = Caller(data)
-    return lambda arrays: run(arrays, None, None, min(torch.get_num_threads(), limits.THREADS))
+    program = Program(data)
+    return lambda arrays: program._run(arrays, None, None, min(torch.get_num_threads(), limits.THREADS))

@@ -28,7 +28,7 @@ from viewstack.backends.cpu.runtime import cores
 from viewstack.graph.layout import Layout
 from viewstack.graph.passes import concrete
 from viewstack.loops.tree import callees_of
-from viewstack.lowering.emit.products import micro_kernel
+from viewstack.lowering.emit.micro_kernels import micro_kernel
 from viewstack.lowering.lower import lower_concrete
 from viewstack.lowering.schedule.schedule import Blocking, Partitioning
 from viewstack.lowering.schedule.scheduler import Scheduler
@@ -147,7 +147,7 @@ def test_other_processors_compile(processor, machine, instruction, dtype):
 def test_the_micro_kernel_keeps_its_vectors_in_registers(monkeypatch, cpu, features, is_packed):
     processor = target.Target("x86_64-unknown-linux-gnu", cpu, features)
     width = processor.machine.panel_vectors * processor.vector_bytes // 4
-    kernel = micro_kernel(np.dtype("f4"), (width,), is_packed, processor.registers)
+    kernel = micro_kernel(np.dtype("f4"), (width,), is_packed, processor.registers, 2)
     machines = jit._llvm().TargetMachine
     monkeypatch.setattr(machines, "emit_object", lambda machine, module: machine.emit_assembly(module).encode())
     assembly = jit.machine_code(llvm_text(kernel, processor), processor).decode()
@@ -169,7 +169,7 @@ def test_a_generated_kernel_leaves_no_instructions_to_the_garbage_collector():
     gc.collect()
     gc.disable()
     try:
-        text = llvm_text(micro_kernel(np.dtype("f4"), (32, 16), True, 32), target.host())
+        text = llvm_text(micro_kernel(np.dtype("f4"), (32, 16), True, 32, 0), target.host())
         left = sum(issubclass(type(own), ir.Instruction) for own in gc.get_objects())
     finally:
         gc.enable()

@@ -17,22 +17,10 @@ import viewstack as vs
 from tests import oracle
 from tests.support import chains, drawn, graphs, numpy_functions, op_checks, reference, stored_programs
 from tests.support.chains import assert_same
+from tests.support.chunks import chunked, computed
 from tests.support.memory import traced
 from tests.support.reference import whole_numbers
 from viewstack.backends.dask import chunking, tasks
-
-
-def chunked(rnd, x):
-    def lengths(size):
-        cuts = sorted(rnd.sample(range(1, size), min(rnd.choice([0, 1, 1, 2]), size - 1))) if size else []
-        return tuple(np.diff([0, *cuts, size]).tolist())
-
-    return da.from_array(x, tuple(map(lengths, x.shape)))
-
-
-def computed(lazy):
-    assert isinstance(lazy, da.Array)
-    return np.asarray(lazy.compute(scheduler="sync"))
 
 
 @pytest.fixture(params=["aligned", "cut small"])

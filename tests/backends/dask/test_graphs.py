@@ -11,9 +11,9 @@ from hypothesis import given, settings
 
 import viewstack as vs
 from tests import oracle
-from tests.backends.dask.test_dask import chunked, computed
 from tests.support import chains, drawn
 from tests.support.chains import assert_same
+from tests.support.chunks import chunked, computed
 from tests.support.reference import whole_numbers
 from viewstack.backends.dask import chunking, tasks, transfers
 from viewstack.backends.dask.boxes import Boxes

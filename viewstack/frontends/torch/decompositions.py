@@ -82,23 +82,32 @@ def _without_a_product_of_zero(op: Any, product: Callable[..., Any]) -> Callable
 
 
 def _multi_head_attention(
-    query: Any, key: Any, value: Any, width: int, heads: int, *rest: Any, **named: Any
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    in_weight: Any,
+    in_bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    average_attn_weights: bool = True,
+    mask_type: int | None = None,
 ) -> tuple[Any, Any]:
     """As in the kernel, any cell of the mask that is not zero hides its key, and a query that sees none gives NaNs."""
-    names = "qkv_weight qkv_bias proj_weight proj_bias mask need_weights average_attn_weights mask_type".split()  # noqa: SIM905
-    given = {"mask": None, "need_weights": True, "average_attn_weights": True, "mask_type": None}
-    given |= dict(zip(names, rest, strict=False)) | named
-    parts = zip((query, key, value), given["qkv_weight"].chunk(3), given["qkv_bias"].chunk(3), strict=True)
+    parts = zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
     q, k, v = (functional.linear(*part).unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
-    scores, mask = (q * (width // heads) ** -0.5) @ k.mT, given["mask"]
+    scores = (q * (width // heads) ** -0.5) @ k.mT
     if mask is not None:
-        is_padding = mask.ndim == 2 and given["mask_type"] == _KEY_PADDING
+        is_padding = mask.ndim == 2 and mask_type == _KEY_PADDING
         scores = scores.masked_fill((mask[:, None, None] if is_padding else mask) != 0, -inf)
     weights = scores.softmax(-1)
-    result = functional.linear((weights @ v).transpose(1, 2).flatten(2), given["proj_weight"], given["proj_bias"])
-    if not given["need_weights"]:
+    result = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    if not need_weights:
         return result, None
-    return result, weights.mean(1) if given["average_attn_weights"] else weights
+    return result, weights.mean(1) if average_attn_weights else weights
 
 
 def _encoder_layer(x: Any, width: int, heads: int, *rest: Any, mask: Any = None, mask_type: Any = None) -> Any:

@@ -26,23 +26,8 @@ def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int, 
     Meanwhile it asks for the tile's lines in so many arrays, whose rows are at the `end_offsets`.
     """
     parameters = tuple(map(variable, [*_PARAMETERS.split(), *(f"array{k}" for k in range(ends))]))
-    (
-        rows,
-        row_offsets,
-        depth,
-        depth_offsets,
-        columns,
-        a,
-        b,
-        b_pitch,
-        sums,
-        pitch,
-        adds,
-        ahead,
-        pace,
-        end_offsets,
-        *arrays,
-    ) = (parameter.expr for parameter in parameters)
+    rows, row_offsets, depth, depth_offsets, columns, a, b, b_pitch, *rest = (name.expr for name in parameters)
+    sums, pitch, adds, ahead, pace, end_offsets, *arrays = rest
     block, total, size = Block(), Register("total", dtype), dtype.itemsize
     b_step = widths[0] * size if is_packed else b_pitch
     # With only 12 sums, the steps of the loop itself would show.
@@ -59,14 +44,14 @@ def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int, 
                 with block.loop("k", 0, depth, "unrolled" if len(turns) > 1 else "serial", widths=turns) as k:
                     if is_packed:
                         block.add(Prefetch(ahead + pace * (i * depth + HEIGHT * k), shared=True))
-                    _multiply(
-                        block, total, a + row + block.load("tap", depth_offsets + 8 * k), b + k * b_step + size * j
-                    )
+                    cell = a + row + block.load("tap", depth_offsets + 8 * k)
+                    _multiply(block, total, cell, b + k * b_step + size * j)
                 _store(block, total, sums + i * pitch + size * j, adds)
 
     # A tile of under four rows waits for its sums. So what tiles of six leave over goes to one of five, and to fours.
     even = block.let("even", rows - 5 * remainder(rows, 2) * holds(rows - 5))
-    sixes = block.let("sixes", 6 * quotient(most(even - 4 * remainder(2 * quotient(even, 2), 3), 0), 6))
+    fours = remainder(2 * quotient(even, 2), 3)
+    sixes = block.let("sixes", HEIGHT * quotient(most(even - 4 * fours, 0), HEIGHT))
     with block.loop("j", 0, columns, "vector", widths=widths) as j:
         tiles(j, 0, sixes, (HEIGHT,))
         tiles(j, sixes, even, (4, 3, 2, 1))

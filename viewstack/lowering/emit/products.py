@@ -142,18 +142,19 @@ class _Product:
     def _multiply(self, tables: tuple[Dim, Dim, Dim], panel: Dim, sums: Dim, pitch: Dim, level: Dim) -> None:
         row_offsets, depth_offsets, end_offsets = tables
         schedule, is_packed = self._schedule, self._schedule.pack is None
+        a, b = self._arrays[self._a].address, self._arrays[self._b].address if is_packed else panel
         rows, depth = self._count(self._rows), self._count(schedule.depth)
         if schedule.panels > 1:
-            (column,), a, b = schedule.columns, self._arrays[self._a], self._arrays[self._b]
-            panels, apart = ceiling(self._count(self._columns), schedule.nc), schedule.nc * b.strides[column]
-            given = rows, row_offsets, depth, depth_offsets, panels, a.address, b.address, apart, sums, pitch, level
+            panels = ceiling(self._count(self._columns), schedule.nc)
+            apart = schedule.nc * self._arrays[self._b].strides[schedule.columns[0]]
+            given = rows, row_offsets, depth, depth_offsets, panels, a, b, apart, sums, pitch, level
             self._block.add(Call(row_kernel(self._box.formula.dtype, schedule.nc), given))
             return
         columns = round_up(self._count(self._columns), schedule.widths[-1])
-        b, b_pitch = (self._arrays[self._b].address, schedule.nc * self._size) if is_packed else (panel, pitch)
+        b_pitch = schedule.nc * self._size if is_packed else pitch
         # The rows between them fetch the next block of the weights, a line at most in each step.
         pace = most(least(quotient(b_pitch, rows), CACHE_LINE // HEIGHT), 1) if is_packed else 0
-        arguments = rows, row_offsets, depth, depth_offsets, columns, self._arrays[self._a].address, b, b_pitch, sums
+        arguments = rows, row_offsets, depth, depth_offsets, columns, a, b, b_pitch, sums
         kernel = micro_kernel(
             self._box.formula.dtype, schedule.widths, is_packed, self._machine.registers, len(self._ends())
         )

@@ -1,0 +1,200 @@
+"""Programs that write their inputs. Only PyTorch's models give one, so these are recorded by hand."""
+
+import copy
+import pickle
+import random
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+
+import dask.array as da
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import viewstack as vs
+from tests.support import drawn, mutation
+from tests.support.guard_pages import guarded
+from tests.support.schedulers import Drawn
+from tests.support.stored_programs import joined
+from viewstack.backends.cpu.executable import InProcess
+from viewstack.backends.dispatch import run_graph
+from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.lookups import put
+from viewstack.frontends.numpy.recording import Recording
+from viewstack.graph.in_place import updated_in_place
+from viewstack.programs.program import shape_of
+
+F4, I8 = np.dtype("f4"), np.dtype("i8")
+LENGTH, COUNT = vs.dim("length"), vs.dim("count")
+
+
+def updated(cache, layer, index, values):
+    if type(cache) is Traced:
+        return put(cache, vs.View.contiguous(cache.dims)[layer], index, values, 0)
+    cache = cache.copy()
+    cache[layer, index] = values
+    return cache
+
+
+def recorded(step, state=None):
+    """`step` takes a cache, an index and values, and gives the new cache and a result."""
+    recording = Recording()
+    if state is None:
+        cache = recording.input(shape_of(vs.Input((2, LENGTH, 20))), F4)
+    else:
+        cache = recording.state(state)
+    others = recording.input(shape_of(vs.Input(COUNT)), I8), recording.input(shape_of(vs.Input((COUNT, 20))), F4)
+    new, result = step(*(Traced(recording, cells) for cells in (cache, *others)))
+    return vs.Program(recording.finish([result.cells], [(cache, new.cells)]))
+
+
+def two_layers(cache, index, values):
+    for layer in range(2):
+        cache = updated(cache, layer, index, values)
+        values = values + cache[layer].sum(axis=0)
+    return cache, values
+
+
+def drawn_step(seed):
+    """It reads versions of the cache before and after they are overwritten, in ways that fuse and that do not."""
+
+    def step(cache, index, values):
+        rnd, versions, kept = random.Random(seed), [cache], []
+        for _ in range(rnd.randint(1, 3)):
+            source = versions[-1 if rnd.random() < 0.85 else 0][rnd.randrange(2)]
+            read = rnd.choice([lambda x: x.max(axis=0), lambda x: (x[1:] * x[:-1]).sum(axis=0), lambda x: x[0] * 2])
+            kept.append(read(source))
+            given = values + kept[-1] if rnd.random() < 0.5 else values
+            versions.append(updated(versions[-1], rnd.randrange(2), index, given))
+        return versions[-1], np.concatenate([sum(kept), versions[-1][0, -1], kept[0]])
+
+    return step
+
+
+def arguments(rng, length=9, count=4):
+    cache, values = (rng.integers(-2, 3, shape).astype(F4) for shape in ((2, length, 20), (count, 20)))
+    return cache, rng.integers(0, length, count), values
+
+
+@pytest.fixture(scope="module")
+def program():
+    return recorded(two_layers)
+
+
+@settings(max_examples=40)
+@given(drawn.randoms)
+def test_any_order_of_reads_and_updates_is_kept_by_any_schedule(rnd):
+    step, rng = drawn_step(rnd.getrandbits(32)), np.random.default_rng(rnd.getrandbits(32))
+    given = arguments(rng, rnd.randint(2, 70), rnd.randint(1, 40))
+    (new, expected), program = step(*given), recorded(step)
+    cache, index, values = (guarded(rnd, array) for array in given)
+    np.testing.assert_array_equal(program(cache, index, values, threads=2), expected)
+    np.testing.assert_array_equal(cache, new)
+    graph, copied = updated_in_place(program._data.graph, [0])
+    cache[...], sizes = given[0], {"length": cache.shape[1], "count": len(index)}
+    outs, executor = [*(cache for _ in copied), None], InProcess(Drawn(rnd.getrandbits(32)))
+    np.testing.assert_array_equal(
+        run_graph(graph.bound(sizes), [cache, index, values], outs, executor, 2)[-1], expected
+    )
+    np.testing.assert_array_equal(cache, new)
+
+
+def test_a_step_makes_no_copy_of_the_cache(program, rng):
+    given = arguments(rng, 20_000)
+    program(*arguments(rng, 10_000))
+    tracemalloc.start()
+    program(*given)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < given[0].nbytes / 8
+    assert sum(node.only_moves for node in updated_in_place(program._data.graph, [0])[0].nodes) == 0
+
+
+def test_a_bad_index_writes_nothing(program, rng):
+    cache, index, values = arguments(rng)
+    before, index[-1] = cache.copy(), 9
+    with pytest.raises(IndexError, match="index 9 is outside a table of 9"):
+        program(cache, index, values)
+    np.testing.assert_array_equal(cache, before)
+
+
+def test_the_write_reaches_the_caller_from_a_file_and_from_an_executor(program, rng, worker):
+    for executor in (None, worker):
+        given = arguments(rng)
+        new, expected = two_layers(*given)
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(program))(*given, executor=executor), expected)
+        np.testing.assert_array_equal(given[0], new)
+
+
+def test_what_cannot_be_written_is_refused(program, rng):
+    cache, index, values = arguments(rng)
+    before, fixed = cache.copy(), cache.view()
+    fixed.flags.writeable = False
+    for given, cause in (
+        ((fixed, index, values), "writes x0, which is read-only"),
+        ((cache.tolist(), index, values), "must be an array, not a list"),
+        ((np.lib.stride_tricks.as_strided(cache, strides=(4, 4, 4)), index, values), "elements of x0 share memory"),
+        ((cache, index, cache[0, :4]), "writes x0, which may not share memory with x2"),
+        ((cache, index, da.from_array(values)), "not on Dask"),
+    ):
+        with pytest.raises(vs.ShapeError, match=cause):
+            program(*given)
+    np.testing.assert_array_equal(cache, before)
+
+
+def test_inputs_may_interleave(program, rng):
+    both = rng.integers(0, 3, (2, 9, 40)).astype(F4)
+    given = both[..., :20], np.arange(4), both[0, :4, 20:]
+    expected = two_layers(*given)[1]
+    np.testing.assert_array_equal(program(*given), expected)
+
+
+def test_an_out_may_not_be_what_is_written(program, rng):
+    cache, index, values = arguments(rng)
+    with pytest.raises(vs.ShapeError, match="share memory"):
+        program(cache, index, values, out=cache[0, :4])
+
+
+def test_a_state_goes_on_from_call_to_call_and_into_copies(tmp_path):
+    def count(cache, index, values):
+        new = updated(cache, 0, index, values + cache[0, 0])
+        return new, new[0, 0, :1]
+
+    program, given = recorded(count, np.zeros((2, 3, 20), F4)), (np.zeros(1, I8), np.ones((1, 20), F4))
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(lambda _: program(*given)[0], range(200))) == list(range(1, 201))
+    program.save(tmp_path / "a.program")
+    copies = [copy.copy(program), copy.deepcopy(program), vs.Program.load(tmp_path / "a.program")]
+    assert [each(*given)[0] for each in (program, program, *copies)] == [201, 202, 201, 201, 201]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda copy, update: (update,),
+        lambda copy, update: (update, copy),
+        lambda copy, update: (copy, update, update),
+        lambda copy, update: (copy, update._replace(operands=update.operands[::-1])),
+        lambda copy, update: (copy, update._replace(target=update.target._replace(labels=(0, 1)))),
+    ],
+)
+def test_a_malformed_update_is_refused(damage):
+    data = recorded(lambda cache, index, values: (updated(cache, 1, index, values), values))._data
+    first, update, last = data.graph.nodes
+    damaged = vs.Program(data._replace(graph=replace(data.graph, nodes=(*damage(first, update), last))))
+    with pytest.raises(vs.ShapeError, match=r"update|lookup"):
+        pickle.loads(pickle.dumps(damaged))
+
+
+@settings(max_examples=300)
+@given(rnd=drawn.randoms)
+def test_a_damaged_program_is_refused_or_writes_only_inside_its_arrays(program, rnd):
+    header = mutation.mutated(rnd, msgpack.unpackb(program.__getstate__()[28:]))
+    arrays, damaged = [guarded(rnd, x) for x in arguments(np.random.default_rng(0))], object.__new__(vs.Program)
+    with suppress(vs.ViewError):
+        damaged.__setstate__(joined(msgpack.packb(header), b"", 2))
+        assert str(damaged)
+        damaged(*arrays)
