@@ -14,6 +14,7 @@ from tests.support.numpy_functions import assert_lawful
 from tests.support.schedulers import Drawn, Recording
 from viewstack.backends.cpu import executable
 from viewstack.backends.cpu.executable import InProcess
+from viewstack.lowering import hints
 from viewstack.lowering.hints import SizeClass
 
 H, W = vs.dim("H", min=0), vs.dim("W", min=0)
@@ -71,7 +72,7 @@ CASES = {
 def test_one_module_is_right_at_every_size(name, seed, guarded_scratch, monkeypatch, rng):
     function, plain, shape, dtype, least = CASES[name]
     scheduled_for = SizeClass(1024 if seed is None else 24, 4095)
-    monkeypatch.setattr(executable, "class_of", lambda *_: scheduled_for)
+    monkeypatch.setattr(hints, "class_of", lambda *_: scheduled_for)
     lowered, lower = [], executable.lower_concrete
     monkeypatch.setattr(executable, "lower_concrete", lambda *given: lowered.append(given[1][0].shape) or lower(*given))
     dims = {H: vs.dim("H", min=least), W: vs.dim("W", min=least)}

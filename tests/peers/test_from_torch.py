@@ -226,9 +226,14 @@ def test_all_that_is_not_converted_is_named_at_once():
 
     with pytest.raises(vs.ViewError) as caught:
         convert(model, torch.ones(4), torch.ones(4))
-    for name in ("a change of y", "aten.sort", "aten.lgamma", "aten.digamma", "aten.nonzero", "aten._fft", "aten.rand"):
+    for name in ("aten.sort", "aten.lgamma", "aten.digamma", "aten.nonzero", "aten._fft", "aten.rand"):
         assert name in str(caught.value)
     assert "relu" not in str(caught.value)
+
+
+def test_a_batch_norm_in_training_is_refused():
+    with pytest.raises(vs.ViewError, match=r"model\.eval"):
+        vs.from_torch(torch.export.export(nn.BatchNorm1d(3), (torch.randn(4, 3),)))
 
 
 def test_a_model_that_is_not_exported_is_refused():

@@ -68,7 +68,7 @@ class Pair(NamedTuple):
 
 def test_names_come_from_parameters_and_keys():
     class Model(nn.Module):
-        def forward(self, input, Gain, batch, *, out):  # noqa: N803
+        def forward(self, input, Gain, batch, *, out):
             return {"pair": Pair(input - Gain, batch["ids"]), "none": None, "rest": [out, batch["more"][1]]}
 
     x = [torch.full((2,), float(k)) for k in range(5)]

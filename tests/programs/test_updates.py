@@ -42,10 +42,7 @@ def updated(cache, layer, index, values):
 def recorded(step, state=None):
     """`step` takes a cache, an index and values, and gives the new cache and a result."""
     recording = Recording()
-    if state is None:
-        cache = recording.input(shape_of(vs.Input((2, LENGTH, 20))), F4)
-    else:
-        cache = recording.state(state)
+    cache = recording.input(shape_of(vs.Input((2, LENGTH, 20))), F4) if state is None else recording.state(state)
     others = recording.input(shape_of(vs.Input(COUNT)), I8), recording.input(shape_of(vs.Input((COUNT, 20))), F4)
     new, result = step(*(Traced(recording, cells) for cells in (cache, *others)))
     return vs.Program(recording.finish([result.cells], [(cache, new.cells)]))
@@ -133,7 +130,7 @@ def test_what_cannot_be_written_is_refused(program, rng):
     cache, index, values = arguments(rng)
     before, fixed = cache.copy(), cache.view()
     fixed.flags.writeable = False
-    for given, cause in (
+    for arrays, cause in (
         ((fixed, index, values), "writes x0, which is read-only"),
         ((cache.tolist(), index, values), "must be an array, not a list"),
         ((np.lib.stride_tricks.as_strided(cache, strides=(4, 4, 4)), index, values), "elements of x0 share memory"),
@@ -141,7 +138,7 @@ def test_what_cannot_be_written_is_refused(program, rng):
         ((cache, index, da.from_array(values)), "not on Dask"),
     ):
         with pytest.raises(vs.ShapeError, match=cause):
-            program(*given)
+            program(*arrays)
     np.testing.assert_array_equal(cache, before)
 
 
@@ -185,7 +182,7 @@ def test_a_malformed_update_is_refused(damage):
     data = recorded(lambda cache, index, values: (updated(cache, 1, index, values), values))._data
     first, update, last = data.graph.nodes
     damaged = vs.Program(data._replace(graph=replace(data.graph, nodes=(*damage(first, update), last))))
-    with pytest.raises(vs.ShapeError, match=r"update|lookup"):
+    with pytest.raises(vs.FormatError, match=r"update|lookup"):
         pickle.loads(pickle.dumps(damaged))
 
 

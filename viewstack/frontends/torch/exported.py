@@ -92,7 +92,7 @@ class _Exported:
             causes = "".join(f"\n  {cause}" for cause in self._refusals or ["it gives no tensor"])
             advice = _ADVICE
             if "dropout" in causes or "batch_norm_legit_functional" in causes:
-                advice += "\nFor inference without dropout, export after model.eval()"
+                advice += "\nFor inference, export after model.eval()"
             raise TraceError(f"cannot convert the model:{causes}\n{advice}")
         names = (name for name, node in zip(input_names(given), inputs, strict=True) if node in self._tensors)
         self.program = conversion.recording.finish(results, writes)._replace(

@@ -40,9 +40,9 @@ def blockings(nest: Nest, constant: Sequence[bool], machine: Machine) -> Iterato
     for a, b in ((0, 1), (1, 0)):
         rows = tuple(loop for loop in by_target if not nest.strides[b][loop])
         columns = tuple(loop for loop in by_target if nest.strides[b][loop] and not nest.strides[a][loop])
-        if rows and columns and depth:
+        if columns and depth:
             by_source = tuple(sorted(columns, key=lambda loop: (extents[loop] > 1, -abs(nest.strides[b][loop]))))
-            for order in dict.fromkeys((columns, by_source)):
+            for order in dict.fromkeys((columns, by_source)) if rows else ():
                 yield _blocked(nest, a, rows, order, depth, False, machine)
             if constant[b]:
                 longest = max(reversed(columns), key=lambda loop: min(extents[loop], 64))
