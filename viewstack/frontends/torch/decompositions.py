@@ -115,7 +115,8 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any, mask: Any = None,
     mask, mask_type = (*rest[15:], *(mask, mask_type)[len(rest[15:]) :])
 
     def attend(x: Any) -> Any:
-        return _multi_head_attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
+        options = mask, False, False, mask_type
+        return _multi_head_attention(x, x, x, width, heads, *projections + options)[0]
 
     def feed_forward(x: Any) -> Any:
         hidden = functional.linear(x, *layers[:2])
