@@ -210,3 +210,24 @@ def test_two_buffers_on_one_memory_are_refused():
 
     with pytest.raises(vs.ViewError, match="cannot convert"):
         vs.from_torch(torch.export.export(Model(), (torch.ones(4),)))
+
+
+def test_buffers_may_be_parts_of_one_tensor():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            both = torch.zeros(2, 4)
+            self.register_buffer("keys", both[0])
+            self.register_buffer("values", both[1])
+
+        def forward(self, x):
+            return self.keys.add_(x) + self.values.add_(2 * x)
+
+    program = vs.from_torch(torch.export.export(Model(), (torch.ones(4),)))
+    assert [program(torch.ones(4))[0] for _ in range(2)] == [3, 6]
+
+
+def test_one_example_for_two_written_inputs_is_refused():
+    step, zeros = module_of(lambda keys, values: keys.add_(1) + values.add_(2)), torch.zeros(3)
+    with pytest.raises(vs.ViewError, match="an example of its own"):
+        vs.from_torch(torch.export.export(step, (zeros, zeros)))

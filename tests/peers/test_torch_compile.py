@@ -256,7 +256,7 @@ def test_the_fused_encoder_layer_is_compiled(options, masks, runs, caplog):
 
 
 @pytest.mark.parametrize("options", [{}, {"average_attn_weights": False}, {"need_weights": False}])
-def test_the_fused_attention_is_compiled(options, runs, caplog):
+def test_multi_head_attention_is_compiled(options, runs, caplog):
     layer, x = nn.MultiheadAttention(32, 4, batch_first=True).eval(), torch.randn(3, 9, 32)
     with caplog.at_level(logging.INFO, "viewstack"):
         assert_same(compiled(layer)(x, x, x, **options), layer(x, x, x, **options))
@@ -304,3 +304,9 @@ def test_a_large_cache_is_not_copied_for_a_step(length, programs, runs):
     cache, others = torch.zeros(length, 128), (torch.tensor([3]), torch.ones(1, 128))
     assert_same(compiled(step)(cache, *others), others[1][0].tanh())
     assert (len(runs), int(cache.count_nonzero())) == (programs, 128)
+
+
+def test_the_fused_encoder_layer_follows_autocast():
+    layer, x = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True).eval(), torch.randn(3, 9, 32)
+    with torch.autocast("cpu"):
+        assert_same(compiled(layer)(x), layer(x))

@@ -13,6 +13,7 @@ import msgpack
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from typer.testing import CliRunner
 
 import viewstack as vs
 from tests.support import drawn, mutation
@@ -21,6 +22,7 @@ from tests.support.schedulers import Drawn
 from tests.support.stored_programs import joined
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.backends.dispatch import run_graph
+from viewstack.cli.app import app
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.lookups import put
 from viewstack.frontends.numpy.recording import Recording
@@ -140,6 +142,17 @@ def test_what_cannot_be_written_is_refused(program, rng):
         with pytest.raises(vs.ShapeError, match=cause):
             program(*arrays)
     np.testing.assert_array_equal(cache, before)
+
+
+def test_the_command_line_shows_the_write_and_refuses_to_make_it(program, rng, tmp_path):
+    program.save(path := tmp_path / "a.program")
+    shown = CliRunner().invoke(app, ["show", str(path)]).output
+    assert (shown.count("writes a part of x0"), shown.count("update over")) == (2, 2)
+    files = [str(tmp_path / f"{k}.npy") for k in range(3)]
+    for file, array in zip(files, arguments(rng), strict=True):
+        np.save(file, array)
+    result = CliRunner().invoke(app, ["run", "program", str(path), *files, "-o", str(tmp_path / "y.npy")])
+    assert (result.exit_code, "writes 'x0'" in result.output) == (2, True)
 
 
 def test_inputs_may_interleave(program, rng):

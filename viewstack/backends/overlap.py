@@ -3,9 +3,10 @@
 import mmap
 import os
 import sys
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import combinations, takewhile
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -59,7 +60,7 @@ def sharing_pairs(arrays: Mapping[int, Array]) -> Iterator[tuple[int, int]]:
     """The numbers of those that share a byte. Parts of one array that interleave do not."""
     spans = sorted((*byte_bounds(array), number) for number, array in arrays.items())
     for position, (_, stop, number) in enumerate(spans):
-        for *_, other in takewhile(lambda span: span[0] < stop, spans[position + 1 :]):  # noqa: B023
+        for *_, other in spans[position + 1 : bisect_left(spans, (stop,))]:
             if _share_a_byte(arrays[number], arrays[other]):
                 yield number, other
     mapped = [(number, array) for number, array in arrays.items() if array.base is not None and file_of(array)]

@@ -162,6 +162,8 @@ def program(
     from viewstack.cli.running import load_array, running
 
     loaded, arrays = viewstack.Program.load(file), list(map(load_array, inputs or ()))
+    if written := [array.name for k, array in enumerate(loaded.inputs) if k in loaded._data.writes]:
+        raise FormatError(f"the program writes {written[0]!r}, and this command changes no input: call it from Python")
     if len(outputs) != len(loaded.outputs) or len({path.resolve() for path in outputs}) < len(outputs):
         raise FormatError(
             f"the program has {counted(len(loaded.outputs), 'output')}: give -o with another file for each"

@@ -8,20 +8,23 @@ from viewstack.graph.elementwise.terms import Expression
 from viewstack.graph.names import shown
 from viewstack.graph.nodes import Node, Operand
 from viewstack.graph.program_file import ProgramData
+from viewstack.programs.calling import graph_for_this_process
 
 
 def listing(program: ProgramData) -> str:
     graph, shapes, conditions, constants, input_names, output_names, writes = program
+    graph, copied = graph_for_this_process(graph, writes)
     names = {value: f"t{value - graph.inputs}" for value in graph.writers}
     names |= {k: f"c{k - len(shapes)}" for k in range(len(shapes), graph.inputs)}
     names |= enumerate(map(shown, input_names))
-    names |= zip(graph.outputs, [*(f"the new {names[k]}" for k in writes), *map(shown, output_names)], strict=True)
+    outputs = *(f"the new {names[k]}" for k in copied), *map(shown, output_names), *map(names.get, graph.in_place)
+    names |= zip(graph.outputs, map(str, outputs), strict=True)
     lines = [f"input {names[k]}: {graph.dtypes[k]} {show_shape(view.shape)}" for k, view in enumerate(shapes)]
     for k, constant in enumerate(constants, len(shapes)):
         lines.append(f"{'state' if k in writes else 'constant'} {names[k]}: {constant.dtype} {constant.shape}")
     lines += [f"needs {show_comparison(*guard)}" for guard in conditions.guards]
     for number, node in enumerate(graph.nodes):
-        part = "a part of " * (len(graph.writers[node.result]) > 1)
+        part = "a part of " if len(graph.writers[node.result]) > 1 or node.reduction == "update" else ""
         written = f"{part}{names[node.result]}: {graph.dtypes[node.result]} {show_shape(graph.shapes[node.result])}"
         lines += [f"kernel {number} writes {written}", *(f"  {line}" for line in _kernel(node, names))]
     return "\n".join(lines)

@@ -60,7 +60,7 @@ def _compiled(module: Any, example_inputs: Sequence[Any], algorithm: Algorithm) 
         module.graph.erase_node(node)
     module.recompile()
     why_not = partial(_why_not_compiled, writes.inputs, _fixed_offsets(module, example_inputs))
-    if reason := writes.hazard or why_not(example_inputs):
+    if reason := writes.hazard or _untraced_autocast(module) or why_not(example_inputs):
         log.info("the graph runs in PyTorch: it has %s", reason)
         return module.forward  # type: ignore[no-any-return]
     losses: list[str] = []
@@ -85,6 +85,12 @@ def _compiled(module: Any, example_inputs: Sequence[Any], algorithm: Algorithm) 
         return compiled(*inputs)
 
     return call
+
+
+def _untraced_autocast(module: Any) -> str:
+    """Autocast reaches the operators inside the fused layer, where no trace follows it."""
+    is_fused = any(node.target is torch._transformer_encoder_layer_fwd for node in module.graph.nodes)
+    return "a fused encoder layer under autocast" if is_fused and torch.is_autocast_enabled("cpu") else ""
 
 
 def _why_not_compiled(written: Sequence[int], offsets: list[int] | None, inputs: Sequence[Any]) -> str:

@@ -81,42 +81,18 @@ def _without_a_product_of_zero(op: Any, product: Callable[..., Any]) -> Callable
     return decomposition
 
 
-def _multi_head_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    width: int,
-    heads: int,
-    in_weight: Any,
-    in_bias: Any,
-    out_weight: Any,
-    out_bias: Any,
-    mask: Any = None,
-    need_weights: bool = True,
-    average_attn_weights: bool = True,
-    mask_type: int | None = None,
-) -> tuple[Any, Any]:
-    """As in the kernel, any cell of the mask that is not zero hides its key, and a query that sees none gives NaNs."""
-    parts = zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
-    q, k, v = (functional.linear(*part).unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
-    scores = (q * (width // heads) ** -0.5) @ k.mT
-    if mask is not None:
-        is_padding = mask.ndim == 2 and mask_type == _KEY_PADDING
-        scores = scores.masked_fill((mask[:, None, None] if is_padding else mask) != 0, -inf)
-    weights = scores.softmax(-1)
-    result = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
-    if not need_weights:
-        return result, None
-    return result, weights.mean(1) if average_attn_weights else weights
-
-
 def _encoder_layer(x: Any, width: int, heads: int, *rest: Any, mask: Any = None, mask_type: Any = None) -> Any:
+    """As in the kernel, any cell of the mask that is not zero hides its key, and a query that sees none gives NaNs."""
     projections, (gelu, norm_first, epsilon), norms, layers = rest[:4], rest[4:7], rest[7:11], rest[11:15]
     mask, mask_type = (*rest[15:], *(mask, mask_type)[len(rest[15:]) :])
 
     def attend(x: Any) -> Any:
-        options = mask, False, False, mask_type
-        return _multi_head_attention(x, x, x, width, heads, *projections + options)[0]
+        q, k, v = functional.linear(x, *projections[:2]).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        scores = (q * (width // heads) ** -0.5) @ k.mT
+        if mask is not None:
+            is_padding = mask.ndim == 2 and mask_type == _KEY_PADDING
+            scores = scores.masked_fill((mask[:, None, None] if is_padding else mask) != 0, -inf)
+        return functional.linear((scores.softmax(-1) @ v).transpose(1, 2).flatten(2), *projections[2:])
 
     def feed_forward(x: Any) -> Any:
         hidden = functional.linear(x, *layers[:2])
@@ -130,7 +106,6 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any, mask: Any = None,
 
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.grid_sampler_2d.default: _grid_sample,
-    aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten.addmv.default: _without_a_product_of_zero(aten.addmv.default, torch.mv),
     aten.baddbmm.default: _without_a_product_of_zero(aten.baddbmm.default, torch.bmm),

@@ -2,14 +2,17 @@
 
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from viewstack.backends.overlap import sharing_pairs
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.operands import as_traced, broadcast, converted
@@ -23,7 +26,7 @@ from viewstack.frontends.torch.names import input_names, output_names
 from viewstack.frontends.torch.operators.assignment import mark_versions
 from viewstack.frontends.torch.sizes import declared, expression_of
 from viewstack.frontends.torch.table import decompositions
-from viewstack.frontends.torch.tensors import check_plain, shares_memory, to_array
+from viewstack.frontends.torch.tensors import check_plain, is_strided, shares_memory, to_array
 from viewstack.frontends.torch.writes import Writes, is_idle_dropout
 from viewstack.graph.names import distinct_names
 from viewstack.graph.nodes import Algorithm
@@ -36,6 +39,7 @@ def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
     writes = Writes(exported.graph_module)
     if writes.hazard:
         raise TraceError(f"cannot convert the model:\n  {writes.hazard}\n{_ADVICE}")
+    _check_examples_differ(exported, writes.inputs)
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
@@ -48,6 +52,23 @@ def convert_exported(exported: Any, algorithm: Algorithm) -> ProgramData:
             cause = f"PyTorch cannot decompose it: {error!r:.200}"
             raise TraceError(f"cannot convert the model:\n  {cause}\n{_ADVICE}") from error
     return _Exported(twin, core, algorithm).program
+
+
+def _check_examples_differ(exported: Any, written: Sequence[int]) -> None:
+    """The export takes two inputs with one example for the same tensor, and so drops the writes to one of them."""
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    inputs = [node for node in placeholders if node.name in exported.graph_signature.user_inputs]
+    for node, other in product((placeholders[position] for position in written), inputs):
+        if node in inputs and not other.users and _place_of(node) == _place_of(other):
+            raise TraceError(
+                f"cannot convert the model: it writes {node.name}, and was exported with the same tensor for "
+                f"{other.name}. Give each an example of its own"
+            )
+
+
+def _place_of(node: Any) -> object:
+    example = node.meta["val"]
+    return is_strided(example) and (StorageWeakRef(example.untyped_storage()), str(example.storage_offset()))
 
 
 def _replace_idle_dropouts(module: Any) -> None:
@@ -123,8 +144,7 @@ class _Exported:
                 self._refusals[f"the input {node.name}: it is a number, so make it a tensor or a size of one"] = None
         for _, target in changes:
             self._refusals[f"a change of {target} in place"] = None
-        read = [*(tensor for node, tensor in self._constants.items() if node.users), *states.values()]
-        if shares_memory(read, range(len(read) - len(states), len(read))):
+        if _shares_cells(list(states.values()), [tensor for node, tensor in self._constants.items() if node.users]):
             self._refusals["a change of a buffer in place, whose memory another buffer or weight shares"] = None
         return inputs, states, written
 
@@ -174,6 +194,13 @@ class _Exported:
         if isinstance(value, str):
             raise ShapeError(f"a program gives arrays, not {value!r:.40}")
         return as_traced(self._conversion.recording, value).cells
+
+
+def _shares_cells(written: Sequence[Any], others: Sequence[Any]) -> bool:
+    if not shares_memory([*written, *others], range(len(written))):
+        return False
+    arrays = dict(enumerate(map(to_array, filter(is_strided, (*written, *others)))))
+    return any(min(pair) < len(written) for pair in sharing_pairs(arrays))
 
 
 class _AfterRefusalError(Exception):

@@ -132,10 +132,8 @@ def _along(nest: Nest, lines: Sequence[_Line], line: _Line, machine: Machine) ->
     adding = 1 if formula.reduction and not formula.multiplies else 0
     computing = (body + adding) / lanes
     if formula.reduction:
-        computing = max(
-            computing,
-            (_PRODUCT_LATENCY if formula.multiplies and copies > 1 else _LATENCY) / (vectors * copies * lanes),
-        )
+        latency = _PRODUCT_LATENCY if formula.multiplies and copies > 1 else _LATENCY
+        computing = max(computing, latency / (vectors * copies * lanes))
     each_step = (max(computing, loading) + 0.2 * min(computing, loading)) * waste
     finishing = 10 + work.epilogue if across else (work.epilogue / lanes + sum(loads[operands:]) + store) * waste
     # Each turn of an inner loop costs its steps once, however many lanes it has.
