@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from viewstack.expr.core import Call, Dim, Symbol, index_variable
+from viewstack.expr.core import Call, Dim, Symbol, index_variable, product
 from viewstack.expr.facts import Facts
 from viewstack.expr.guards import facts_from
 from viewstack.expr.walk import calls_in
@@ -138,6 +138,10 @@ def _channel_blocks(node: Node, reduced: Sequence[int]) -> dict[int, list[Dim]]:
     channel, *taps = [label for label in reduced if sizes[label] != 1] or [0]
     count = sizes[channel] if node.multiplies and taps and repeats(node.operands[0]) else None
     if not isinstance(count, int) or count <= _CHANNEL_BLOCK or count % _CHANNEL_BLOCK:
+        return {}
+    # With few filters, the lanes run along all the channels.
+    filters = product(size for label, size in sizes.items() if label not in node.operands[0].labels)
+    if isinstance(filters, int) and filters < _CHANNEL_BLOCK:
         return {}
     return {channel: [count // _CHANNEL_BLOCK, _CHANNEL_BLOCK]}
 
