@@ -104,7 +104,7 @@ def overlapped(x):
     return x.map_overlap(np.negative, depth=1, boundary="reflect", meta=x._meta)
 
 
-def graph_times(job, x):
+def graph_times(job, x, only_built):
     """In ms for each chunk of `x`: the call, making all of its tasks, and optimizing the graph of its first chunk."""
 
     def timed(call):
@@ -113,13 +113,15 @@ def graph_times(job, x):
         return call(), 1e3 * (time.perf_counter() - start) / x.npartitions
 
     result, built = timed(lambda: job(x))
+    if only_built:
+        return (built,)
     _, sliced = timed(lambda: dask.optimize(result.blocks[(0,) * result.ndim])[0].__dask_graph__())
     result = job(x)
     _, materialized = timed(lambda: dict(result.__dask_graph__()))
     return built, materialized, sliced
 
 
-def graphs(counts):
+def graphs(counts, only_built):
     """The jobs run on even chunks and on uneven ones. The input's own tasks count in every figure but the first."""
     print("ms a chunk: mean, worst (its job) | map_overlap")
     for count in counts:
@@ -130,10 +132,10 @@ def graphs(counts):
                 da.ones((sum(lengths),) * rank, chunks=(lengths,) * rank, dtype=np.float32)
                 for lengths in ((side,) * along, uneven)
             )
-            times = {name: graph_times(job, even) for name, job in jobs.items()}
-            times |= {f"{name}, uneven": graph_times(job, uneven) for name, job in jobs.items()}
-            others = graph_times(overlapped, even)
-            for step, title in enumerate(("built", "materialized", "one chunk optimized")):
+            times = {name: graph_times(job, even, only_built) for name, job in jobs.items()}
+            times |= {f"{name}, uneven": graph_times(job, uneven, only_built) for name, job in jobs.items()}
+            others = graph_times(overlapped, even, only_built)
+            for step, title in enumerate(("built", "materialized", "one chunk optimized")[: len(others)]):
                 own = {name: figures[step] for name, figures in times.items()}
                 worst = max(own, key=own.get)
                 print(f"{rank}-D, {even.npartitions} chunks, {title}: {statistics.mean(own.values()):.4f},", end=" ")
@@ -147,6 +149,7 @@ def main():
     parser.add_argument(
         "--chunks", type=int, nargs="+", default=[1000, 10_000, 100_000], help="the sizes of the graphs"
     )
+    parser.add_argument("--only-built", action="store_true", help="make no tasks, which is slow for map_overlap")
     options = parser.parse_args()
     chosen = [options.only] if options.only else reports
     if "speed" in chosen:
@@ -157,7 +160,7 @@ def main():
         for workers in (1, 2, 4, 8):
             traffic(workers)
     if "graphs" in chosen:
-        graphs(options.chunks)
+        graphs(options.chunks, options.only_built)
 
 
 if __name__ == "__main__":

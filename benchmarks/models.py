@@ -80,6 +80,8 @@ def speeds(name, args):
                 "executor": partial(program, x.numpy(), threads=threads, executor=worker),
                 "compiled": partial(torch.compile(model, backend="viewstack"), x),
             }
+            for skipped in args.skip:
+                del calls[skipped]
             if args.inductor:
                 calls["Inductor"] = partial(torch.compile(model, options={"freezing": True}), x)
                 seconds.setdefault("Inductor", timed(calls["Inductor"]))
@@ -136,6 +138,7 @@ def main():
     parser.add_argument("--reports", nargs="+", choices=reports, default=list(reports))
     parser.add_argument("--models", nargs="+", choices=[*MAIN, *OTHERS], default=[*MAIN, *OTHERS])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--skip", nargs="+", choices=["auto", "executor", "compiled"], default=[])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument(
         "--inductor", action=argparse.BooleanOptionalAction, default=True, help="it needs a C++ compiler"
