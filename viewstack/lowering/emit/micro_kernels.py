@@ -30,10 +30,10 @@ def micro_kernel(dtype: DType, widths: Vector, is_packed: bool, registers: int, 
     sums, pitch, adds, ahead, pace, end_offsets, *arrays = rest
     block, total, size = Block(), Register("total", dtype), dtype.itemsize
     b_step = widths[0] * size if is_packed else b_pitch
-    # With only 12 sums, the steps of the loop itself would show.
-    turns = (1,) if registers > 16 else (4, 1)
 
     def tiles(j: Dim, start: Dim, stop: Dim, heights: Vector) -> None:
+        # With only 12 sums, the steps of the loop itself would show. Four steps of five rows make LLVM spill.
+        turns = (1,) if registers > 16 else (2 if heights == (5,) else 4, 1)
         with block.loop("i", start, stop, "jammed", widths=heights) as i:
             row = block.load("row", row_offsets + 8 * i)
             end = block.load("end", end_offsets + 8 * i) if arrays else 0
