@@ -19,8 +19,8 @@ from viewstack.lowering.schedule.tiling import Tile
 from viewstack.lowering.stages.stage import work_of
 
 
-def run(function, *arrays):
-    scheduler = Recording()
+def run(function, *arrays, machine=None):
+    scheduler = Recording(machine)
     return vs.jit(function)(*arrays, executor=InProcess(scheduler)), scheduler
 
 
@@ -50,9 +50,10 @@ def test_any_box_of_windows(rnd):
 
 @pytest.mark.parametrize("name", ["sum", "max"])
 @pytest.mark.parametrize("side", [13, 31, 127, 301])
-def test_a_box_costs_the_same_whatever_its_side(name, side):
-    x = np.ones((900, 900), "f4")
-    _, scheduler = run(lambda x: getattr(sliding_window_view(x * x, (side, side)), name)((2, 3)), x)
+@pytest.mark.parametrize("level_2", [2**19, 2**21])
+def test_a_box_costs_the_same_whatever_its_side(name, side, level_2):
+    x, machine = np.ones((900, 900), "f4"), target.host().machine._replace(level_2=level_2)
+    _, scheduler = run(lambda x: getattr(sliding_window_view(x * x, (side, side)), name)((2, 3)), x, machine=machine)
     assert scheduler.steps(lambda _: True) < 12 * x.size
 
 

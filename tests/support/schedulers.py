@@ -61,8 +61,8 @@ class Drawn(Scheduler):
 class Recording(Scheduler):
     """`groups` has each group's stages, with numbers for dims, and the lengths of its tiles. `widths` has borders."""
 
-    def __init__(self):
-        super().__init__(target.host().machine)
+    def __init__(self, machine=None):
+        super().__init__(machine or target.host().machine)
         self.groups, self.widths = [], []
 
     def tile(self, fusion):

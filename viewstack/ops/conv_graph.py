@@ -1,10 +1,12 @@
 """Convolution as a graph: a contraction over a window view whose batch and image sizes are symbols."""
 
 from functools import lru_cache
+from math import gcd
 from typing import Any, NamedTuple
 
 from viewstack.errors import BindError, ShapeError
 from viewstack.expr.core import Dim, symbol
+from viewstack.expr.division import ceildiv
 from viewstack.expr.walk import symbols_in
 from viewstack.graph.boundary import Boundary
 from viewstack.graph.dtypes import DType, arithmetic_dtype
@@ -31,7 +33,8 @@ from viewstack.views import construct
 from viewstack.views.binding import bind_view
 from viewstack.views.construct import whole
 from viewstack.views.draft import Draft, build
-from viewstack.views.movement.patches import read_sweeps, take_patches
+from viewstack.views.movement import edits
+from viewstack.views.movement.patches import Sweep, read_sweeps, take_patches
 from viewstack.views.movement.reshape import regroup
 from viewstack.views.stack import Stack
 
@@ -106,12 +109,24 @@ def patch_view(geometry: Geometry, image: tuple[int, ...] | None) -> Stack:
         sweeps = read_sweeps(draft, sizes, kernel, geometry.stride, geometry.padding, geometry.dilation)
         if geometry.algorithm == "winograd" and [sweep[:3] for sweep in sweeps] != [(3, 1, 1)] * 2:
             raise ShapeError("algorithm='winograd' needs a 3x3 kernel, stride 1 and dilation 1")
+        if image is None:
+            sweeps = [_without_gaps(draft, axis, sweep) for axis, sweep in enumerate(sweeps, first)]
         take_patches(draft, first, sweeps)
         regroup(draft, channel_axis, channel_axis + 1, [geometry.groups, channels])
         if geometry.channels_last:
             draft.axes.append(draft.axes.pop(channel_axis + 1))
 
     return build(f"convolve {image or 'images'} with {geometry.weights}", None, fill)
+
+
+def _without_gaps(draft: Draft, axis: int, sweep: Sweep[Any]) -> Sweep[Any]:
+    """Where the stride and the dilation share a factor, no window reads the cells between, so none is copied."""
+    gap, size = gcd(sweep.stride, sweep.dilation), draft.axes[axis].size + sweep.before + sweep.after
+    if gap == 1 or not draft.holds(size - sweep.reach):
+        return sweep
+    edits.reframe(draft, axis, -sweep.before, size)
+    edits.spread(draft, axis, [(ceildiv(size, gap, draft.facts), gap)])
+    return Sweep(sweep.kernel, sweep.stride // gap, sweep.dilation // gap, 0, 0)
 
 
 def _boundary(geometry: Geometry, sizes: tuple[int, ...]) -> Boundary | None:

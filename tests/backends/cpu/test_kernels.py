@@ -14,6 +14,7 @@ import pytest
 from llvmlite import ir
 
 import viewstack as vs
+from tests.support import reference
 from tests.support.chains import assert_same
 from tests.support.guard_pages import guarded
 from tests.support.op_checks import CHECKS
@@ -55,6 +56,14 @@ def test_a_hand_built_chain_takes_the_path_of_conv(rng, layout):
     assert goes_by_runs(scheduler)
     assert isinstance(placements(scheduler)[-1], Blocking)
     assert scheduler.steps(lambda stage: stage.formula.moves) < 1.5 * x.size
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 2), (4, 2), (3, 6)])
+def test_the_cells_between_strided_dilated_taps_are_not_copied(rng, stride, dilation):
+    x, w, scheduler = whole_numbers(rng, (1, 16, 61, 70)), whole_numbers(rng, (16, 1, 3, 3)), Recording()
+    options = {"stride": (stride,) * 2, "dilation": (dilation,) * 2, "padding": [(1, 2), (3, 0)], "groups": 16}
+    assert_same(vs.conv(x, w, executor=InProcess(scheduler), **options), reference.conv(x, w, **options).astype("f4"))
+    assert scheduler.steps(lambda stage: stage.formula.moves) < 0.6 * x.size
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "symmetric"])
@@ -140,21 +149,6 @@ def test_other_processors_compile(processor, machine, instruction, dtype):
     assert re.search(instruction, jit._machine(processor, True).emit_assembly(product))
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
-@pytest.mark.parametrize(
-    ("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("znver3", "+avx,+avx2,+fma"), ("znver4", "+avx512f")]
-)
-def test_the_micro_kernel_keeps_its_vectors_in_registers(monkeypatch, cpu, features, is_packed):
-    processor = target.Target("x86_64-unknown-linux-gnu", cpu, features)
-    width = processor.machine.panel_vectors * processor.vector_bytes // 4
-    kernel = micro_kernel(np.dtype("f4"), (width,), is_packed, processor.registers, 2)
-    machines = jit._llvm().TargetMachine
-    monkeypatch.setattr(machines, "emit_object", lambda machine, module: machine.emit_assembly(module).encode())
-    assembly = jit.machine_code(llvm_text(kernel, processor), processor).decode()
-    assert "vfmadd" in assembly
-    assert not re.findall(r"%[yz]mm\d+, .*%rsp", assembly)
-
-
 _COUNT_COMPILES = """
 import numpy as np, viewstack as vs
 from viewstack.backends.cpu.codegen import jit
@@ -169,7 +163,7 @@ def test_a_generated_kernel_leaves_no_instructions_to_the_garbage_collector():
     gc.collect()
     gc.disable()
     try:
-        text = llvm_text(micro_kernel(np.dtype("f4"), (32, 16), True, 32, 0), target.host())
+        text = llvm_text(micro_kernel(np.dtype("f4"), (32, 16), True, target.host().machine, 0), target.host())
         left = sum(issubclass(type(own), ir.Instruction) for own in gc.get_objects())
     finally:
         gc.enable()

@@ -15,7 +15,7 @@ from viewstack.lowering.emit.micro_kernels import micro_kernel, row_kernel
 from viewstack.lowering.schedule.blocking import HEIGHT
 from viewstack.lowering.schedule.machine import CACHE_LINE, Machine
 from viewstack.lowering.schedule.schedule import Blocking, Vectorization
-from viewstack.lowering.stages.stage import Formula
+from viewstack.lowering.stages.stage import FEW_STEPS, Formula
 
 _ENDS, _ROWS, _DEPTH, _PANEL, _SUMS = range(SLOTS - 5, SLOTS)
 _OFFSET = named("int64")
@@ -46,7 +46,9 @@ class _Product:
             lengths |= self._fitted(columns, schedule.nc, schedule.widths[0])
         mc, nc, kc = (block.let("cells", product(lengths[k] for k in loops)) for loops in (rows, columns, depth))
         # One more line keeps the rows of a wide panel on different sets of the cache.
-        pitch = block.let("pitch", round_up(nc, schedule.widths[-1]) * size + (CACHE_LINE if schedule.pack else 0))
+        pitch = block.let(
+            "pitch", round_up(nc, schedule.widths[-1]) * size + CACHE_LINE if schedule.pack else nc * size
+        )
         row_offsets, depth_offsets = block.allocate("rows", 8 * mc, _ROWS), block.allocate("depth", 8 * kc, _DEPTH)
         sums = block.allocate("sums", mc * pitch, _SUMS)
         panel = block.allocate("panel", kc * pitch, _PANEL) if schedule.pack else 0
@@ -150,15 +152,21 @@ class _Product:
             given = rows, row_offsets, depth, depth_offsets, panels, a, b, apart, sums, pitch, level
             self._block.add(Call(row_kernel(self._box.formula.dtype, schedule.nc), given))
             return
-        columns = round_up(self._count(self._columns), schedule.widths[-1])
         b_pitch = schedule.nc * self._size if is_packed else pitch
         # The rows between them fetch the next block of the weights, a line at most in each step.
         pace = most(least(quotient(b_pitch, rows), CACHE_LINE // HEIGHT), 1) if is_packed else 0
-        arguments = rows, row_offsets, depth, depth_offsets, columns, a, b, b_pitch, sums
+        arguments = rows, row_offsets, depth, depth_offsets, self._count(self._columns), a, b, b_pitch, sums
         kernel = micro_kernel(
-            self._box.formula.dtype, schedule.widths, is_packed, self._machine.registers, len(self._ends())
+            self._box.formula.dtype, schedule.widths, is_packed, self._machine, len(self._ends()), self._run()
         )
         self._block.add(Call(kernel, (*arguments, pitch, level, b + depth * b_pitch, pace, end_offsets, *self._ends())))
+
+    def _run(self) -> int:
+        """The steps of the sum that the kernel takes from one address. A panel of one vector waits for addresses."""
+        last = self._schedule.depth[-1]
+        steps, is_narrow = self._extents[last], self._schedule.widths[0] * self._size == CACHE_LINE
+        follows = self._arrays[self._a].strides[last] == self._size and self._machine.vector_bytes == CACHE_LINE
+        return steps if is_narrow and follows and isinstance(steps, int) and 4 <= steps <= FEW_STEPS else 1
 
     def _finish(self, sums: Strided) -> None:
         *extras, target = self._arrays[2:]

@@ -56,10 +56,12 @@ def _blocked(
     height, width, deep = (prod(nest.extents[loop] for loop in loops) for loops in (rows, columns, depth))
     lanes = machine.vector_bytes // size
     vectors = -(-width // lanes)
-    nr = lanes * min(machine.panel_vectors, 1 << vectors.bit_length() - 1)
-    widths = tuple(nr >> shift for shift in range((nr // lanes).bit_length()))
+    nr = lanes * min(vectors, machine.panel_vectors)
+    widths = tuple(range(nr, 0, -lanes))
     if prepacked:
-        widths = (nr, *(narrow for narrow in widths[1:] if vectors * lanes & narrow))
+        # As few panels as can be, and even ones: five vectors are three and two.
+        nr = lanes * -(-vectors // -(-vectors // machine.panel_vectors))
+        widths = tuple(dict.fromkeys((nr, vectors * lanes % nr or nr)))
     kc = machine.depth
     nc = nr if prepacked else nr * min(max(machine.tile_bytes // (min(deep, kc) * nr * size), 1), 4)
     mc = 384 if deep >= _SHALLOW else max(machine.level_1 // 2 // (nc * size) // HEIGHT, 2) * HEIGHT
@@ -95,9 +97,9 @@ def _blocked(
     blocks = prod(block[loop] for loop in (*rows, *columns, *depth))
     # Nothing is computed while a block is written, so that waits for memory.
     waiting = _WRITING * size if prod(nest.extents[: nest.kept]) * size > machine.level_2 else 0
-    cycles = (
-        each + (finish.cycles + 3 / lanes + waiting) / deep + 2.5 * packing / min(height, _TYPICAL_ROWS) + 200 / blocks
-    )
+    # A panel is written to level 2, which takes no longer vectors than 32 bytes in a cycle.
+    writing = 2.5 * max(machine.vector_bytes / 32, 1) * packing / min(height, _TYPICAL_ROWS)
+    cycles = each + (finish.cycles + 3 / lanes + waiting) / deep + writing + 200 / blocks
     lies_along = len(columns) == 1 and nest.strides[-1][columns[0]] == nest.sizes[-1] == size
     fetches_ends = bool(waiting) and deep <= kc and lies_along and panels == 1
     joins = tuple(pair for pair in joins_of(nest) if {*pair} <= {*rows} or {*pair} <= {*columns})

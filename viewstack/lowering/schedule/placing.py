@@ -8,6 +8,7 @@ from viewstack.graph.elementwise.expressions import FIRST
 from viewstack.graph.layout import Vector
 from viewstack.lowering.hints import Hints
 from viewstack.lowering.schedule.blocking import Blocked, blockings
+from viewstack.lowering.schedule.machine import CACHE_LINE
 from viewstack.lowering.schedule.partitioning import partitionings
 from viewstack.lowering.schedule.relayout import COPYING, Relayout
 from viewstack.lowering.schedule.schedule import Blocking, Placement
@@ -21,7 +22,7 @@ from viewstack.lowering.stages.stage import (
 )
 
 # Rows of `a` that are so far apart fall on few sets of the cache.
-_FAR_BYTES = 1024
+_FAR_BYTES, _MOST_ROWS = 1024, 128
 # A product with fewer rows or columns than this has little for register tiles to reuse.
 _FEWEST_REUSED = 4
 
@@ -106,7 +107,8 @@ class _Placer:
         cells = [
             prod(extent for extent, stride in zip(nest.extents, row, strict=True) if stride) for row in nest.strides
         ]
-        if prod(nest.extents) >= _FEWEST_REUSED * max(cells[:2]) and has_blocks:
+        reuses = prod(nest.extents) >= _FEWEST_REUSED * max(cells[:2])
+        if reuses and has_blocks:
             # A matrix product adds in one order, so that no layout and no schedule changes a bit of it.
             is_shallow = prod(map(self._hints.largest, stage.extents[stage.kept :])) <= self._machine.depth
             options = [option for option in options if is_shallow and (option.kernel.lanes or 0) < stage.kept]
@@ -117,7 +119,15 @@ class _Placer:
             count for count, read in zip(cells, stage.reads[:2], strict=False) if read.value in self._relayout.constants
         )
         spills = spills or max(constants, default=0) * stage.formula.dtype.itemsize > self._machine.tile_bytes
-        factor = 2.5 if spills and prod(nest.extents) >= _FEWEST_REUSED * max(cells[:2]) else 1.05
+        # The processor fetches ahead along a few rows, but not along one for each step of a deep sum.
+        far = (
+            prod(nest.extents[loop] for loop in range(stage.kept, len(row)) if abs(row[loop]) >= _FAR_BYTES)
+            for row in nest.strides[:2]
+        )
+        spills = spills or (has_blocks and max(far) > _MOST_ROWS)
+        # A vector as long as a cache line mostly lies on two, unless it is in a panel.
+        straddles = has_blocks and self._machine.vector_bytes == CACHE_LINE
+        factor = 1.05 if not reuses else 2.5 if spills else 1.4 if straddles else 1.05
         return [option._replace(cycles=option.cycles * factor) for option in options]
 
     def _blockings(self, stage: Stage, nest: Nest) -> list[Blocked]:

@@ -67,7 +67,7 @@ def search_tiles(fusion: Fusion, machine: Machine) -> Tile | int:
         for value in fusion.tiled
     }
     # A product's tiles are dear to make smaller, and are cut for the threads only when it runs.
-    tolerance, enough = (1.02, 8 * _TILE_CYCLES) if model.products else (1.1, _TILE_CYCLES)
+    enough = 8 * _TILE_CYCLES if model.products else _TILE_CYCLES
     least, bulky = inf, _after_large_values(fusion)
     while weight.size > machine.tile_bytes or weight.cycles > enough:
         options = [(model.weigh(option, allowed), option) for option in _halvings(fusion, lengths)]
@@ -77,6 +77,8 @@ def search_tiles(fusion: Fusion, machine: Machine) -> Tile | int:
             break
         least = min(least, weight.total)
         # While a tile is too large, a halving counts for what it frees. One across a deep halo frees little.
+        # What spills is in the total already, so only the threads are worth a dearer tile.
+        tolerance = 1.1 if weight.cycles > enough and not model.products else 1.02
         power, slack = (0.5, 1.3) if weight.scratch > _USUAL_BYTES else (0.03, tolerance)
         best, halved = min(options, key=lambda option: option[0].total * (option[0].size + machine.level_1) ** power)
         if best.total > slack * least and weight.scratch <= MOST_BYTES and weight.cycles <= _MOST_CYCLES:
