@@ -29,6 +29,7 @@ from viewstack.backends.cpu.runtime import cores
 from viewstack.graph.layout import Layout
 from viewstack.graph.passes import concrete
 from viewstack.loops.tree import callees_of
+from viewstack.lowering import lower
 from viewstack.lowering.emit.micro_kernels import micro_kernel
 from viewstack.lowering.lower import lower_concrete
 from viewstack.lowering.schedule.schedule import Blocking, Partitioning
@@ -95,6 +96,21 @@ def test_a_new_image_size_is_not_lowered_again(weights, options):
     for shape in [(1, 4, 257, 351), (1, 4, 400, 256)]:
         assert layer(np.ones(shape, np.float32))[0, 0, 50, 50] == np.prod(weights[1:])
     assert len(scheduler.groups) == at_first > 0
+
+
+@pytest.mark.parametrize("side", [15, 31])
+def test_the_largest_size_of_a_class_is_not_cut_into_rows_shorter_than_a_vector(monkeypatch, side):
+    launches, group_stages = [], lower.group_stages
+    monkeypatch.setattr(lower, "group_stages", lambda *given: launches.append(group_stages(*given)) or launches[-1])
+    vs.conv(
+        np.ones((1, 256, side, side), "f4"),
+        np.ones((256, 1, 3, 3), "f4"),
+        padding=1,
+        groups=256,
+        executor=InProcess(Recording()),
+    )
+    width = launches[0][-1].group.tiling.capacities[3]
+    assert width >= side
 
 
 def test_a_new_shape_of_a_traced_function_generates_no_code(monkeypatch):

@@ -38,6 +38,7 @@ def group_stages(pipeline: Pipeline, placed: Sequence[Placed], hints: Hints, sch
 class _Grouper:
     def __init__(self, pipeline: Pipeline, placed: Sequence[Placed], hints: Hints, scheduler: Scheduler) -> None:
         self._pipeline, self._placed, self._scheduler = pipeline, placed, scheduler
+        self._hints = hints
         self._tile = cache(scheduler.tile)
         self._values = [value.mapped(hints) for value in pipeline.values]
         self._stages = [entry.stage.mapped(hints) for entry in placed]
@@ -171,6 +172,9 @@ class _Grouper:
         capacities: list[Dim | None] = []
         for axis, (size, length) in enumerate(zip(shape, tile.lengths, strict=True)):
             is_whole = size == length and (is_small or length <= FEW_STEPS) and not any(borders[axis : axis + 1])
+            # Cut in two, a size just over the typical one would leave rows that are shorter than a vector.
+            if length == fusion.shape[axis] and self._hints.largest(size) < 1.25 * length:
+                length = self._hints.largest(size)
             capacities.append(None if is_whole or axis >= fusion.cuttable else length)
         multiples = tuple(
             1 if size is None else multiple_for(fusion, k, cast(int, size)) for k, size in enumerate(capacities)

@@ -22,7 +22,9 @@ from viewstack.lowering.stages.stage import (
 )
 
 # Rows of `a` that are so far apart fall on few sets of the cache.
-_FAR_BYTES, _MOST_ROWS = 1024, 128
+_FAR_BYTES = 1024
+# A sum over more such rows waits so many cycles for each of their cells.
+_MOST_ROWS, _WAITING = 128, 2
 # A product with fewer rows or columns than this has little for register tiles to reuse.
 _FEWEST_REUSED = 4
 
@@ -45,6 +47,12 @@ def place_stages(pipeline: Pipeline, hints: Hints, scheduler: Scheduler) -> tupl
     found.reverse()
     stages = tuple(placed.stage for placed in found)
     return pipeline._replace(values=tuple(relayout.values), stages=stages, stored=frozenset(relayout.stored)), found
+
+
+def _outruns_fetching(nest: Nest, operand: int) -> bool:
+    """The processor fetches ahead along a few rows, but not along one for each step of a deep sum."""
+    steps = zip(nest.extents[nest.kept :], nest.strides[operand][nest.kept :], strict=True)
+    return prod(extent for extent, stride in steps if abs(stride) >= _FAR_BYTES) > _MOST_ROWS
 
 
 class _Placer:
@@ -119,12 +127,7 @@ class _Placer:
             count for count, read in zip(cells, stage.reads[:2], strict=False) if read.value in self._relayout.constants
         )
         spills = spills or max(constants, default=0) * stage.formula.dtype.itemsize > self._machine.tile_bytes
-        # The processor fetches ahead along a few rows, but not along one for each step of a deep sum.
-        far = (
-            prod(nest.extents[loop] for loop in range(stage.kept, len(row)) if abs(row[loop]) >= _FAR_BYTES)
-            for row in nest.strides[:2]
-        )
-        spills = spills or (has_blocks and max(far) > _MOST_ROWS)
+        spills = spills or (has_blocks and (_outruns_fetching(nest, 0) or _outruns_fetching(nest, 1)))
         # A vector as long as a cache line mostly lies on two, unless it is in a panel.
         straddles = has_blocks and self._machine.vector_bytes == CACHE_LINE
         factor = 1.05 if not reuses else 2.5 if spills else 1.4 if straddles else 1.05
@@ -153,9 +156,10 @@ class _Placer:
         return nearest >= _FAR_BYTES and columns > blocking.widths[0] and read.value not in self._relayout.free
 
     def _cost_of_a(self, stage: Stage, nest: Nest, blocking: Blocking) -> float:
+        read, each = stage.reads[blocking.a], COPYING
         if not self._copies_a(stage, nest, blocking):
-            return 0
-        return min(self._relayout.cells(stage, stage.reads[blocking.a])) * COPYING / prod(nest.extents)
+            each = _WAITING if _outruns_fetching(nest, blocking.a) and read.value not in self._relayout.free else 0
+        return min(self._relayout.cells(stage, read)) * each / prod(nest.extents)
 
     def _for_the_micro_kernel(self, stage: Stage, nest: Nest, blocking: Blocking) -> Stage:
         reads, a = list(stage.reads), blocking.a
