@@ -156,10 +156,11 @@ def test_an_index_outside_its_table_is_pytorchs_error():
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16, torch.complex64])
-def test_other_dtypes(dtype, runs):
+def test_other_dtypes(dtype, runs, monkeypatch):
     def function(x, w):
         return functional.linear(x, w).tanh() * 2
 
+    monkeypatch.setattr(torch_backend, "host", lambda: Target("", "", "-amx-bf16,-avx512fp16"))
     x, w = torch.randn(2, 8, 8).to(dtype)
     torch.testing.assert_close(compiled(function)(x, w), function(x, w))
     assert len(runs) == (not dtype.is_complex)
