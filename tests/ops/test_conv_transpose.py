@@ -7,6 +7,8 @@ from tests.support import drawn, reference
 from tests.support.chains import assert_same
 from tests.support.op_checks import check_transpose
 from tests.support.reference import whole_numbers
+from tests.support.schedulers import Recording
+from viewstack.backends.cpu.executable import InProcess
 
 
 @settings(max_examples=100)
@@ -112,3 +114,13 @@ def test_many_filters_few_filters_and_one_cell(x, w, stride, padding, more, rng)
     options = {"stride": [stride] * 2, "dilation": [1, 1], "padding": [padding] * 2, "output_padding": [more] * 2}
     expected = reference.conv_transpose(x, w, **options) + bias[:, None, None]
     assert_same(vs.conv_transpose(x, w, bias, **options), expected.astype(np.float32))
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 1), (3, 1), (3, 2), (2, 2)])
+def test_many_channels_into_few_filters_are_one_product_with_no_windows(rng, kernel, stride):
+    x, w, scheduler = whole_numbers(rng, (2, 130, 6, 7)), whole_numbers(rng, (130, 3, kernel, kernel)), Recording()
+    options = {"stride": (stride,) * 2, "padding": (0, 0), "output_padding": (0, 0), "dilation": (1, 1)}
+    found = vs.conv_transpose(x, w, executor=InProcess(scheduler), **options)
+    assert_same(found, reference.conv_transpose(x, w, **options).astype(np.float32))
+    products = [stage for fusion, _ in scheduler.groups for stage in fusion.stages if stage.formula.multiplies]
+    assert [stage.extents[stage.kept :] for stage in products] == [(130,)]

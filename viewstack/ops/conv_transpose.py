@@ -101,18 +101,21 @@ def conv_transpose(
     given = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": output_padding}
     options = tuple(frozen(value, f"the {name}") for name, value in given.items())
     layer = request.specs, options, as_int(groups, "groups"), bool(channels_last), request.dtype_of_sums(out)
-    graph = _transposed_graph(*layer, by_phases=not _is_narrowing(request.specs[0], request.specs[1], layer[2]))
+    graph = _transposed_graph(
+        *layer, by_phases=not _is_narrowing(request.specs[0], request.specs[1], options[0], layer[2])
+    )
     if any(node.multiplies and node.operands[0].padded for node in graph.nodes) and not request.is_finite(1):
         graph = _transposed_graph(*layer, by_phases=False)
     return request.run(graph, out)
 
 
-def _is_narrowing(image: ArraySpec, weights: ArraySpec, groups: int) -> bool:
+def _is_narrowing(image: ArraySpec, weights: ArraySpec, stride: Any, groups: int) -> bool:
     """Whether the filters are too few to fill a vector, and the channels so many that adding the taps costs little."""
     if len(weights.shape) < 3 or not all(isinstance(size, int) for size in (*image.shape, *weights.shape)):
         return False
     channels, filters, *kernel = weights.shape
-    return filters < 16 and channels >= max(16 * filters, 128) * groups and max(kernel) > 2
+    overlaps = max(kernel) > (1 if stride in (1, (1,) * len(kernel)) else 2)
+    return filters < 16 and channels >= max(16 * filters, 128) * groups and overlaps
 
 
 @lru_cache(maxsize=256)
