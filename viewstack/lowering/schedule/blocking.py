@@ -97,9 +97,10 @@ def _blocked(
     blocks = prod(block[loop] for loop in (*rows, *columns, *depth))
     # Nothing is computed while a block is written, so that waits for memory.
     waiting = _WRITING * size if prod(nest.extents[: nest.kept]) * size > machine.level_2 else 0
-    # A panel is written to level 2, which takes no longer vectors than 32 bytes in a cycle.
-    writing = 2.5 * max(machine.vector_bytes / 32, 1) * packing / min(height, _TYPICAL_ROWS)
-    cycles = each + (finish.cycles + 3 / lanes + waiting) / deep + writing + 200 / blocks
+    # Packing and transposing wait for level 2, so vectors of over 32 bytes make them no quicker.
+    moving = max(machine.vector_bytes / 32, 1)
+    ending = finish.cycles * (1 if nest.strides[-1][columns[-1]] == nest.sizes[-1] else moving) + 3 / lanes + waiting
+    cycles = each + ending / deep + 2.5 * moving * packing / min(height, _TYPICAL_ROWS) + 200 / blocks
     lies_along = len(columns) == 1 and nest.strides[-1][columns[0]] == nest.sizes[-1] == size
     fetches_ends = bool(waiting) and deep <= kc and lies_along and panels == 1
     joins = tuple(pair for pair in joins_of(nest) if {*pair} <= {*rows} or {*pair} <= {*columns})

@@ -27,6 +27,8 @@ _FAR_BYTES = 1024
 _MOST_ROWS, _WAITING = 128, 2
 # A product with fewer rows or columns than this has little for register tiles to reuse.
 _FEWEST_REUSED = 4
+# A shorter sum waits for its stores more than for its loads.
+_FEWEST_STEPS = 64
 
 
 class Placed(NamedTuple):
@@ -128,10 +130,21 @@ class _Placer:
         )
         spills = spills or max(constants, default=0) * stage.formula.dtype.itemsize > self._machine.tile_bytes
         spills = spills or (has_blocks and (_outruns_fetching(nest, 0) or _outruns_fetching(nest, 1)))
-        # A vector as long as a cache line mostly lies on two, unless it is in a panel.
-        straddles = has_blocks and self._machine.vector_bytes == CACHE_LINE
-        factor = 1.05 if not reuses else 2.5 if spills else 1.4 if straddles else 1.05
-        return [option._replace(cycles=option.cycles * factor) for option in options]
+        if not reuses or not (spills or has_blocks):
+            return [option._replace(cycles=option.cycles * 1.05) for option in options]
+        return [
+            option._replace(cycles=option.cycles * (2.5 if spills else self._straddling(stage, nest, option)))
+            for option in options
+        ]
+
+    def _straddling(self, stage: Stage, nest: Nest, option: Vectorized) -> float:
+        """A vector as long as a cache line mostly lies on two, unless it is in a panel.
+
+        That shows in a deep sum, and more in one whose image is first turned to lie along the lanes.
+        """
+        if self._machine.vector_bytes < CACHE_LINE or prod(nest.extents[nest.kept :]) < _FEWEST_STEPS:
+            return 1.05
+        return 2 if any(stage.reads[k].value not in self._relayout.constants for k in option.relaid) else 1.4
 
     def _blockings(self, stage: Stage, nest: Nest) -> list[Blocked]:
         if not stage.formula.multiplies or not all(nest.sizes[:2]):
