@@ -31,9 +31,11 @@ from viewstack.graph.passes import concrete
 from viewstack.loops.tree import callees_of
 from viewstack.lowering import lower
 from viewstack.lowering.emit.micro_kernels import micro_kernel
+from viewstack.lowering.emit.tiles import task_at
 from viewstack.lowering.lower import lower_concrete
 from viewstack.lowering.schedule.schedule import Blocking, Partitioning
 from viewstack.lowering.schedule.scheduler import Scheduler
+from viewstack.lowering.schedule.tiling import shared_axes
 
 
 def placements(scheduler):
@@ -111,6 +113,33 @@ def test_the_largest_size_of_a_class_is_not_cut_into_rows_shorter_than_a_vector(
     )
     width = launches[0][-1].group.tiling.capacities[3]
     assert width >= side
+
+
+@pytest.mark.parametrize(("channels", "filters", "side"), [(432, 24, 30), (877, 40, 34), (499, 56, 19)])
+def test_an_image_is_not_transposed_for_a_few_panels_of_filters(rng, channels, filters, side):
+    x, w = whole_numbers(rng, (1, channels, side, side)), whole_numbers(rng, (filters, channels, 1, 1))
+    scheduler = Recording()
+    scheduler.machine = target.Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma").machine
+    layer = vs.export(lambda x: vs.conv(x, w), x)
+    assert_same(layer(x, executor=InProcess(scheduler), threads=2), np.einsum("nchw,fc->nfhw", x, w[..., 0, 0]))
+    assert any(isinstance(placement, Blocking) for placement in placements(scheduler))
+    assert scheduler.steps(lambda stage: stage.formula.moves) < x.size / 2
+
+
+def test_threads_share_the_pixels_of_a_single_panel_of_filters(rng):
+    x, w, scheduler = whole_numbers(rng, (1, 64, 20, 20)), whole_numbers(rng, (16, 64, 3, 3)), Recording()
+    layer = vs.export(lambda x: vs.conv(x, w), x)
+    assert_same(layer(x, executor=InProcess(scheduler), threads=2), np.float32(vs.conv(x.astype(int), w.astype(int))))
+    (fusion,) = (fusion for fusion, _ in scheduler.groups if isinstance(fusion.placements[-1], Blocking))
+    assert [fusion.shape[axis] for axis in shared_axes(fusion, fusion.shape, scheduler.machine)] == [18]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8])
+def test_each_task_has_one_turn_and_those_that_run_at_once_lie_apart(threads):
+    for tasks in range(1, 70):
+        order = [task_at(turn, tasks, threads) for turn in range(tasks)]
+        assert sorted(order) == list(range(tasks))
+        assert threads == 1 or (abs(np.diff(order)) >= tasks // threads - 1).all()
 
 
 def test_a_new_shape_of_a_traced_function_generates_no_code(monkeypatch):

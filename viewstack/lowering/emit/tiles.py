@@ -61,9 +61,10 @@ def tile_loops(block: Block, group: Group) -> Iterator[tuple[list[Span], Dim]]:
             spans[axis] = start, start + block.let("extent", extent) - 1
 
     with ExitStack() as loops:
-        task = (
-            0 if tasks * last.parts == 1 else loops.enter_context(block.loop("task", 0, tasks * last.parts, "parallel"))
-        )
+        task: Dim = 0
+        if tasks * last.parts != 1:
+            turn = loops.enter_context(block.loop("turn", 0, tasks * last.parts, "parallel"))
+            task = block.let("task", task_at(turn, tasks * last.parts, THREADS.expr))
         part, each = block.let("part", remainder(task, last.parts)), block.let("each", ceiling(steps, last.parts))
         place(quotient(task, last.parts), parallel)
         stop = steps if last.parts == 1 else least(part * each + each, steps)
@@ -76,6 +77,12 @@ def tile_loops(block: Block, group: Group) -> Iterator[tuple[list[Span], Dim]]:
             )
             block.add(Poll(quotient(cells * group.tiling.cycles, 1024)))
         yield spans, part
+
+
+def task_at(turn: Dim, tasks: Dim, threads: Dim) -> Dim:
+    """Turns go round one even share of the tasks for each thread. Neighbours that ran at once would share lines."""
+    share = remainder(turn, threads)
+    return share * quotient(tasks, threads) + least(share, remainder(tasks, threads)) + quotient(turn, threads)
 
 
 def _tile_lengths(block: Block, group: Group, shape: Sequence[Dim]) -> dict[int, Dim]:

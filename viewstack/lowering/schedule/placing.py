@@ -23,7 +23,7 @@ from viewstack.lowering.stages.stage import (
 
 # Rows of `a` that are so far apart fall on few sets of the cache.
 _FAR_BYTES = 1024
-# A sum over more such rows waits so many cycles for each of their cells.
+# A sum over more such rows, or a copy that turns them, waits so many cycles for each of their cells.
 _MOST_ROWS, _WAITING = 128, 2
 # A product with fewer rows or columns than this has little for register tiles to reuse.
 _FEWEST_REUSED = 4
@@ -160,23 +160,28 @@ class _Placer:
             option._replace(cycles=option.cycles + self._cost_of_a(stage, nest, option.blocking)) for option in options
         ]
 
-    def _copies_a(self, stage: Stage, nest: Nest, blocking: Blocking) -> bool:
+    def _converts_a(self, stage: Stage, blocking: Blocking) -> bool:
+        return self._relayout.values[cast(int, stage.reads[blocking.a].value)].dtype != stage.formula.dtype
+
+    def _turns_a(self, stage: Stage, nest: Nest, blocking: Blocking) -> bool:
+        """Whether it is copied first, since several panels would each read rows that lie far apart."""
         read, strides = stage.reads[blocking.a], nest.strides[blocking.a]
-        if self._relayout.values[cast(int, read.value)].dtype != stage.formula.dtype:
-            return True
         nearest = min((abs(strides[loop]) for loop in blocking.depth if nest.extents[loop] > 1), default=0)
         columns = prod(nest.extents[loop] for loop in blocking.columns)
         return nearest >= _FAR_BYTES and columns > blocking.widths[0] and read.value not in self._relayout.free
 
     def _cost_of_a(self, stage: Stage, nest: Nest, blocking: Blocking) -> float:
-        read, each = stage.reads[blocking.a], COPYING
-        if not self._copies_a(stage, nest, blocking):
-            each = _WAITING if _outruns_fetching(nest, blocking.a) and read.value not in self._relayout.free else 0
+        read = stage.reads[blocking.a]
+        each = COPYING if self._converts_a(stage, blocking) else 0
+        if self._turns_a(stage, nest, blocking) or (
+            _outruns_fetching(nest, blocking.a) and read.value not in self._relayout.free
+        ):
+            each = _WAITING
         return min(self._relayout.cells(stage, read)) * each / prod(nest.extents)
 
     def _for_the_micro_kernel(self, stage: Stage, nest: Nest, blocking: Blocking) -> Stage:
         reads, a = list(stage.reads), blocking.a
-        if self._copies_a(stage, nest, blocking):
+        if self._converts_a(stage, blocking) or self._turns_a(stage, nest, blocking):
             moving = [loop for loop in reads[a].numbers if nest.strides[a][loop]]
             nearest = min(moving, key=lambda loop: (nest.extents[loop] == 1, abs(nest.strides[a][loop])), default=-1)
             reads[a] = self._relayout.relaid(stage, a, nearest, {})

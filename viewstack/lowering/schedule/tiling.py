@@ -123,8 +123,11 @@ def shared_axes(fusion: Fusion, sizes: Sequence[Dim], machine: Machine) -> Vecto
         return ()
     long = [axis for axis in range(fusion.cuttable) if shape[axis] > FEW_STEPS]
     if isinstance(placement, Blocking) and tiles_cut_loops(fusion.stages):
-        # Threads take different columns of large weights.
         column = placement.columns[-1]
+        # Two threads have nothing to share in under two panels.
+        if shape[column] < 2 * placement.widths[0]:
+            long = [axis for axis in long if axis != column] or long
+        # Threads take different columns of large weights.
         weights = prod(shape[loop] for loop in (column, *placement.depth)) * last.formula.dtype.itemsize
         alone = not any(stage.formula.multiplies for stage in fusion.stages[:-1])
         if alone and weights > machine.tile_bytes and shape[column] >= 4 * placement.widths[0]:
