@@ -129,7 +129,8 @@ def test_an_image_is_not_transposed_for_a_few_panels_of_filters(rng, channels, f
 def test_threads_share_the_pixels_of_a_single_panel_of_filters(rng):
     x, w, scheduler = whole_numbers(rng, (1, 64, 20, 20)), whole_numbers(rng, (16, 64, 3, 3)), Recording()
     layer = vs.export(lambda x: vs.conv(x, w), x)
-    assert_same(layer(x, executor=InProcess(scheduler), threads=2), np.float32(vs.conv(x.astype(int), w.astype(int))))
+    expected = reference.conv(x, w, stride=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1))
+    assert_same(layer(x, executor=InProcess(scheduler), threads=2), np.float32(expected))
     (fusion,) = (fusion for fusion, _ in scheduler.groups if isinstance(fusion.placements[-1], Blocking))
     assert [fusion.shape[axis] for axis in shared_axes(fusion, fusion.shape, scheduler.machine)] == [18]
 
