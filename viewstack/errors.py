@@ -49,6 +49,10 @@ class LimitError(ViewError, ValueError):
     """
 
 
+class IndexOverflowError(LimitError):
+    """An index expression may not fit in the 64 bits that generated code has."""
+
+
 class ExecutorError(ViewError, RuntimeError):
     """An executor is closed, died or ran out of time.
 

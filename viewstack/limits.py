@@ -42,6 +42,9 @@ WATCHED_BYTES = 2**31
 FILE_BYTES = 4 * 2**20
 # All of a program's file but its constants. The executor takes as much in one request.
 PROGRAM_BYTES = 15 * 2**20
+# In a built library: its weights on aarch64, where code reaches only so far, and its cases in which something is empty.
+BUILT_BYTES = 3 * 2**30
+BUILT_CASES = 512
 SHARDS = 2**20
 CHAIN_LENGTH = 2**16
 THREADS = 1024

@@ -4,21 +4,8 @@ import pytest
 from viewstack.expr.core import call
 from viewstack.graph.elementwise.terms import Term
 from viewstack.loops.arithmetic import variable
-from viewstack.loops.tree import (
-    Access,
-    Allocate,
-    Assert,
-    Call,
-    Cells,
-    For,
-    Function,
-    If,
-    Let,
-    Register,
-    Status,
-    Store,
-    Totals,
-)
+from viewstack.loops.statuses import Status
+from viewstack.loops.tree import Access, Allocate, Assert, Call, Cells, For, Function, If, Let, Register, Store, Totals
 from viewstack.loops.verifying import MalformedLoopsError, verify
 
 F4 = np.dtype("f4")

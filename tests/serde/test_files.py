@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from viewstack.serde.files import replacing
+from viewstack.replacing import replacing
 
 
 def mode_of(status):

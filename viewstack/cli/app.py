@@ -305,6 +305,20 @@ def _write_cute(view: View, output: Path) -> None:
 app.add_typer(run.app, name="run")
 
 
+@app.command(epilog=examples("build sobel.program -o lib --name sobel --cpu x86-64-v3"))
+@refusals()
+def build(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file from Program.save.", show_default=False)],
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where NAME.h and NAME.o go.")],
+    name: Annotated[str, typer.Option(metavar="NAME", help="The name of the C function.", show_default=False)],
+    cpu: Annotated[
+        str | None, typer.Option(metavar="CPU", help="x86-64-v3, x86-64-v4 or aarch64. By default, this one.")
+    ] = None,
+) -> None:
+    """Write a program as a C header and an object file, which run with no Python."""
+    viewstack.Program.load(file).build(folder, name, cpu=cpu)
+
+
 @app.command(epilog=examples("serve --socket /tmp/viewstack.sock"))
 @refusals()
 def serve(

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from viewstack.cli.chain import ChainError
 from viewstack.errors import ShapeError, ViewError
-from viewstack.serde.files import replacing
+from viewstack.replacing import replacing
 
 
 def console(stderr: bool = False) -> Console:

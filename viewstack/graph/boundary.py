@@ -14,10 +14,14 @@ BOUNDARY_MODES = ("reflect", "replicate", "circular", "symmetric")
 
 
 class Boundary(NamedTuple):
-    """Cells around an array that repeat its own, with `(before, after)` of them on each axis."""
+    """Cells around an array that repeat its own, with `(before, after)` of them on each axis.
+
+    One that `folds` takes a symbolic axis of any size, and pays a division for it. Files do not hold that.
+    """
 
     mode: str
     widths: tuple[tuple[int, int], ...]
+    folds: bool = False
 
     def around(self, shape: tuple[_Size, ...]) -> tuple[_Size, ...]:
         """The shape of an array with this boundary."""
@@ -33,7 +37,9 @@ class Boundary(NamedTuple):
         return tuple(cast(_Size, size - sum(pair)) for size, pair in zip(shape, self.widths, strict=False))
 
     def least_size(self, axis: int) -> int:
-        """That of an axis whose boundary is mirrored only once."""
+        """Unless it folds, that of an axis which is mirrored only once."""
+        if self.folds:
+            return 1
         return {"reflect": max(self.widths[axis]) + 1, "symmetric": max(self.widths[axis])}.get(self.mode, 1)
 
     def cell(self, position: Dim, axis: int, size: Dim, facts: Facts) -> Dim:
@@ -50,7 +56,7 @@ class Boundary(NamedTuple):
             return divide(position, size, facts)[1]
         edge_twice = int(self.mode == "symmetric")
         period = 2 * (size - 1 + edge_twice)
-        if not isinstance(size, int) or size >= self.least_size(axis):
+        if not self.folds and (not isinstance(size, int) or size >= self.least_size(axis)):
             position = maximum(position, -edge_twice - position, facts)
         else:
             position = divide(position, maximum(period, 1, facts), facts)[1]

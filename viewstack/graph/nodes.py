@@ -229,7 +229,7 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: Vector
     bindings: tuple[tuple[str, int], ...] = ()
-    # Whether it is likely to run so often that even a small copy is worth compiling.
+    # Whether it is a program's, and so likely to run so often that all of it is worth compiling, once for every size.
     reused: bool = False
     # The last outputs lie in the arrays of these inputs. Each is one update, and starts as whatever its array holds.
     in_place: Vector = ()
@@ -246,6 +246,12 @@ class Graph:
     @cached_property
     def unbound(self) -> "Graph":
         return replace(self, bindings=())
+
+    @property
+    def directly(self) -> "Graph":
+        """With the direct algorithm wherever the choice was left open."""
+        nodes = (node._replace(algorithm="direct") if node.algorithm == "auto" else node for node in self.nodes)
+        return replace(self, nodes=tuple(nodes))
 
     def bound(self, values: Mapping[str, int]) -> "Graph":
         """With these bindings. It shares `unbound`, so a new size does not hash the nodes again."""

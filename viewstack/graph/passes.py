@@ -35,6 +35,11 @@ def concrete(graph: Graph) -> Graph:
     """The graph with its symbols bound, checked, and rewritten. The inputs and the outputs keep their numbers."""
     graph = replace(graph, nodes=bound_nodes(graph, bind_all), bindings=())
     check_graph(graph)
+    return prepared(graph)
+
+
+def prepared(graph: Graph) -> Graph:
+    """A checked graph, concrete or not, as back ends take it."""
     return _accumulated_apart(normalized(rewritten(graph, _without_empty_sum)))
 
 
@@ -119,7 +124,7 @@ def _bound(node: Node, bind_view: Callable[[Stack], Stack]) -> Node:
 
 
 def _without_empty_sum(_: GraphBuilder, node: Node) -> Node:
-    if node.reduction not in ("sum", "prod") or all(node.sizes[label] for label in node.reduced):
+    if node.reduction not in ("sum", "prod") or all(node.sizes[label] != 0 for label in node.reduced):
         return node
     return epilogue_of(node, None)
 

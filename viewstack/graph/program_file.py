@@ -3,7 +3,6 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,7 +19,7 @@ from viewstack.graph.nodes import WHOLE, Graph
 from viewstack.graph.wire import dtype_text, pack_graph, read_axes, read_dtype, unpack_graph
 from viewstack.serde import binary
 from viewstack.serde.fields import array, binary_field, decode_msgpack, integer, integers, located, record
-from viewstack.views.stack import Stack
+from viewstack.views.stack import Shape, Stack
 
 MAGIC, VERSION = binary.PROGRAM_MAGIC, 2
 # The magic, the version, and the length and the checksum of the header.
@@ -44,6 +43,16 @@ class ProgramData(NamedTuple):
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     writes: tuple[int, ...] = ()
+
+    @property
+    def given_shapes(self) -> list[Shape]:
+        """Those of the graph's inputs."""
+        return [*(view.shape for view in self.shapes), *(constant.shape for constant in self.constants)]
+
+    @property
+    def has_state(self) -> bool:
+        """Whether it writes a constant."""
+        return any(number >= len(self.shapes) for number in self.writes)
 
 
 def pack_program(program: ProgramData) -> Iterator[Any]:
@@ -100,7 +109,8 @@ def read_program(file: BinaryIO) -> ProgramData:
     conditions, *views = (binary.unpack(binary_field(own, "a view")) for own in (fields["conditions"], *shapes))
     writes = _read_writes(fields["writes"], graph)
     return ProgramData(
-        _from_version_1(graph) if version == 1 else graph,
+        # In version 1 every convolution of a converted model says "auto", which no user had asked for.
+        graph.directly if version == 1 else graph,
         tuple(views),
         conditions,
         tuple(constants),
@@ -169,9 +179,3 @@ def _read_constant(file: BinaryIO, gap: int, entry: object, dtype: DType, number
     if any(padding) or zlib.crc32(cells) != integer(fields["checksum"], "a checksum"):
         raise FormatError(f"the program is damaged: the checksum of constant {number} does not match")
     return np.ndarray(shape, dtype, cells)
-
-
-def _from_version_1(graph: Graph) -> Graph:
-    """There every convolution of a converted model says "auto", which no user had asked for."""
-    nodes = (node._replace(algorithm="direct") if node.algorithm == "auto" else node for node in graph.nodes)
-    return replace(graph, nodes=tuple(nodes))

@@ -1,30 +1,31 @@
-"""What a symbolic graph requires of its sizes. Where that holds, `concrete` accepts it and nothing is empty."""
+"""What a symbolic graph requires of its sizes. Where that holds, `concrete` accepts it, and only a 0 is empty."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from itertools import chain
 
 from viewstack import limits
-from viewstack.expr.core import Atom, Call, Dim, Symbol, call, product
-from viewstack.expr.guards import facts_from
-from viewstack.expr.walk import OPERATORS, atoms_in, combine
+from viewstack.expr.core import Dim, Symbol, call, product
+from viewstack.expr.guards import Guard, facts_from
 from viewstack.graph.nodes import Graph, Operand, written_shape
 from viewstack.views.construct import reach
-from viewstack.views.stack import Shape, Stack
+from viewstack.views.stack import Shape, Stack, blank_levels
 
 
 def requirements_of(graph: Graph, shapes: Mapping[int, Shape]) -> Iterator[Dim]:
     """Dims that must not be negative. Each target has a view, and `shapes` are those of any inputs."""
     for node in graph.nodes:
         sizes = node.sizes
-        yield from _equal(written_shape(node), graph.shapes[node.result])
+        if node.reduction in ("max", "min") and 0 in sizes.values() and 0 not in node.target.shape:
+            yield -1
+        yield from equal_shapes(written_shape(node), graph.shapes[node.result])
         for operand in (*node.reads, node.target):
-            yield from _equal(operand.view.shape, [sizes[label] for label in operand.labels])
+            yield from equal_shapes(operand.view.shape, [sizes[label] for label in operand.labels])
             shape = graph.shapes.get(operand.value, shapes.get(operand.value))  # type: ignore[arg-type]
             yield from _of_layers(operand, shape)
 
 
-def _equal(left: Sequence[Dim], right: Sequence[Dim]) -> Iterator[Dim]:
+def equal_shapes(left: Sequence[Dim], right: Sequence[Dim]) -> Iterator[Dim]:
     if len(left) != len(right):
         yield -1
     for first, second in zip(left, right, strict=False):
@@ -37,34 +38,46 @@ def _of_layers(operand: Operand, shape: Shape | None) -> Iterator[Dim]:
         yield from _of_view(layer.view)
         if shape is not None and layer.boundary is not None:
             around = layer.boundary.around(shape)
-            yield from (size - layer.boundary.least_size(axis) for axis, size in enumerate(shape))
+            for axis, size in enumerate(shape):
+                if any(layer.boundary.widths[axis]) and not isinstance(size, int):
+                    yield size - layer.boundary.least_size(axis)
             shape = around
         if shape is not None and len(layer.view.source) == 1:
             yield product(shape) - layer.view.source[0]
         elif shape is not None:
-            yield from _equal(layer.view.source, shape)
+            yield from equal_shapes(layer.view.source, shape)
         shape = layer.view.shape
 
 
 def requirements_of_symbols(view: Stack) -> list[Dim]:
     """Their declared bounds, and the guards."""
-    found: list[Dim] = []
-    for name in view.symbols:
-        found += name.expr - name.minimum, 0 if name.maximum is None else name.maximum - name.expr
-        if name.multiple_of > 1:
-            found.append(-call("%", name.expr, name.multiple_of))
-    for relation, value in view.guards:
-        found.append(call("max", value, -value) - 1 if relation == "!=" else value)
-        if relation == "==":
-            found.append(-value)
+    return list(chain(*map(requirements_of_symbol, view.symbols), *map(requirements_of_guard, view.guards)))
+
+
+def requirements_of_symbol(name: Symbol) -> list[Dim]:
+    found = [name.expr - name.minimum]
+    if name.maximum is not None:
+        found.append(name.maximum - name.expr)
+    if name.multiple_of > 1:
+        found.append(-call("%", name.expr, name.multiple_of))
     return found
+
+
+def requirements_of_guard(guard: Guard) -> list[Dim]:
+    relation, value = guard
+    if relation == "!=":
+        return [call("max", value, -value) - 1]
+    return [value, -value] if relation == "==" else [value]
 
 
 @lru_cache(maxsize=1024)
 def _of_view(view: Stack) -> tuple[Dim, ...]:
-    found = [*requirements_of_symbols(view), *(size - 1 for size in view.source)]
+    found = [*requirements_of_symbols(view), *(size - 1 for size in (*view.source, *view.shape) if size != 0)]
     facts, below = facts_from(view.guards), product(view.source)
-    for level in view.levels:
+    is_blank = view.levels == blank_levels(view.shape)
+    if is_blank:
+        found.append(limits.INTEGER // 4 - product(view.shape))
+    for level in () if is_blank else view.levels:
         for axis in level.axes:
             found += axis.left, axis.right, axis.real - 1
             facts.assume(axis.real - 1)
@@ -73,27 +86,3 @@ def _of_view(view: Stack) -> tuple[Dim, ...]:
         below = product(level.shape)
         found.append(limits.INTEGER // 4 - below)
     return tuple(dim for dim in dict.fromkeys(found) if not isinstance(dim, int) or dim < 0)
-
-
-class Evaluation:
-    """Some dims, at sizes that meet some requirements. It is quick, since each new size pays for it."""
-
-    def __init__(self, requirements: Sequence[Dim], dims: Sequence[Dim]) -> None:
-        self._requirements = list(dict.fromkeys(requirements))
-        atoms = atoms_in([*self._requirements, *dims])
-        self.symbols = [atom for atom in atoms if isinstance(atom, Symbol)]
-        self._dims, self._calls = dims, [atom for atom in atoms if isinstance(atom, Call)]
-
-    def at(self, sizes: Mapping[str, object]) -> list[int] | None:
-        """None unless each symbol has a number, the requirements hold, and all fits in 64 bits."""
-        known: dict[Atom, Any] = {name: sizes.get(name.name) for name in self.symbols}
-        if not all(type(size) is int for size in known.values()):
-            return None
-        for atom in self._calls:
-            left, right = combine(atom.children[0], known), combine(atom.children[1], known)
-            if max(abs(left), abs(right)) > limits.INTEGER // 2 or (right < 1 and atom.op in ("//", "%")):
-                return None
-            known[atom] = OPERATORS[atom.op](left, right)
-        if not all(0 <= combine(requirement, known) <= limits.INTEGER // 2 for requirement in self._requirements):
-            return None
-        return [combine(dim, known) for dim in self._dims]

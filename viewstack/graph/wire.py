@@ -44,6 +44,7 @@ def _operand_fields(operand: Operand) -> dict[str, Any]:
     source = _operand_fields(operand.source) if isinstance(operand.source, Operand) else operand.source
     fields = operand._asdict() | {
         "source": source,
+        "boundary": operand.boundary and (operand.boundary.mode, operand.boundary.widths),
         "view": None if operand.view == WHOLE else binary.pack(operand.view),
     }
     return {key: value for key, value in fields.items() if value or key == "source"}

@@ -2,28 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from viewstack.expr.core import Dim, Symbol
 from viewstack.graph.dtypes import DType
 from viewstack.graph.elementwise.terms import Term
+from viewstack.loops.statuses import Status
 
 LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "jammed", "unrolled"]
-# The blocks of scratch that a thread has.
-SLOTS = 64
-
-
-class Status(IntEnum):
-    """Why a module stopped."""
-
-    SIZES = 1
-    MEMORY = 2
-    CANCELLED = 3
-    INDEX = 4
-    DIVISION = 5
-    ASSIGNMENT = 6
-    MAGNITUDE = 7
 
 
 class Access(NamedTuple):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from viewstack.expr.core import Atom, Dim, Expr, Symbol, terms_of
 from viewstack.expr.walk import atoms_in
+from viewstack.loops.statuses import SLOTS
 from viewstack.loops.tree import (
-    SLOTS,
     Access,
     Allocate,
     Assert,

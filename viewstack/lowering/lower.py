@@ -1,14 +1,16 @@
 """Lowering: from a checked graph to a module of loops, through a flat list of passes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from viewstack.expr.core import Dim, Symbol
+from viewstack.expr.walk import symbols_in
 from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import Graph
 from viewstack.graph.symbolic import symbolic
 from viewstack.lowering.emit.entry import Routine, routine
-from viewstack.lowering.hints import Hints, SizeClass
+from viewstack.lowering.hints import Hints, fitted
 from viewstack.lowering.passes.boxes import separate_boxes
 from viewstack.lowering.passes.gathering import gather_scatters
 from viewstack.lowering.passes.in_place import assign_in_place
@@ -22,6 +24,7 @@ from viewstack.lowering.schedule.constants import constant_origins
 from viewstack.lowering.schedule.grouping import group_stages
 from viewstack.lowering.schedule.placing import Placed, place_stages
 from viewstack.lowering.schedule.scheduler import Scheduler
+from viewstack.lowering.size_classes import Variant
 from viewstack.lowering.stages.stage import Pipeline, Value
 from viewstack.lowering.stages.staging import staged
 from viewstack.lowering.strides import StrideClass, symbolic_strides
@@ -65,17 +68,17 @@ def lower_concrete(graph: Graph, arrays: Sequence[Layout], constants: Iterable[i
 
 
 def lower_symbolic(
-    graph: Graph, classes: Mapping[str, SizeClass], arrays: Sequence[tuple[StrideClass, bool]], scheduler: Scheduler
+    graph: Graph, variant: Variant, arrays: Sequence[tuple[StrideClass, bool]], scheduler: Scheduler
 ) -> Module | None:
-    """Each input and output has a class of strides, and may be a constant. None if the typical sizes do not fit."""
-    found = symbolic(graph)
+    """Each input and output has a class of strides, and may be a constant. None if no sizes are found that fit."""
+    found = symbolic(graph, variant.case)
     if found is None:
         return None
-    sizes = list(found.sizes.symbols)
-    constants = [value for value in range(graph.inputs) if arrays[value][1]]
-    hints, given = Hints({size: classes[size.name] for size in sizes}, constants), {}
-    if any(hints(requirement) < 0 for requirement in found.requirements):
+    sizes, classes = symbols_in(chain(found.requirements, *found.shapes.values())), dict(variant.classes)
+    typical = fitted({size: classes[size.name] for size in sizes}, found.requirements)
+    if typical is None:
         return None
+    hints, given = Hints(typical, [value for value in range(graph.inputs) if arrays[value][1]]), {}
     for requirement in found.requirements:
         hints.require(requirement)
     for position, value in enumerate((*range(graph.inputs), *graph.outputs)):

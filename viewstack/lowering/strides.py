@@ -6,9 +6,11 @@ from typing import NamedTuple, TypeAlias
 from viewstack.expr.core import Dim, Symbol
 from viewstack.graph.layout import Layout
 from viewstack.loops.arithmetic import variable
-from viewstack.lowering.emit.kernels import SHORT_STRIDE
 from viewstack.lowering.hints import Hints
 from viewstack.views.stack import Shape
+
+# A stride of up to this many bytes is compiled in.
+SHORT_STRIDE = 32
 
 
 class _Axis(NamedTuple):

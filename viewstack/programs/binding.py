@@ -8,9 +8,10 @@ from viewstack.expr.core import Dim, terms_of
 from viewstack.expr.text import show_shape
 from viewstack.expr.walk import symbols_in
 from viewstack.graph.dtypes import DType
+from viewstack.graph.evaluation import Evaluation
 from viewstack.graph.names import shown
 from viewstack.graph.program_file import ProgramData
-from viewstack.graph.requirements import Evaluation, requirements_of_symbols
+from viewstack.graph.requirements import requirements_of_symbols
 from viewstack.locks import cached_property
 from viewstack.views.binding import bind, bind_all
 
@@ -68,7 +69,7 @@ class Binder:
         """Those of the inputs. It accepts nearly all that `_check` does, and is much quicker."""
         views = self._program.shapes
         requirements = [dim for view in (*views, self._program.conditions) for dim in requirements_of_symbols(view)]
-        return Evaluation(requirements, [size for view in views for size in view.shape])
+        return Evaluation.of(requirements, [size for view in views for size in view.shape])
 
     def _check(self, shapes: Sequence[Sequence[Dim]], values: dict[str, Any]) -> None:
         for number, (view, shape) in enumerate(zip(self._program.shapes, shapes, strict=True)):

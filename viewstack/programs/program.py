@@ -20,9 +20,8 @@ from viewstack.graph.program_file import ProgramData, pack_program, read_program
 from viewstack.programs.binding import in_order
 from viewstack.programs.calling import Caller
 from viewstack.programs.listing import listing
-from viewstack.programs.loops import loops_of
+from viewstack.replacing import replacing
 from viewstack.serde.fields import located
-from viewstack.serde.files import replacing
 from viewstack.views.movable import Dims
 from viewstack.views.view import View, stack_of
 
@@ -143,6 +142,21 @@ class Program:
         with open(path, "rb") as file, located(os.fspath(path)):
             return cls(read_program(file))
 
+    def build(self, folder: str | os.PathLike[str], name: str, *, cpu: str | None = None) -> None:
+        """Write the program as a C library, `name.h` and `name.o` in `folder`. That needs no C compiler.
+
+        `cpu` is "x86-64-v3", "x86-64-v4" or "aarch64", and by default this processor. If it fails, any files there are
+        left as they were.
+
+        >>> vs.export(np.sqrt, vs.Input(vs.dim("n"))).build(".", "root", cpu="aarch64")
+        >>> from pathlib import Path
+        >>> "int root(int64_t n, const float *x0, float *y0, int threads);" in Path("root.h").read_text()
+        True
+        """
+        from viewstack.programs.building import build_library
+
+        build_library(self._caller.now(), folder, name, cpu)
+
     # A pickle holds the bytes of the file, and names only `viewstack.Program`.
     def __getstate__(self) -> bytes:
         return b"".join(pack_program(self._caller.now()))
@@ -160,6 +174,8 @@ class Program:
         >>> "def run(x0, y0, workspace, threads, n):" in vs.export(np.sqrt, vs.Input(vs.dim("n"))).loops()
         True
         """
+        from viewstack.programs.loops import loops_of
+
         return loops_of(self._data)
 
     def __str__(self) -> str:

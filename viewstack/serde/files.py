@@ -2,16 +2,13 @@
 
 import copyreg
 import os
-import shutil
-import stat
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from viewstack import limits
 from viewstack.errors import FormatError, LimitError
+from viewstack.replacing import replacing
 from viewstack.serde import binary, json_reader, json_writer, zyx
 from viewstack.serde.fields import located
 from viewstack.views.stack import Stack
@@ -93,46 +90,3 @@ def _known(format: object) -> str:
     if format is not None and (not isinstance(format, str) or format not in _READERS):
         raise FormatError(f"format must be one of {', '.join(_READERS)}, not {format!r:.40}")
     return format or "msgpack"
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str], mode: int = 0o666, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole. A pipe or a device is written to, never replaced.
-
-    A new file has the `mode`, less the umask. One that replaces another is private until it has that one's access.
-    """
-    if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as file:
-            yield file
-        return
-    target = Path(path).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    mode = 0o600 if target.exists() else mode
-    try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            yield file
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-        if target.exists():
-            _copy_access(target, partial)
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-
-
-def _copy_access(old: Path, new: Path) -> None:
-    """Its owner and its group where this user may give them, its mode, and its access control list."""
-    status = old.stat()
-    for owners in ((status.st_uid, -1), (-1, status.st_gid)) if hasattr(os, "chown") else ():
-        with suppress(OSError):
-            os.chown(new, *owners)
-    if new.stat().st_gid == status.st_gid:
-        shutil.copystat(old, new)
-        os.utime(new)
-    else:
-        # What the old group was allowed must not pass to another.
-        new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)

@@ -1,6 +1,6 @@
 """What generated code and its host share: a job, and a record for each of its threads. Offsets count bytes."""
 
-from viewstack.loops.tree import SLOTS
+from viewstack.loops.statuses import SLOTS
 
 # A job. The host sets the first three. A group that fails leaves a status and two details.
 THREADS, MAILBOXES, RESERVE, STATUS, DETAILS = 0, 8, 16, 24, 32
@@ -13,3 +13,12 @@ JOB_BYTES = 192
 # A thread: its job, its number, and for each slot the block that was allocated, its size, and its aligned start.
 JOB, NUMBER, BLOCKS, BLOCK_BYTES = 0, 8, 64, 24
 THREAD_BYTES = BLOCKS + SLOTS * BLOCK_BYTES
+
+# What every module may call.
+SUPPORT = tuple(f"viewstack_{name}" for name in ("launch", "next_task", "poll", "fail", "reserve", "watch"))
+# Between calls, a host keeps scratch of up to this size for each thread of a job, and a workspace of up to this.
+LARGEST_KEPT_SCRATCH, LARGEST_KEPT_WORKSPACE = 2**24, 2**27
+
+
+def callee_name(number: int) -> str:
+    return f"callee{number}"

@@ -1,34 +1,39 @@
 """Compiling a graph for arrays in this process. A program's module is kept for each class of its sizes."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache, lru_cache, partial
-from typing import TYPE_CHECKING, NamedTuple, cast
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from math import prod
+from typing import TYPE_CHECKING, cast
 
 from viewstack.backends.arrays import Input
 from viewstack.backends.compiling import compiling
 from viewstack.backends.cpu import target as targets
+from viewstack.backends.cpu.codegen.code_cache import key_of, source_digest
+from viewstack.backends.cpu.compiled import CompiledModule, cached_module
+from viewstack.backends.cpu.module import LoadedModule
 from viewstack.backends.cpu.numpy_copy import NumpyCopy, is_lone_copy, is_small
 from viewstack.backends.cpu.other_dtypes import has_other_dtypes, run_by_values
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.jobs import MagnitudeError
 from viewstack.backends.cpu.target import Target
 from viewstack.backends.executor import Executable, Executor, Signature, layouts_of
+from viewstack.errors import IndexOverflowError, LimitError
+from viewstack.expr.core import sort_key
 from viewstack.graph.checks import check_arrays
-from viewstack.graph.dtypes import Array
-from viewstack.graph.layout import Layout
+from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
-from viewstack.graph.requirements import Evaluation
-from viewstack.graph.symbolic import bound_shapes
-from viewstack.lowering.hints import SizeClass, classes_at
-from viewstack.lowering.lower import Module, lower_concrete, lower_symbolic
-from viewstack.lowering.schedule.scheduler import Scheduler
-from viewstack.lowering.stages.staging import IndexOverflowError
+from viewstack.graph.symbolic import bound_form
+from viewstack.graph.wire import pack_graph
+from viewstack.lowering.size_classes import Variant, classing_of
 from viewstack.lowering.strides import StrideClass, stride_class, stride_name
 
 if TYPE_CHECKING:
-    from viewstack.backends.cpu.module import LoadedModule
+    from viewstack.lowering.schedule.scheduler import Scheduler
 
 
 class InProcess(Executor):
@@ -51,17 +56,6 @@ def compile_graph(graph: Graph, signature: Signature, threads: int, scheduler: S
     return executable
 
 
-@cache
-def default_scheduler(target: Target) -> Scheduler:
-    return Scheduler(target.machine)
-
-
-def _loaded(module: Module, scheduler: Scheduler, target: Target) -> "LoadedModule":
-    from viewstack.backends.cpu.module import LoadedModule
-
-    return LoadedModule(module, scheduler, target)
-
-
 def _for_these_sizes(graph: Graph, signature: Signature, threads: int, scheduler: Scheduler | None) -> Executable:
     inputs, outputs, constants = layouts_of(signature)
     bound = concrete(graph)
@@ -71,58 +65,85 @@ def _for_these_sizes(graph: Graph, signature: Signature, threads: int, scheduler
     if has_other_dtypes(bound):
         return partial(run_by_values, bound, InProcess(scheduler), threads)
     target = targets.host()
-    scheduler = scheduler or default_scheduler(target)
+
+    def make() -> CompiledModule:
+        from viewstack.backends.cpu.compiler import compile_concrete
+
+        return compile_concrete(bound, inputs + outputs, constants, scheduler, target)
+
     try:
-        module = lower_concrete(bound, inputs + outputs, constants, scheduler)
+        # Most other concrete graphs are met once, and would only crowd the cache.
+        compiled = _stored(make, graph, signature, target) if graph.reused and scheduler is None else make()
     except IndexOverflowError:
         if not is_lone_copy(bound):
             raise
         return NumpyCopy(bound, inputs)
-    return partial(_loaded(module, scheduler, target), (), cast(int, module.run.workspace), threads)
-
-
-class _ForEverySize(NamedTuple):
-    """`arguments` gives the bytes of its workspace, and then the sizes and the strides that it takes."""
-
-    module: "LoadedModule"
-    arguments: Evaluation
+    module = LoadedModule(cast(CompiledModule, compiled), target)
+    return partial(module, (), cast(list[int], module.arguments.at({}))[0], threads)
 
 
 def _for_every_size(graph: Graph, signature: Signature, threads: int, scheduler: Scheduler | None) -> Executable | None:
-    """None where a size is 0, or the arrays are not plainly the graph's. `concrete` then says what is wrong, if any."""
-    shapes, (count, *arrays) = bound_shapes(graph), signature
+    """None where the arrays are not plainly the graph's. `concrete` then says what is wrong, if anything."""
+    bound, (count, *arrays) = bound_form(graph), signature
     numbers = (*range(graph.inputs), *graph.outputs)
-    if shapes is None or (count, len(arrays)) != (graph.inputs, len(numbers)):
+    if bound is None or (count, len(arrays)) != (graph.inputs, len(numbers)):
         return None
-    sizes = dict(graph.bindings)
-    for value, (dtype, shape, _, _) in zip(numbers, arrays, strict=True):
-        if dtype != graph.dtypes[value] or shapes.get(value, shape) != shape:
+    for value, array in zip(numbers, arrays, strict=True):
+        if array[0] != graph.dtypes[value] or not _fits(*array, bound.shapes.get(value), value < count):
             return None
-    classes = classes_at(graph.unbound, graph.bindings)
+    sizes = dict(graph.bindings)
+    variant = classing_of(graph.unbound).at(sizes, bound.case)
     layouts = tuple([(stride_class(Layout(*array[:3])), array[3]) for array in arrays])
-    found = _module_for(graph.unbound, classes, layouts, scheduler, targets.host())
-    if found is None:
+    module = _module_for(graph.unbound, variant, layouts, scheduler, targets.host())
+    if module is None:
         return None
     for position, (array, (strides, _)) in enumerate(zip(arrays, layouts, strict=True)):
         sizes |= {stride_name(position, axis): stride for axis, stride in enumerate(array[2])} if strides else {}
-    arguments = found.arguments.at(sizes)
-    return None if arguments is None else partial(found.module, arguments[1:], arguments[0], threads)
+    arguments = module.arguments.at(sizes)
+    return None if arguments is None else partial(module, arguments[1:], arguments[0], threads)
+
+
+def _fits(
+    dtype: DType, shape: Vector, strides: Vector, is_constant: bool, wanted: Vector | None, is_read: bool
+) -> bool:
+    """A flat source takes a larger row-major input too, but not a larger constant, whose packing would lose cells."""
+    if wanted is None or wanted == shape:
+        return True
+    if not is_read or len(wanted) != 1 or not Layout(dtype, shape, strides).is_row_major:
+        return False
+    return prod(shape) == wanted[0] if is_constant else prod(shape) >= wanted[0]
 
 
 @lru_cache(maxsize=256)
 def _module_for(
     graph: Graph,
-    classes: tuple[tuple[str, SizeClass], ...],
+    variant: Variant,
     layouts: tuple[tuple[StrideClass, bool], ...],
     scheduler: Scheduler | None,
     target: Target,
-) -> _ForEverySize | None:
-    scheduler = scheduler or default_scheduler(target)
-    module = None if has_other_dtypes(graph) else lower_symbolic(graph, dict(classes), layouts, scheduler)
-    if module is None:
+) -> LoadedModule | None:
+    def make() -> CompiledModule | None:
+        from viewstack.backends.cpu.compiler import compile_symbolic
+
+        return compile_symbolic(graph, variant, layouts, scheduler, target)
+
+    if has_other_dtypes(graph):
         return None
-    arguments = Evaluation(module.requirements, [module.run.workspace, *(size.expr for size in module.sizes)])
-    return _ForEverySize(_loaded(module, scheduler, target), arguments)
+    details = list(map(sort_key, variant.case.zeros)), variant.case.is_short, variant.classes, layouts
+    compiled = _stored(make, graph, details, target) if scheduler is None else make()
+    return compiled and LoadedModule(compiled, target)
+
+
+def _stored(
+    make: Callable[[], CompiledModule | None], graph: Graph, details: object, target: Target
+) -> CompiledModule | None:
+    """Through the cache on disk, unless the graph is too large for a file."""
+    try:
+        packed = hashlib.sha256(pack_graph(graph.unbound)).digest()
+    except LimitError:
+        return make()
+    rest = graph.dtypes, graph.bindings, graph.reused, graph.in_place
+    return cached_module(key_of(source_digest(), packed, rest, details, target), make)
 
 
 @lru_cache(maxsize=256)
@@ -141,5 +162,4 @@ def _or_directly(
     try:
         return executable(inputs, outputs)
     except MagnitudeError:
-        nodes = tuple(node._replace(algorithm="direct") if node.algorithm == "auto" else node for node in graph.nodes)
-        return executor._run(replace(graph, nodes=nodes), inputs, outputs, threads)
+        return executor._run(graph.directly, inputs, outputs, threads)

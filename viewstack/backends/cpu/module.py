@@ -1,25 +1,26 @@
-"""A lowered module as machine code, and a call of it on arrays."""
+"""A compiled module in this process, and a call of it on arrays."""
 
 from collections.abc import Sequence
 from typing import cast
 
 from viewstack.backends.arrays import Input, array_of
-from viewstack.backends.cpu.packing import packing_for
+from viewstack.backends.cpu.compiled import CompiledModule
+from viewstack.backends.cpu.packing import Packing
 from viewstack.backends.cpu.routine import LoadedRoutine
 from viewstack.backends.cpu.runtime.memory import address_of
 from viewstack.backends.cpu.target import Target
 from viewstack.errors import ShapeError
 from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
-from viewstack.lowering.lower import Module
-from viewstack.lowering.schedule.scheduler import Scheduler
 
 
 class LoadedModule:
-    def __init__(self, module: Module, scheduler: Scheduler, target: Target) -> None:
+    def __init__(self, module: CompiledModule, target: Target) -> None:
         self._run, self._is_threaded = LoadedRoutine(module.run, target), module.is_threaded
-        self._packings = [(value, packing_for(prepack, scheduler, target)) for value, prepack in module.prepacks]
-        self._only_packed = module.only_packed
+        distinct = {packing.key: packing for _, packing in module.packings}
+        loaded = {key: Packing(packing, target) for key, packing in distinct.items()}
+        self._packings = [(value, loaded[packing.key]) for value, packing in module.packings]
+        self._only_packed, self.arguments = module.only_packed, module.arguments
 
     def __call__(
         self, sizes: Sequence[int], workspace: int, threads: int, inputs: Sequence[Input], outputs: Sequence[Array]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from viewstack.expr.core import Dim, Symbol
 from viewstack.graph.arena import stack_values
 from viewstack.loops.arithmetic import variable
-from viewstack.loops.tree import Assert, Call, Function, Status
+from viewstack.loops.statuses import Status
+from viewstack.loops.tree import Assert, Call, Function
 from viewstack.lowering.emit.groups import group_function
 from viewstack.lowering.emit.lifting import lifted
 from viewstack.lowering.emit.tiles import THREADS

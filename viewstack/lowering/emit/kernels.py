@@ -19,9 +19,10 @@ from viewstack.lowering.passes.loop_passes import finished
 from viewstack.lowering.schedule.machine import CACHE_LINE
 from viewstack.lowering.schedule.schedule import Vectorization
 from viewstack.lowering.stages.stage import FEW_STEPS, Formula
+from viewstack.lowering.strides import SHORT_STRIDE
 
-# A stride of up to this many bytes, or a distance between two reads of up to that many, is compiled in.
-SHORT_STRIDE, _NEAR = 32, 512
+# A distance between two reads of up to this many bytes is compiled in.
+_NEAR = 512
 # A transposing copy that reads so many rows at once has more streams than the processor follows by itself.
 _MANY_STREAMS = 8
 # A product asks for the lines of its target so many bytes before it writes them.

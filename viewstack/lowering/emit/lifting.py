@@ -2,10 +2,10 @@
 
 from viewstack.expr.core import Dim, Symbol
 from viewstack.loops.arithmetic import variable
-from viewstack.lowering.emit.kernels import SHORT_STRIDE
 from viewstack.lowering.hints import Hints
 from viewstack.lowering.schedule.schedule import Group, Partitioning, Placement, Tiling, tiles_cut_loops
 from viewstack.lowering.stages.stage import FEW_STEPS, Bend, Form, Reference, Stage, Value
+from viewstack.lowering.strides import SHORT_STRIDE
 
 # An offset of up to this many cells, from 0 or from another, is that of a tap or of padding, and stays.
 _NEAR = 32

@@ -8,7 +8,8 @@ from viewstack.expr.core import Dim
 from viewstack.graph.dtypes import DType
 from viewstack.loops.arithmetic import ceiling, least, magnitude
 from viewstack.loops.block import Block
-from viewstack.loops.tree import Assert, Status
+from viewstack.loops.statuses import Status
+from viewstack.loops.tree import Assert
 from viewstack.lowering.emit.kernels import Box, Strided, emit_box
 from viewstack.lowering.schedule.schedule import Partitioning, Vectorization
 from viewstack.lowering.stages.bounds import Region

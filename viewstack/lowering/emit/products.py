@@ -9,7 +9,8 @@ from viewstack.graph.dtypes import named
 from viewstack.graph.layout import Vector
 from viewstack.loops.arithmetic import ceiling, holds, least, most, quotient, round_up
 from viewstack.loops.block import Block
-from viewstack.loops.tree import SLOTS, Call
+from viewstack.loops.statuses import SLOTS
+from viewstack.loops.tree import Call
 from viewstack.lowering.emit.kernels import Box, Strided, emit_box, joined
 from viewstack.lowering.emit.micro_kernels import micro_kernel, row_kernel
 from viewstack.lowering.schedule.blocking import HEIGHT

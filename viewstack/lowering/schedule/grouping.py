@@ -7,7 +7,7 @@ from typing import cast
 
 from viewstack.expr.core import Dim
 from viewstack.graph.layout import Vector
-from viewstack.lowering.hints import MOST_PRODUCTS, Hints
+from viewstack.lowering.hints import Hints
 from viewstack.lowering.schedule.fusion import Fusion
 from viewstack.lowering.schedule.placing import Placed
 from viewstack.lowering.schedule.schedule import (
@@ -20,6 +20,7 @@ from viewstack.lowering.schedule.schedule import (
 )
 from viewstack.lowering.schedule.scheduler import Scheduler
 from viewstack.lowering.schedule.tiling import Tile, cost_of_storing, multiple_for, shared_axes
+from viewstack.lowering.size_classes import MOST_PRODUCTS
 from viewstack.lowering.stages.bounds import writes_a_box
 from viewstack.lowering.stages.stage import FEW_STEPS, Pipeline, Stage, Value
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from viewstack.errors import LimitError
+from viewstack.errors import IndexOverflowError
 from viewstack.expr.core import Atom, Dim, Monomial, from_dict, is_parametric, product, terms_of
 from viewstack.expr.grid import exact_dtype
 from viewstack.expr.walk import variables_in
@@ -28,10 +28,6 @@ from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
 
 _Place = tuple[int | None, Location]
-
-
-class IndexOverflowError(LimitError):
-    """An index expression may not fit in the 64 bits that generated code has."""
 
 
 def staged(graph: Graph, given: Mapping[int, Value], hints: Hints, margins: frozenset[int]) -> Pipeline:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import cast
 
+from viewstack import limits
 from viewstack.errors import LimitError
 from viewstack.expr.core import product
 from viewstack.expr.division import ceildiv
@@ -39,12 +40,12 @@ def is_disjoint(stack: Stack) -> bool:
 
 
 def most_readers(stack: Stack) -> int:
-    """A bound on how many elements of a concrete stack read any one cell of its source."""
+    """A bound on how many elements of a stack read any one cell of its source, at any sizes."""
     if is_blank(stack):
         return 0
     layers = layers_of(stack, Facts())
-    assert layers is not None
-    return min(cast(int, taps_of(layers)), cast(int, product(stack.shape)))
+    bounds = product(stack.shape), limits.INTEGER if layers is None else taps_of(layers), limits.INTEGER
+    return min(bound for bound in bounds if isinstance(bound, int))
 
 
 def invert(stack: Stack) -> Stack | None:

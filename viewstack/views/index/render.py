@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Expr, Symbol
 from viewstack.expr.declare import as_int
+from viewstack.views.index import c_names
 from viewstack.views.index.steps import Instruction, Listing, Slot, output_names, range_in
 from viewstack.views.index.widths import check_32_bits, check_64_bits
 
@@ -42,24 +43,6 @@ _DIALECTS = {
 }
 
 _PYTHON_WORDS = frozenset({*keyword.kwlist, "min", "max", "tl", "triton"})
-_C_WORDS = """
-    alignas alignof and and_eq asm auto bitand bitor blockDim blockIdx bool break case catch char class compl
-    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default
-    delete do double dynamic_cast else enum errno explicit export extern false float for friend goto gridDim i386 if
-    inline int linux long main mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected
-    public register reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
-    struct switch template this thread_local threadIdx throw true try typedef typeid typename typeof typeof_unqual
-    union unix unsigned using virtual void volatile warpSize while xor xor_eq EOF INFINITY NAN NULL
-"""
-# The types and macros of <stdint.h>.
-_C_LIBRARY = re.compile(r".*_t|(U?INT|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)\w*_(MAX|MIN|WIDTH|C)")
-# Headers define thousands of macros, which differ between systems. So C keeps a dim's name only if it has one of two
-# forms that they nearly all avoid, and is not among the exceptions.
-_C_PLAIN = re.compile(r"[a-z][a-z0-9]*|[A-Z][A-Za-z0-9]?")
-_C_PLAIN_MACROS = """
-    B0 CS DS ES FS GS HZ I IN OK PI R8 R9 SS basename cdecl complex far hyper imaginary interface mips near noreturn
-    pascal small sparc stderr stdin stdout sun
-"""
 # What nvcc declares in every file, and a function cannot overload: types, constants and variables, and then functions
 # by their number of parameters.
 _CUDA_DECLARED = re.compile(
@@ -254,8 +237,7 @@ def _claim(name: str, language: str) -> list[str]:
 def _parameter(name: str, language: str) -> str | None:
     if not _is_usable(name, language):
         return None
-    plain = _C_PLAIN.fullmatch(name) and name not in _C_PLAIN_MACROS.split()
-    return name if plain or _DIALECTS[language] is not _C else f"dim_{name}"
+    return name if c_names.is_plain(name) or _DIALECTS[language] is not _C else f"dim_{name}"
 
 
 @lru_cache(maxsize=256)
@@ -263,5 +245,5 @@ def _is_usable(name: str, language: str) -> bool:
     if not re.fullmatch(r"_?[A-Za-z][A-Za-z0-9_]*", name) or name in ("offset", "valid", "coordinates"):
         return False
     if _DIALECTS[language] is _C:
-        return not (name in _C_WORDS.split() or name.startswith("_") or _C_LIBRARY.fullmatch(name))
+        return c_names.is_identifier(name)
     return name not in _PYTHON_WORDS

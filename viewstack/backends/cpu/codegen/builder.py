@@ -1,8 +1,8 @@
 """A thin layer over llvmlite, so that a generator reads like the loops it emits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 
@@ -10,6 +10,7 @@ from viewstack.backends.cpu.target import Target
 from viewstack.graph.dtypes import DType
 
 Value = Any
+_Case = TypeVar("_Case")
 
 _I32, _I64, _POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
 
@@ -29,7 +30,7 @@ class Word:
         self.code, self.value = code, value
 
     __add__, __sub__, __mul__ = _arithmetic("add"), _arithmetic("sub"), _arithmetic("mul")
-    __floordiv__ = _arithmetic("udiv")
+    __floordiv__, __and__ = _arithmetic("udiv"), _arithmetic("and_")
     __lt__, equals, differs = _comparison("<"), _comparison("=="), _comparison("!=")
 
 
@@ -63,6 +64,10 @@ class Builder:
     def give(self, result: Word | int) -> None:
         self.code.ret(_raw(result))
 
+    def give_if(self, condition: Value, result: Word | int) -> None:
+        with self.when(condition):
+            self.give(result)
+
     def finish(self) -> str:
         text = str(self.module)
         # A block and its instructions name each other, so megabytes of them would wait for a full garbage collection.
@@ -91,6 +96,19 @@ class Builder:
     def xor(self, a: Word, b: Word | int) -> Word:
         return Word(self.code, self.code.xor(a.value, _raw(b)))
 
+    def with_overflow(self, op: str, a: Word, b: Word | int) -> tuple[Word, Value]:
+        """A sum, a difference or a product, and whether it has overflowed."""
+        name = {"+": "sadd", "-": "ssub", "*": "smul"}[op]
+        pair = getattr(self.code, f"{name}_with_overflow")(a.value, _raw(b))
+        return Word(self.code, self.code.extract_value(pair, 0)), self.code.extract_value(pair, 1)
+
+    def as_int32(self, word: Word) -> Word:
+        """What is C's `int` has only its lower half."""
+        return Word(self.code, self.code.sext(self.code.trunc(word.value, _I32), _I64))
+
+    def count_bits(self, word: Word) -> Word:
+        return Word(self.code, self.code.ctpop(word.value))
+
     def maximum(self, a: Word, b: Word | int) -> Word:
         return self.choose(a < b, b, a)
 
@@ -108,6 +126,20 @@ class Builder:
 
     def when(self, condition: Value) -> Any:
         return self.code.if_then(condition)
+
+    def switch(self, word: Word, cases: Mapping[int, _Case]) -> Iterator[_Case]:
+        """The body of a loop over this is the code for each distinct case."""
+        blocks = {case: self._function.append_basic_block() for case in dict.fromkeys(cases.values())}
+        done = self._function.append_basic_block()
+        jump = self.code.switch(word.value, done)
+        for number, case in cases.items():
+            jump.add_case(_raw(number), blocks[case])
+        for case, block in blocks.items():
+            self.code.position_at_end(block)
+            yield case
+            if not self.code.block.is_terminated:
+                self.code.branch(done)
+        self.code.position_at_end(done)
 
     @contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
@@ -180,6 +212,11 @@ class Builder:
 
     def address_of(self, function: str, count: int) -> Word:
         return Word(self.code, self.code.ptrtoint(self._declared(function, count), _I64))
+
+    def address_of_data(self, name: str) -> Word:
+        """Of a variable or a constant that is linked in."""
+        data = self.module.globals.get(name) or ir.GlobalVariable(self.module, ir.IntType(8), name)
+        return Word(self.code, self.code.ptrtoint(data, _I64))
 
     def _declared(self, name: str, count: int) -> Any:
         return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(_I64, [_I64] * count), name)

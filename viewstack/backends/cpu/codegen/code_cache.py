@@ -1,4 +1,4 @@
-"""Machine code on disk. It is run as it is found, so it is kept only where no other user can write."""
+"""Machine code and modules on disk. They are run as found, so are kept only where no other user can write."""
 
 import hashlib
 import os
@@ -6,41 +6,76 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import platformdirs
+import xxhash
 
-from viewstack.serde.files import replacing
+from viewstack.replacing import replacing
 
-# A file has one function, of a few kilobytes.
+CODE_SUFFIX = "kernel"
+# Of each kind. A file has one function or one module, in a few kilobytes.
 MOST_FILES = 8192
 
 
-def cached_code(description: str, make: Callable[[], bytes]) -> bytes:
-    """A file holds a digest of its key and its code, then the code. One that does not match is replaced."""
-    key = hashlib.sha256(description.encode()).digest()
-    if (folder := _private_folder()) is None:
-        return make()
-    path = folder / f"{key.hex()}.kernel"
-    with suppress(OSError), open(path, "rb", opener=_open_no_link) as file:
-        stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
-        if stored[:32] == hashlib.sha256(key + stored[32:]).digest():
-            return stored[32:]
-    code = make()
-    with suppress(OSError):
-        _make_room(folder)
-    with suppress(OSError):
-        path.unlink(missing_ok=True)
-        # A file that a crash leaves incomplete fails its digest, so none has to wait for the disk.
-        with replacing(path, 0o600, durable=False) as written:
-            written.write(hashlib.sha256(key + code).digest() + code)
-    return code
+def key_of(*description: object) -> str:
+    """The name of what is made from this description, by these versions."""
+    versions = [import_module(name).__version__ for name in ("viewstack", "llvmlite", "numpy")]
+    return hashlib.sha256(repr((versions, description)).encode()).hexdigest()
 
 
 @cache
-def _make_room(folder: Path) -> None:
+def source_digest() -> str:
+    """Of viewstack's own code, which a checkout changes without a new version."""
+    digest = xxhash.xxh3_128()
+    for folder, _, names in sorted(os.walk(Path(str(import_module("viewstack").__file__)).parent)):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
+                digest.update(file.read())
+    return str(digest.hexdigest())
+
+
+def cached_code(key: str, make: Callable[[], bytes]) -> bytes:
+    code = read(key, CODE_SUFFIX)
+    if code is None:
+        code = make()
+        write(key, CODE_SUFFIX, code)
+    return code
+
+
+def read(key: str, suffix: str) -> bytes | None:
+    """A file holds a digest of its name and its content, and then that content. None unless they match."""
+    if (folder := _private_folder()) is not None:
+        with suppress(OSError), open(folder / f"{key}.{suffix}", "rb", opener=_open_no_link) as file:
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+            if stored[:32] == _digest(key, suffix, stored[32:]):
+                return stored[32:]
+    return None
+
+
+def write(key: str, suffix: str, content: bytes) -> None:
+    """It does nothing where it cannot."""
+    if (folder := _private_folder()) is None:
+        return
+    with suppress(OSError):
+        _make_room(folder, suffix)
+    with suppress(OSError):
+        path = folder / f"{key}.{suffix}"
+        path.unlink(missing_ok=True)
+        # A file that a crash leaves incomplete fails its digest, so none has to wait for the disk.
+        with replacing(path, 0o600, durable=False) as file:
+            file.write(_digest(key, suffix, content) + content)
+
+
+def _digest(key: str, suffix: str, content: bytes) -> bytes:
+    return hashlib.sha256(f"{key}.{suffix}".encode() + content).digest()
+
+
+@cache
+def _make_room(folder: Path, suffix: str) -> None:
     """Once in a process, the oldest files go if there are too many."""
-    paths = list(folder.glob("*.kernel"))
+    paths = list(folder.glob(f"*.{suffix}"))
     if len(paths) > MOST_FILES:
         for path in sorted(paths, key=lambda path: path.lstat().st_mtime)[: len(paths) - MOST_FILES // 2]:
             path.unlink(missing_ok=True)

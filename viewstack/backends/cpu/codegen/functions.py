@@ -4,7 +4,7 @@ A kernel takes its parameters. A group takes the address of its own, and its thr
 address of its parameters, that of a table, and a job.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from viewstack.backends.cpu import abi
@@ -13,6 +13,7 @@ from viewstack.backends.cpu.codegen.integers import Integers
 from viewstack.backends.cpu.codegen.stores import Lanes, Stores
 from viewstack.backends.cpu.target import Target
 from viewstack.expr.polynomial import constant_of
+from viewstack.loops.statuses import Status
 from viewstack.loops.tree import (
     Allocate,
     Assert,
@@ -26,7 +27,6 @@ from viewstack.loops.tree import (
     Poll,
     Prefetch,
     Statement,
-    Status,
     Store,
     Totals,
     callees_of,
@@ -48,19 +48,24 @@ def without_numbers(entry: Function) -> tuple[Function, list[int]]:
     return replace(entry, body=tuple(body)), table
 
 
-def llvm_text(function: Function, target: Target) -> str:
+def llvm_text(function: Function, target: Target, names: Mapping[Function, str] | None = None) -> str:
+    """Those that it calls may be given other `names`."""
     k = Builder(target)
+    if names is None:
+        names = {callee: abi.callee_name(number) for number, callee in enumerate(callees_of(function))}
     count = {"kernel": len(function.parameters), "group": 2, "entry": 3}[function.role]
     with k.function("main", count) as arguments:
-        _Generator(k, function, arguments).body(function.body)
+        _Generator(k, function, arguments, names).body(function.body)
     return k.finish()
 
 
 class _Generator:
-    def __init__(self, k: Builder, function: Function, arguments: Sequence[Word]) -> None:
+    def __init__(
+        self, k: Builder, function: Function, arguments: Sequence[Word], names: Mapping[Function, str]
+    ) -> None:
         self._k, self._integers, self._role = k, Integers(k), function.role
         self._stores = Stores(k, self._integers)
-        self._callees = {callee: f"callee{number}" for number, callee in enumerate(callees_of(function))}
+        self._callees = {callee: names[callee] for callee in callees_of(function)}
         for number, parameter in enumerate(function.parameters):
             given = arguments[number] if function.role == "kernel" else k.read(arguments[0] + 8 * number)
             self._integers.define(parameter, given)

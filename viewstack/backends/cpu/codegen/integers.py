@@ -8,7 +8,7 @@ from viewstack.backends.cpu.codegen.builder import Builder, Word
 from viewstack.expr.core import Atom, Call, Dim, Monomial, Symbol, terms_of
 
 
-class _Known(NamedTuple):
+class Known(NamedTuple):
     """`depth` counts the nested statements that it is computed in."""
 
     word: Word
@@ -17,7 +17,7 @@ class _Known(NamedTuple):
 
 class Integers:
     def __init__(self, k: Builder) -> None:
-        self._k, self._known = k, dict[Hashable, _Known]()
+        self._k, self._known = k, dict[Hashable, Known]()
         # For each statement that the code is in, the block before it, and what was computed inside it.
         self._before: list[Any] = []
         self._inside: list[list[Hashable]] = [[]]
@@ -32,7 +32,7 @@ class Integers:
             del self._known[key]
 
     def define(self, name: Symbol, word: Word) -> None:
-        self._keep(name, _Known(word, len(self._before)))
+        self._keep(name, Known(word, len(self._before)))
 
     def let(self, name: Symbol, value: Dim) -> None:
         self._keep(name, self._sum(value))
@@ -40,7 +40,7 @@ class Integers:
     def __call__(self, value: Dim) -> Word:
         return self._sum(value).word
 
-    def _keep(self, key: Hashable, known: _Known) -> _Known:
+    def _keep(self, key: Hashable, known: Known) -> Known:
         """Only inside this statement, since another may give its names other values."""
         self._known[key] = known
         self._inside[-1].append(key)
@@ -54,12 +54,12 @@ class Integers:
             with self._k.code.goto_block(self._before[depth]):
                 yield
 
-    def _operate(self, op: str, a: _Known, b: _Known | int) -> _Known:
+    def _operate(self, op: str, a: Known, b: Known | int) -> Known:
         other, depth = (b, a.depth) if isinstance(b, int) else (b.word, max(a.depth, b.depth))
         key = op, id(a.word.value), other if isinstance(other, int) else (id(other.value),)
         if key not in self._known:
             with self._at(depth):
-                self._known[key] = _Known(self._instruction(op, a.word, other), depth)
+                self._known[key] = Known(self._instruction(op, a.word, other), depth)
             self._inside[depth].append(key)
         return self._known[key]
 
@@ -76,10 +76,10 @@ class Integers:
             return k.xor(a, b)
         return a + b if op == "+" else a - b if op == "-" else a * b
 
-    def _number(self, number: int) -> _Known:
-        return self._known.setdefault(("number", number), _Known(self._k.word(number), 0))
+    def _number(self, number: int) -> Known:
+        return self._known.setdefault(("number", number), Known(self._k.word(number), 0))
 
-    def _atom(self, atom: Atom) -> _Known:
+    def _atom(self, atom: Atom) -> Known:
         if atom in self._known:
             return self._known[atom]
         assert isinstance(atom, Call)
@@ -90,14 +90,14 @@ class Integers:
             atom, self._operate(atom.op, self._sum(left), right if isinstance(right, int) else self._sum(right))
         )
 
-    def _term(self, monomial: Monomial, scale: int) -> _Known:
+    def _term(self, monomial: Monomial, scale: int) -> Known:
         first, *others = sorted(map(self._atom, monomial), key=lambda known: known.depth)
         found = first if scale == 1 else self._operate("*", first, scale)
         for factor in others:
             found = self._operate("*", found, factor)
         return found
 
-    def _sum(self, value: Dim) -> _Known:
+    def _sum(self, value: Dim) -> Known:
         """The constant is added last, where it costs an address nothing."""
         if isinstance(value, int):
             return self._number(value)

@@ -4,13 +4,14 @@ A helper thread watches a mailbox, which is 0, or the address of a thread's reco
 the helper has taken it. The caller works too, so a loop ends even if no helper takes it up.
 """
 
+from collections.abc import Callable
+
 from viewstack.backends.cpu import abi
 from viewstack.backends.cpu.codegen.builder import Builder, Word
 from viewstack.backends.cpu.target import Target
-from viewstack.loops.tree import Status
+from viewstack.loops.statuses import Status
 from viewstack.lowering.schedule.machine import CACHE_LINE
 
-SUPPORT = tuple(f"viewstack_{name}" for name in ("launch", "next_task", "poll", "fail", "reserve", "watch"))
 # A helper gives up after looking this often at an empty mailbox, which takes a millisecond or two. That spans a
 # round trip to an executor, and a helper that sleeps may wake on the core of its caller.
 _PATIENCE = 8000
@@ -21,10 +22,23 @@ _SKEW, _PAGE = 5 * CACHE_LINE, 4096
 
 
 def support_text(target: Target) -> str:
+    """For Python as the host, which has signals to handle, and traces its memory."""
     k = Builder(target)
-    for generate in (_fail, _launch, _next_task, _poll, _reserve, _watch):
-        generate(k)
+    generate_support(k, "PyMem_RawCalloc", "PyMem_RawFree", _ask_for_signals)
     return k.finish()
+
+
+def generate_support(
+    k: Builder, calloc: str, free: str, on_poll: Callable[[Builder, Word, Word], None] | None = None
+) -> None:
+    """`on_poll` takes a thread, and the cycles until it polls again."""
+    for generate in (_fail, _launch, _next_task, _watch):
+        generate(k)
+    _reserve(k, calloc, free)
+    with k.function("viewstack_poll", 2) as (thread, cycles):
+        if on_poll is not None:
+            on_poll(k, thread, cycles)
+        k.give(k.atomic_load(k.read(thread + abi.JOB) + abi.STATUS))
 
 
 def _fail(k: Builder) -> None:
@@ -35,7 +49,7 @@ def _fail(k: Builder) -> None:
         k.give(status)
 
 
-def _record(job: Word, number: Word | int) -> Word:
+def record_of(job: Word, number: Word | int) -> Word:
     return job + abi.JOB_BYTES + number * abi.THREAD_BYTES
 
 
@@ -49,12 +63,12 @@ def _launch(k: Builder) -> None:
             (abi.OFFERED, 0),
         ):
             k.write(job + field, value)
-        k.call(function, arguments, _record(job, 0))
+        k.call(function, arguments, record_of(job, 0))
         with k.loop(k.read(job + abi.OFFERED)) as helper:
-            mailbox, offer = k.read(job + abi.MAILBOXES) + helper * CACHE_LINE, _record(job, helper + 1)
+            mailbox, offer = k.read(job + abi.MAILBOXES) + helper * CACHE_LINE, record_of(job, helper + 1)
             k.exchange(mailbox, offer, 0)
             with k.repeat(lambda: k.atomic_load(mailbox).equals(offer + 1)):
-                k.call("viewstack_give_way")
+                k.call("sched_yield")
         k.give(k.read(job + abi.STATUS))
 
 
@@ -67,35 +81,33 @@ def _next_task(k: Builder) -> None:
             helpers = k.minimum(k.read(job + abi.THREADS), tasks) - 1
             k.write(job + abi.OFFERED, helpers)
             with k.loop(helpers) as helper:
-                k.exchange(k.read(job + abi.MAILBOXES) + helper * CACHE_LINE, 0, _record(job, helper + 1))
+                k.exchange(k.read(job + abi.MAILBOXES) + helper * CACHE_LINE, 0, record_of(job, helper + 1))
         k.give(task)
 
 
-def _poll(k: Builder) -> None:
-    """It gives the status. An exception that a handler of signals raises is kept in the job."""
-    with k.function("viewstack_poll", 2) as (thread, cycles):
-        job = k.read(thread + abi.JOB)
-        with k.when(k.read(thread + abi.NUMBER).equals(0)):
-            spent = k.read(job + abi.CYCLES) + cycles
-            k.write(job + abi.CYCLES, k.choose(spent < _CYCLES_BETWEEN_SIGNALS, spent, 0))
-            with k.when(k.word(_CYCLES_BETWEEN_SIGNALS - 1) < spent):
-                state = k.call("PyGILState_Ensure")
-                k.call("PyErr_CheckSignals")
-                k.call("PyErr_Fetch", *(job + abi.EXCEPTION + 8 * number for number in range(3)))
-                k.call("PyGILState_Release", state)
-                with k.when(k.read(job + abi.EXCEPTION).differs(0)):
-                    k.call("viewstack_fail", job, Status.CANCELLED, 0, 0)
-        k.give(k.atomic_load(job + abi.STATUS))
+def _ask_for_signals(k: Builder, thread: Word, cycles: Word) -> None:
+    """An exception that a handler of signals raises is kept in the job."""
+    job = k.read(thread + abi.JOB)
+    with k.when(k.read(thread + abi.NUMBER).equals(0)):
+        spent = k.read(job + abi.CYCLES) + cycles
+        k.write(job + abi.CYCLES, k.choose(spent < _CYCLES_BETWEEN_SIGNALS, spent, 0))
+        with k.when(k.word(_CYCLES_BETWEEN_SIGNALS - 1) < spent):
+            state = k.call("PyGILState_Ensure")
+            k.call("PyErr_CheckSignals")
+            k.call("PyErr_Fetch", *(job + abi.EXCEPTION + 8 * number for number in range(3)))
+            k.call("PyGILState_Release", state)
+            with k.when(k.read(job + abi.EXCEPTION).differs(0)):
+                k.call("viewstack_fail", job, Status.CANCELLED, 0, 0)
 
 
-def _reserve(k: Builder) -> None:
+def _reserve(k: Builder, calloc: str, free: str) -> None:
     """It gives 0 if there is no memory. Unused lanes compute on what is there, and stray denormals would be slow."""
     with k.function("viewstack_reserve", 3) as (thread, slot, size):
         block = thread + abi.BLOCKS + slot * abi.BLOCK_BYTES
         with k.when(k.read(block + 8) < size):
             room, skew = size + size // 4, slot * _SKEW - slot * _SKEW // _PAGE * _PAGE
-            k.call("PyMem_RawFree", k.read(block))
-            found = k.call("PyMem_RawCalloc", room + 2 * _PAGE, 1)
+            k.call(free, k.read(block))
+            found = k.call(calloc, room + 2 * _PAGE, 1)
             k.atomic_add(k.read(thread + abi.JOB) + abi.RESERVED, room - k.read(block + 8))
             k.write(block, found)
             k.write(block + 8, k.choose(found.equals(0), 0, room))
@@ -113,4 +125,4 @@ def _watch(k: Builder) -> None:
                 k.call(k.read(job + abi.FUNCTION), k.read(job + abi.ARGUMENTS), offer)
                 k.exchange(mailbox, offer + 1, 0)
                 idle.set(0)
-            k.call("viewstack_give_way")
+            k.call("sched_yield")

@@ -13,15 +13,13 @@ from viewstack.backends.cpu.runtime.memory import Memory
 from viewstack.backends.cpu.runtime.threads import ThreadPool, pool
 from viewstack.errors import LimitError, ShapeError
 from viewstack.graph.checks import check_indices
-from viewstack.loops.tree import Status
+from viewstack.loops.statuses import Status
 from viewstack.lowering.schedule.machine import CACHE_LINE
 
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t)
 _WATCH = ctypes.CFUNCTYPE(None, ctypes.c_size_t)
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_size_t)(("PyMem_RawFree", ctypes.pythonapi))
 _raise = ctypes.PYFUNCTYPE(None, *[ctypes.c_size_t] * 3)(("PyErr_Restore", ctypes.pythonapi))
-# For each thread of a job.
-_LARGEST_KEPT_SCRATCH = 2**24
 
 
 class MagnitudeError(Exception):
@@ -65,7 +63,7 @@ def run(entry: Callable[..., int], arguments: bytes, table: bytes, threads: int,
         status = _helpers(pool(), support["viewstack_watch"]).run(partial(entry, arguments, table), job, threads)
     if status:
         _raise_for(job)
-    if job.fields[abi.RESERVED // 8] <= job.threads * _LARGEST_KEPT_SCRATCH:
+    if job.fields[abi.RESERVED // 8] <= job.threads * abi.LARGEST_KEPT_SCRATCH:
         _kept.job = job
 
 

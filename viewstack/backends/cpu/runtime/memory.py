@@ -7,11 +7,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from viewstack.backends.cpu.abi import LARGEST_KEPT_WORKSPACE
 from viewstack.errors import LimitError
 from viewstack.graph.dtypes import Array
 from viewstack.lowering.schedule.machine import CACHE_LINE
-
-_LARGEST_KEPT_ARENA = 2**27
 
 
 def address_of(array: Array) -> int:
@@ -62,4 +61,4 @@ def arena(size: int) -> Iterator[Memory]:
     try:
         yield memory
     finally:
-        _kept.arena = memory if memory.bytes.size <= _LARGEST_KEPT_ARENA else _Kept.arena
+        _kept.arena = memory if memory.bytes.size <= LARGEST_KEPT_WORKSPACE else _Kept.arena

@@ -1,0 +1,18 @@
+"""What a module's host has to know of the loops, without the tree."""
+
+from enum import IntEnum
+
+# The blocks of scratch that a thread has.
+SLOTS = 64
+
+
+class Status(IntEnum):
+    """Why a module stopped."""
+
+    SIZES = 1
+    MEMORY = 2
+    CANCELLED = 3
+    INDEX = 4
+    DIVISION = 5
+    ASSIGNMENT = 6
+    MAGNITUDE = 7
