@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from viewstack.backends.cpu.codegen import jit
+from viewstack.backends.cpu.codegen import llvm
 from viewstack.backends.cpu.codegen.builder import Builder
 from viewstack.backends.cpu.target import host
 
@@ -30,7 +30,7 @@ def _chains(target):
 
 def peak_flops(threads):
     """The best of several tries."""
-    engine = jit.load_object(jit.machine_code(_chains(host()), host()), host(), {})
+    engine = llvm.load_object(llvm.machine_code(_chains(host()), host()), host(), {})
     kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("main"))
     lanes = host().vector_bytes // 4
     cells = np.full((threads, CHAINS + 1, lanes), 0.5, FLOAT)

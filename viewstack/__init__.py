@@ -3,20 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from viewstack import locks as locks  # It guards forks, also during the imports that are put off.
 from viewstack.errors import BindError, ExecutorError, FormatError, LimitError, ShapeError, ViewError
-from viewstack.expr.public import dim
 from viewstack.frontends import einops_backend as _einops_backend
 from viewstack.frontends.function_views import trace_movements as _trace_movements
 from viewstack.old_pickles import register_old_modules as _register_old_modules
-from viewstack.serde.files import dumps, load, loads, save
-from viewstack.views.analysis.windows import Windows
-from viewstack.views.blocks import Block, RDim
-from viewstack.views.index.axis_maps import AxisMap
-from viewstack.views.index.steps import Step
-from viewstack.views.index_expr import IndexExpr
-from viewstack.views.loop_nest import LoopNest
-from viewstack.views.view import Shard, View, find_swizzle, im2col
-from viewstack.views.view import set_function_tracer as _set_function_tracer
+from viewstack.views import hooks as _hooks
 
 if TYPE_CHECKING:
     from viewstack import testing as testing
@@ -24,6 +16,7 @@ if TYPE_CHECKING:
     from viewstack.backends.executor import Executor
     from viewstack.backends.process.executor import ProcessExecutor
     from viewstack.backends.triton.executor import GpuExecutor
+    from viewstack.expr.public import dim
     from viewstack.expr.sympy_types import floordiv, mod
     from viewstack.frontends.copies import find_copies
     from viewstack.ops.conv import Conv, conv
@@ -36,6 +29,14 @@ if TYPE_CHECKING:
     from viewstack.programs.compiling import export, jit
     from viewstack.programs.from_torch import from_torch
     from viewstack.programs.program import Input, Program
+    from viewstack.serde.files import dumps, load, loads, save
+    from viewstack.views.analysis.windows import Windows
+    from viewstack.views.blocks import Block, RDim
+    from viewstack.views.index.axis_maps import AxisMap
+    from viewstack.views.index.steps import Step
+    from viewstack.views.index_expr import IndexExpr
+    from viewstack.views.loop_nest import LoopNest
+    from viewstack.views.view import Shard, View, find_swizzle, im2col
 
 __version__ = "0.3.0"
 
@@ -87,12 +88,13 @@ __all__ = [
     "scatter_add",
 ]
 
-# These need sympy or NumPy, which are slow to import, so they load on first use.
+# Each loads on first use, so a process imports only what it needs.
 _DEFERRED = {
     "backends.dask.executor": ("DaskExecutor",),
     "backends.executor": ("Executor",),
     "backends.triton.executor": ("GpuExecutor",),
     "backends.process.executor": ("ProcessExecutor",),
+    "expr.public": ("dim",),
     "expr.sympy_types": ("floordiv", "mod"),
     "frontends.copies": ("find_copies",),
     "ops.conv": ("Conv", "conv"),
@@ -105,6 +107,14 @@ _DEFERRED = {
     "programs.compiling": ("export", "jit"),
     "programs.from_torch": ("from_torch",),
     "programs.program": ("Input", "Program"),
+    "serde.files": ("dumps", "load", "loads", "save"),
+    "views.analysis.windows": ("Windows",),
+    "views.blocks": ("Block", "RDim"),
+    "views.index.axis_maps": ("AxisMap",),
+    "views.index.steps": ("Step",),
+    "views.index_expr": ("IndexExpr",),
+    "views.loop_nest": ("LoopNest",),
+    "views.view": ("Shard", "View", "find_swizzle", "im2col"),
 }
 
 
@@ -124,7 +134,8 @@ if not TYPE_CHECKING:
 
 _einops_backend.register_with_einops()
 _register_old_modules()
-_set_function_tracer(_trace_movements)
+_hooks.trace_movements = _trace_movements
+_hooks.pickled = lambda view: (_load("loads"), (_load("dumps")(view),))
 
 
 def __dir__() -> list[str]:

@@ -34,8 +34,8 @@ def test_layers_of_one_structure_share_a_function():
     assert text.count("\n    group_") >= 2 * text.count("\ndef group_")
 
 
-def test_a_program_that_is_lowered_for_each_size_says_so():
+def test_a_scatter_has_symbolic_loops_too():
     view = vs.View.contiguous(vs.dim("n") + 2).window(3, axis=0)
     text = vs.export(lambda y: vs.scatter_add(y, view), vs.Input((H, 3))).loops()
-    assert text.startswith("# Lowered again for each size. Here H = ")
+    assert text.startswith("def run(x0, y0, workspace, threads, H):")
     assert " += " in text

@@ -12,10 +12,10 @@ from tests.support import reference
 from tests.support.guard_pages import guarded, guarded_bytes
 from tests.support.numpy_functions import assert_lawful
 from tests.support.schedulers import Drawn, Recording
-from viewstack.backends.cpu import executable
+from viewstack.backends.cpu import compiler
 from viewstack.backends.cpu.executable import InProcess
-from viewstack.lowering import hints
-from viewstack.lowering.hints import SizeClass
+from viewstack.lowering import size_classes
+from viewstack.lowering.size_classes import SizeClass
 
 H, W = vs.dim("H", min=0), vs.dim("W", min=0)
 WEIGHTS = np.random.default_rng(0).integers(-3, 4, (20, 16, 3, 3)).astype("f4")
@@ -72,9 +72,9 @@ CASES = {
 def test_one_module_is_right_at_every_size(name, seed, guarded_scratch, monkeypatch, rng):
     function, plain, shape, dtype, least = CASES[name]
     scheduled_for = SizeClass(1024 if seed is None else 24, 4095)
-    monkeypatch.setattr(hints, "class_of", lambda *_: scheduled_for)
-    lowered, lower = [], executable.lower_concrete
-    monkeypatch.setattr(executable, "lower_concrete", lambda *given: lowered.append(given[1][0].shape) or lower(*given))
+    monkeypatch.setattr(size_classes, "class_of", lambda *_: scheduled_for)
+    lowered, lower = [], compiler.lower_concrete
+    monkeypatch.setattr(compiler, "lower_concrete", lambda *given: lowered.append(given[1][0].shape) or lower(*given))
     dims = {H: vs.dim("H", min=least), W: vs.dim("W", min=least)}
     program = vs.export(function, vs.Input([dims.get(size, size) for size in shape], dtype))
     executor, rnd = InProcess(Recording() if seed is None else Drawn(seed)), random.Random(0)
@@ -86,7 +86,7 @@ def test_one_module_is_right_at_every_size(name, seed, guarded_scratch, monkeypa
         expected = np.asarray((plain or function)(x))
         out = guarded_bytes(expected.nbytes, rnd.random() < 0.7).view(expected.dtype).reshape(expected.shape)
         assert_lawful(program(x, out=out, executor=executor, threads=rnd.choice([1, 2])), expected, 0, sizes)
-    assert all(0 in given for given in lowered)
+    assert not lowered
 
 
 @pytest.mark.parametrize("seed", range(8))

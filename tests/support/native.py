@@ -25,7 +25,7 @@ AARCH64 = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gn
 
 
 class Reply(NamedTuple):
-    """`arrays` are the inputs and the outputs afterwards. It is `spared` if the call ended before the planted failure."""
+    """`arrays` are the inputs and the outputs afterwards. A call is `spared` if no planted failure came."""
 
     status: int
     message: str
@@ -109,7 +109,9 @@ def driving(programs, folder, cpu=None, tools=HOST):
             f"    return (void)dims, (void)shapes, {name}_shapes({', '.join(dims + shapes)}); }}",
         ]
         rows.append(f"{{run{number}, shapes{number}, {name}_error, {len(shapes)}}},")
-    Path(folder, "programs.inc").write_text("\n".join([*lines, "static const struct program programs[] = {", *rows, "};\n"]))
+    Path(folder, "programs.inc").write_text(
+        "\n".join([*lines, "static const struct program programs[] = {", *rows, "};\n"])
+    )
     objects = [f"program{number}.o" for number in range(len(programs))]
     wrapped = [f"-Wl,--wrap={name}" for name in ("calloc", "free", "pthread_create", "pthread_join")]
     source, (compiler, runner) = Path(__file__).with_name("driver.c"), tools

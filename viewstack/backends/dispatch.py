@@ -8,12 +8,10 @@ import numpy as np
 from viewstack import limits
 from viewstack.backends.arrays import array_of, as_array, new_array
 from viewstack.backends.cpu.executable import InProcess
-from viewstack.backends.dask.executor import Lazily
 from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Placeholder, Tensor, as_input, is_dask
 from viewstack.backends.overlap import check_distinct_elements, file_of, may_overlap
 from viewstack.backends.temporaries import spilled_like
-from viewstack.backends.triton.executor import GpuExecutor
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
 from viewstack.graph.constant import Constant
@@ -99,6 +97,9 @@ def _safe_to_write(out: Array, inputs: Sequence[Any]) -> Array:
 
 
 def _default_for(foreign: Sequence[Any]) -> Executor:
+    from viewstack.backends.dask.executor import Lazily
+    from viewstack.backends.triton.executor import GpuExecutor
+
     if any(isinstance(array, Tensor) and array.tensor.is_cuda for array in foreign):
         return GpuExecutor()
     return Lazily() if any(map(is_dask, foreign)) else _HERE

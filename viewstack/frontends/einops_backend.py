@@ -4,12 +4,16 @@ einops finds a back end among the subclasses of its `AbstractBackend`, so ours c
 exists. Before it lists them, einops looks the tensor's type up in a dict. So ours is defined when that type is hashed.
 """
 
+from __future__ import annotations
+
 import sys
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from viewstack.errors import ShapeError
-from viewstack.views.movable import Movable, MovableType
-from viewstack.views.view import View
+from viewstack.views import hooks
+
+if TYPE_CHECKING:
+    from viewstack.views.movable import Movable
 
 _MODULE = "einops._backends"
 # `__subclasses__` holds classes only weakly.
@@ -20,6 +24,8 @@ class _Backend:
     framework_name = "viewstack"
 
     def is_appropriate_type(self, tensor: object) -> bool:
+        from viewstack.views.movable import Movable
+
         return isinstance(tensor, Movable)
 
     def transpose(self, x: Movable, axes: list[int]) -> Movable:
@@ -55,6 +61,8 @@ class _Backend:
 
 
 def _with_data(operand: Any) -> Any:
+    from viewstack.views.view import View
+
     if isinstance(operand, View):
         raise ShapeError("a View holds no data: give it an array with viewstack.lazy(array, view)")
     return operand
@@ -71,4 +79,4 @@ def _define_if_einops_is_loaded() -> None:
 
 def register_with_einops() -> None:
     _define_if_einops_is_loaded()
-    MovableType.on_lookup.append(_define_if_einops_is_loaded)
+    hooks.on_type_lookup.append(_define_if_einops_is_loaded)

@@ -14,7 +14,6 @@ from viewstack.graph.elementwise.expressions import FIRST, PRODUCT, TOTAL, is_pl
 from viewstack.graph.elementwise.terms import Expression
 from viewstack.graph.layout import Vector
 from viewstack.locks import cached_property
-from viewstack.views.analysis.layout import is_contiguous
 from viewstack.views.construct import assemble
 from viewstack.views.draft import build
 from viewstack.views.stack import Level, Stack
@@ -63,6 +62,8 @@ class Operand(NamedTuple):
     @property
     def reshapes(self) -> bool:
         """Whether a concrete view is all of its source, in order."""
+        from viewstack.views.analysis.layout import is_contiguous
+
         return self.boundary is None and prod(self.shape) == product(self.view.source) and is_contiguous(self.view)
 
     def moves_along(self, label: int | None) -> bool:

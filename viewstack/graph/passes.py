@@ -3,31 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from math import prod
-
-import numpy as np
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
 from viewstack.graph.dtypes import SHORT_SUM, DType, long_sum_dtype, neutral
-from viewstack.graph.elementwise.expressions import FIRST, TOTAL
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
-from viewstack.graph.fusion.epilogues import with_epilogues
-from viewstack.graph.fusion.inlining import inlined
 from viewstack.graph.fusion.operands import is_whole, joined
-from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
-from viewstack.views.analysis.inversion import most_readers
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble, whole
 from viewstack.views.draft import Draft
 from viewstack.views.stack import Level, Stack, row_major
-from viewstack.views.view import View, stack_of
-
-# A result with few cells is reached in two stages, through this many partial ones.
-_FEW_RESULTS, _MANY_CELLS, _PARTIAL = 16, 2**15, 1024
 
 
 @lru_cache(maxsize=256)
@@ -52,16 +40,6 @@ def bound_nodes(graph: Graph, bind: Callable[..., Stack]) -> tuple[Node, ...]:
     """With the graph's bindings applied to each view, and a view for each target."""
     bind_view = cache(partial(bind, values=dict(graph.bindings)))
     return tuple(_bound(node, bind_view) for node in graph.nodes)
-
-
-def fused(graph: Graph) -> Graph:
-    """With as few stored values as is wise, and none that the outputs do not need."""
-    return compacted(graph.dtypes, range(graph.inputs), with_epilogues(inlined(graph), graph), graph.outputs)
-
-
-def with_enough_results(graph: Graph) -> Graph:
-    """For a back end whose lanes and threads run only along the result."""
-    return rewritten(rewritten(graph, _in_two_stages), _with_joined_views)
 
 
 def rewritten(graph: Graph, rewrite: Callable[[GraphBuilder, Node], Node]) -> Graph:
@@ -183,40 +161,6 @@ def _with_whole_lookups(graph: Graph) -> Graph:
     return rewritten(graph, rewrite) if any(node.is_indexed for node in graph.nodes) else graph
 
 
-def _in_two_stages(builder: GraphBuilder, node: Node) -> Node:
-    """The first stage reduces all but the last long axis, or all but runs of it."""
-    if not (node.reduction and node.body == FIRST and node.is_plain and 0 < prod(node.target.shape) < _FEW_RESULTS):
-        return node
-    operand, sizes = node.operands[0], node.sizes
-    long = [label for label in node.reduced if sizes[label] >= _FEW_RESULTS and operand.labels.count(label) == 1]
-    if not long or len(node.operands) > 1 or prod(sizes[label] for label in node.reduced) < _MANY_CELLS:
-        return node
-    node = node.computed_in(long_sum_dtype(node.dtype)) if node.reduction == "sum" else node
-    operand, label, size = node.operands[0], long[-1], sizes[long[-1]]
-    if size > 4 * _PARTIAL:
-        axis, labels = operand.labels.index(label), list(operand.labels)
-        cut = View.contiguous(operand.shape).pad([(0, -size % _PARTIAL if other == label else 0) for other in labels])
-        labels.insert(axis, max(sizes) + 1)
-        nothing, size = np.array(neutral(str(node.reduction), node.dtype), node.dtype).tobytes(), _PARTIAL
-        operand = Operand(operand, stack_of(cut.reshape((-1, size), axes=(axis, axis + 1))), tuple(labels), nothing)
-    partials = builder.target(node.dtype, (*node.target.labels, label), whole(shape := (*node.target.shape, size)))
-    return combining(node, builder.add(partial_of(node, partials)._replace(operands=(operand,))), shape)
-
-
-def partial_of(node: Node, target: Operand) -> Node:
-    """The node without its epilogue."""
-    return node._replace(target=target, extras=(), epilogue=TOTAL)
-
-
-def combining(node: Node, partials: int, shape: Vector) -> Node:
-    """The node that finishes a reduction from its partial results, which lie along the last axis of a value."""
-    labels = (*node.target.labels, max(node.sizes) + 1)
-    last = (node if node.is_plain else node.typed())._replace(
-        operands=(Operand(partials, whole(shape), labels),), body=FIRST, algorithm="direct"
-    )
-    return last.computed_in(long_sum_dtype(node.dtype)) if node.reduction == "sum" else last
-
-
 def _accumulated_apart(graph: Graph) -> Graph:
     """A value that is added to in another dtype than its own is added up in a new one, and then converted.
 
@@ -227,6 +171,8 @@ def _accumulated_apart(graph: Graph) -> Graph:
         value = node.result
         if not (adders := [writer for writer in graph.writers[value] if writer.accumulates]):
             return node
+        from viewstack.views.analysis.inversion import most_readers
+
         additions = sum(most_readers(adder.target.view) for adder in adders)
         if additions == len(graph.writers[value]) == 1 and node.target.boundary is None:
             return node._replace(accumulates=False)

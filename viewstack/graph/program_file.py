@@ -3,8 +3,9 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from io import BufferedIOBase
 from math import prod
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -26,7 +27,7 @@ MAGIC, VERSION = binary.PROGRAM_MAGIC, 2
 _PREFIX = struct.Struct(f">{len(MAGIC)}sHII")
 _SINCE_VERSION_2: dict[str, Any] = {"input_names": None, "output_names": None, "writes": ()}
 _ALIGNMENT = 64
-_PIECE_BYTES = 2**20
+_FIRST_ROOM = 2**28
 
 
 class ProgramData(NamedTuple):
@@ -87,7 +88,7 @@ def _bytes_of(constant: Constant) -> memoryview:
     return constant.cells().reshape(-1).view(np.uint8).data
 
 
-def read_program(file: BinaryIO) -> ProgramData:
+def read_program(file: BufferedIOBase) -> ProgramData:
     """The constants are read into memory, since a mapping would follow later writes. Sizes are checked at a call."""
     version, header = _read_header(file)
     keys, more = ("graph", "inputs", "conditions", "constants"), _SINCE_VERSION_2 if version > 1 else {}
@@ -145,7 +146,7 @@ def _read_names(value: object, count: int, prefix: str) -> tuple[str, ...]:
     return names  # type: ignore[no-any-return]
 
 
-def _read_header(file: BinaryIO) -> tuple[int, bytes]:
+def _read_header(file: BufferedIOBase) -> tuple[int, bytes]:
     """The version, and the header's bytes."""
     prefix = file.read(_PREFIX.size)
     if prefix.startswith(binary.MAGIC):
@@ -166,16 +167,22 @@ def _read_header(file: BinaryIO) -> tuple[int, bytes]:
     return version, header
 
 
-def _read_constant(file: BinaryIO, gap: int, entry: object, dtype: DType, number: int) -> Array:
+def _read_constant(file: BufferedIOBase, gap: int, entry: object, dtype: DType, number: int) -> Array:
     fields = record(entry, "a constant", "shape", "checksum")
     shape = read_axes(fields["shape"], "a constant's shape")
     limits.check_integer(prod(filter(None, shape)) * max(dtype.itemsize, 1), "the size of a constant")
-    size, padding, cells = prod(shape) * dtype.itemsize, file.read(gap), bytearray()
-    # A piece at a time, so that a false size takes no more memory than the file has bytes.
-    while len(cells) < size and (piece := file.read(min(size - len(cells), _PIECE_BYTES))):
-        cells += piece
+    size, padding = prod(shape) * dtype.itemsize, file.read(gap)
+    cells = _read_bytes(file, max(size, 0))
     if min(shape, default=0) < 0 or len(padding) < gap or len(cells) < size or not dtype.itemsize:
         raise FormatError(f"the program is cut short or damaged: constant {number} does not fit in it")
-    if any(padding) or zlib.crc32(cells) != integer(fields["checksum"], "a checksum"):
+    if any(padding) or zlib.crc32(cells.data) != integer(fields["checksum"], "a checksum"):
         raise FormatError(f"the program is damaged: the checksum of constant {number} does not match")
     return np.ndarray(shape, dtype, cells)
+
+
+def _read_bytes(file: BufferedIOBase, size: int) -> Array:
+    """Fewer at its end. The room grows in steps, so that a false size reserves little more than the file has."""
+    cells, count = np.empty(min(size, _FIRST_ROOM), np.uint8), 0
+    while (count := count + file.readinto(cells[count:].data)) == len(cells) < size:
+        cells.resize(min(size, 2 * count), refcheck=False)
+    return cells[:count]

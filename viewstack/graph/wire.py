@@ -1,8 +1,9 @@
 """A graph as msgpack. Its views travel in the format of `dumps`, with their symbols unbound."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, cast, get_args
 
@@ -18,20 +19,25 @@ from viewstack.graph.elementwise.terms import Expression, Term
 from viewstack.graph.nodes import WHOLE, Algorithm, Failure, Graph, Node, Operand, Reduction
 from viewstack.serde import binary
 from viewstack.serde.fields import Pairs, array, binary_field, decode_msgpack, integer, integers, mapping, record
+from viewstack.views.stack import Stack
 
 
 @lru_cache(maxsize=256)
 def pack_graph(graph: Graph) -> bytes:
     """Without its bindings, so that the bytes serve every size."""
-    dtypes, nodes = list(map(dtype_text, graph.dtypes)), list(map(_node_fields, graph.nodes))
+    pack_view = cache(binary.pack)  # Layers repeat their views.
+    dtypes, nodes = list(map(dtype_text, graph.dtypes)), [_node_fields(node, pack_view) for node in graph.nodes]
     return bytes(msgpack.packb({"dtypes": dtypes, "inputs": graph.inputs, "nodes": nodes, "outputs": graph.outputs}))
 
 
-def _node_fields(node: Node) -> dict[str, Any]:
+def _node_fields(node: Node, pack_view: Callable[[Stack], bytes]) -> dict[str, Any]:
     """Those that have their default are left out."""
-    fields: dict[str, Any] = node._asdict() | {"target": _operand_fields(node.target), "dtype": dtype_text(node.dtype)}
+    fields: dict[str, Any] = node._asdict() | {
+        "target": _operand_fields(node.target, pack_view),
+        "dtype": dtype_text(node.dtype),
+    }
     for key in ("operands", "extras"):
-        fields[key] = list(map(_operand_fields, fields[key]))
+        fields[key] = [_operand_fields(operand, pack_view) for operand in fields[key]]
     for key in ("body", "epilogue"):
         fields[key] = [
             (op, *(arguments or [leaf] * (op != "total")), *[dtype] * bool(dtype))
@@ -40,12 +46,12 @@ def _node_fields(node: Node) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if getattr(node, key) != Node._field_defaults.get(key, ...)}
 
 
-def _operand_fields(operand: Operand) -> dict[str, Any]:
-    source = _operand_fields(operand.source) if isinstance(operand.source, Operand) else operand.source
+def _operand_fields(operand: Operand, pack_view: Callable[[Stack], bytes]) -> dict[str, Any]:
+    source = _operand_fields(operand.source, pack_view) if isinstance(operand.source, Operand) else operand.source
     fields = operand._asdict() | {
         "source": source,
         "boundary": operand.boundary and (operand.boundary.mode, operand.boundary.widths),
-        "view": None if operand.view == WHOLE else binary.pack(operand.view),
+        "view": None if operand.view == WHOLE else pack_view(operand.view),
     }
     return {key: value for key, value in fields.items() if value or key == "source"}
 
@@ -55,14 +61,15 @@ def unpack_graph(data: object) -> Graph:
     decoded = decode_msgpack(binary_field(data, "a graph"), "the graph")
     fields = record(decoded, "the graph", "dtypes", "inputs", "nodes", "outputs")
     dtypes = tuple(map(read_dtype, _limited(fields["dtypes"], "the dtypes", 2 * limits.NODES)))
-    nodes = tuple(map(_node, _limited(fields["nodes"], "the nodes", limits.NODES)))
+    read_view = cache(binary.unpack)
+    nodes = tuple(_node(node, read_view) for node in _limited(fields["nodes"], "the nodes", limits.NODES))
     inputs = integer(fields["inputs"], "inputs")
     if not 0 <= inputs <= len(dtypes):
         raise FormatError(f"the graph has {len(dtypes)} values, so it cannot have {inputs} inputs")
     return Graph(dtypes, inputs, nodes, integers(fields["outputs"], "the outputs"))
 
 
-def _node(value: object) -> Node:
+def _node(value: object, read_view: Callable[[bytes], Stack]) -> Node:
     fields = record(value, "a node", "target", "dtype", "operands", **Node._field_defaults)
     if fields["reduction"] not in (None, *get_args(Reduction)):
         raise FormatError(f"a reduction must be nil or one of {', '.join(get_args(Reduction))}")
@@ -71,21 +78,23 @@ def _node(value: object) -> Node:
     if fields["failure"] not in get_args(Failure):
         raise FormatError(f"a failure must be one of {', '.join(get_args(Failure))}")
     for key in ("operands", "extras"):
-        fields[key] = tuple(_operand(each, False) for each in _limited(fields[key], key, limits.NODE_OPERANDS))
+        fields[key] = tuple(
+            _operand(each, False, read_view) for each in _limited(fields[key], key, limits.NODE_OPERANDS)
+        )
     for key, default in (("body", FIRST), ("epilogue", TOTAL)):
         fields[key] = default if fields[key] is default else _expression(fields[key], key)
-    fields["target"], fields["dtype"] = _operand(fields["target"], True), read_dtype(fields["dtype"])
+    fields["target"], fields["dtype"] = _operand(fields["target"], True, read_view), read_dtype(fields["dtype"])
     return Node(**fields)
 
 
-def _operand(value: object, written: bool, depth: int = 1) -> Operand:
+def _operand(value: object, written: bool, read_view: Callable[[bytes], Stack], depth: int = 1) -> Operand:
     limits.check(depth, limits.LAYERS, "the nesting of an operand")
     fields = record(value, "an operand", "source", view=None, labels=(), fill=b"", boundary=None, read_as="")
     if isinstance(source := fields["source"], Pairs) and not written:
-        source = _operand(source, False, depth + 1)
+        source = _operand(source, False, read_view, depth + 1)
     elif source is not None or written:
         integer(source, "an operand's source")
-    view = WHOLE if written and fields["view"] is None else binary.unpack(binary_field(fields["view"], "a view"))
+    view = WHOLE if written and fields["view"] is None else read_view(binary_field(fields["view"], "a view"))
     labels, fill = read_axes(fields["labels"], "an operand's labels"), binary_field(fields["fill"], "a fill")
     return Operand(source, view, labels, fill, read_boundary(fields["boundary"]), _type_name(fields["read_as"]))
 

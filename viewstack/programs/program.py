@@ -19,11 +19,10 @@ from viewstack.graph.names import check_name, shown
 from viewstack.graph.program_file import ProgramData, pack_program, read_program
 from viewstack.programs.binding import in_order
 from viewstack.programs.calling import Caller
-from viewstack.programs.listing import listing
 from viewstack.replacing import replacing
 from viewstack.serde.fields import located
-from viewstack.views.movable import Dims
-from viewstack.views.view import View, stack_of
+from viewstack.views.construct import contiguous
+from viewstack.views.draft import build
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -40,11 +39,13 @@ class Input:
     dtype: DType
     name: str | None = field(default=None, compare=False)
 
-    def __init__(self, shape: Dims, dtype: DTypeLike = "float32", name: str | None = None) -> None:
+    def __init__(
+        self, shape: UserDim | Sequence[UserDim], dtype: DTypeLike = "float32", name: str | None = None
+    ) -> None:
         if name is not None:
             check_name(name)
         object.__setattr__(self, "name", name)
-        object.__setattr__(self, "shape", View.contiguous(shape).shape)
+        object.__setattr__(self, "shape", tuple(map(to_user, _read_shape(shape))))
         object.__setattr__(self, "dtype", as_dtype(dtype))
 
     def __repr__(self) -> str:
@@ -150,7 +151,7 @@ class Program:
 
         >>> vs.export(np.sqrt, vs.Input(vs.dim("n"))).build(".", "root", cpu="aarch64")
         >>> from pathlib import Path
-        >>> "int root(int64_t n, const float *x0, float *y0, int threads);" in Path("root.h").read_text()
+        >>> "int root(int64_t n, const float *x, float *y0, int threads);" in Path("root.h").read_text()
         True
         """
         from viewstack.programs.building import build_library
@@ -179,6 +180,8 @@ class Program:
         return loops_of(self._data)
 
     def __str__(self) -> str:
+        from viewstack.programs.listing import listing
+
         return listing(self._data)
 
     def __repr__(self) -> str:
@@ -198,4 +201,8 @@ def _described(shape: Sequence[Dim], dtype: DType, name: str) -> Input:
 
 
 def shape_of(given: Input) -> tuple[Dim, ...]:
-    return stack_of(View.contiguous(given.shape)).shape
+    return _read_shape(given.shape)
+
+
+def _read_shape(shape: object) -> tuple[Dim, ...]:
+    return build("make a contiguous view", None, contiguous, shape).shape

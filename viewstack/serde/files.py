@@ -1,6 +1,5 @@
 """The public functions that store and read views."""
 
-import copyreg
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -54,7 +53,6 @@ def loads(data: bytes | bytearray | memoryview | str, format: Format | None = No
 
 # A pickle holds `viewstack.loads` and the view's bytes, so it does not depend on where any private class is.
 loads.__module__ = "viewstack"
-copyreg.pickle(View, lambda view: (loads, (dumps(view),)))
 
 
 def save(view: View, path: str | os.PathLike[str], format: Format | None = None) -> None:

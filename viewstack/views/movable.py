@@ -2,11 +2,12 @@
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import product
 from viewstack.expr.public import UserDim, to_user
+from viewstack.views import hooks
 from viewstack.views.analysis.merging import simplify
 from viewstack.views.analysis.rolls import count_rolls
 from viewstack.views.draft import build
@@ -24,12 +25,8 @@ _MOST_ROLLS = 12
 
 
 class MovableType(ABCMeta):
-    """Calls each of `on_lookup` when a class is looked up in a dict, as by a library that dispatches on types."""
-
-    on_lookup: ClassVar[list[Callable[[], None]]] = []
-
     def __hash__(cls) -> int:
-        for listener in MovableType.on_lookup:
+        for listener in hooks.on_type_lookup:
             listener()
         return type.__hash__(cls)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self
 
 from viewstack import limits
 from viewstack.display import tables
@@ -10,7 +10,7 @@ from viewstack.errors import ShapeError
 from viewstack.expr.core import product
 from viewstack.expr.public import SympyCondition, SympySymbol, UserDim, to_user
 from viewstack.expr.text import show_shape
-from viewstack.views import binding, construct
+from viewstack.views import binding, construct, hooks
 from viewstack.views.analysis import inversion, layout, merging, sharding, traversal, vectors
 from viewstack.views.analysis.interior import interior
 from viewstack.views.analysis.reading import best_read
@@ -29,15 +29,6 @@ from viewstack.views.movement.patches import read_sweeps, take_patches
 from viewstack.views.movement.reshape import regroup
 from viewstack.views.stack import Stack
 
-FunctionTracer: TypeAlias = Callable[[Callable[[Any], Any], Any], Stack]
-_function_tracer: FunctionTracer
-
-
-def set_function_tracer(tracer: FunctionTracer) -> None:
-    """The tracers are built on views, so `viewstack/__init__.py` hands down the one for `View.from_function`."""
-    global _function_tracer
-    _function_tracer = tracer
-
 
 class View(Movable):
     """A map from each index of `shape` to a row-major position in `source_shape`, or to padding.
@@ -55,6 +46,9 @@ class View(Movable):
         if not isinstance(stack, Stack):
             raise ShapeError("make a view with View.contiguous, View.strided or View.from_blocks")
         _set_stack(self, stack)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return hooks.pickled(self)
 
     @classmethod
     def contiguous(cls, shape: Dims, *more: UserDim) -> Self:
@@ -116,7 +110,7 @@ class View(Movable):
         >>> vs.View.from_function(lambda x: np.pad(x, 1).T, (vs.dim("H"), 3)).shape
         (5, H + 2)
         """
-        return cls(_function_tracer(function, source))
+        return cls(hooks.trace_movements(function, source))
 
     @classmethod
     def from_cute(cls, text: str) -> Self:

@@ -20,8 +20,8 @@ from tests.support.guard_pages import guarded
 from tests.support.op_checks import CHECKS
 from tests.support.reference import whole_numbers
 from tests.support.schedulers import Recording
-from viewstack.backends.cpu import target
-from viewstack.backends.cpu.codegen import code_cache, jit
+from viewstack.backends.cpu import compiler, target
+from viewstack.backends.cpu.codegen import code_cache, llvm
 from viewstack.backends.cpu.codegen.functions import llvm_text
 from viewstack.backends.cpu.codegen.support import support_text
 from viewstack.backends.cpu.executable import InProcess
@@ -151,7 +151,7 @@ def test_a_new_shape_of_a_traced_function_generates_no_code(monkeypatch):
 
     compiled = vs.jit(blur)
     compiled(np.ones((900, 700), np.float32))
-    monkeypatch.setattr(jit, "llvm_text", lambda *_: pytest.fail("code was generated"))
+    monkeypatch.setattr(compiler, "llvm_text", lambda *_: pytest.fail("code was generated"))
     for shape in [(901, 733), (1111, 650)]:
         assert (compiled(np.ones(shape, np.float32)) == 9).all()
 
@@ -189,17 +189,17 @@ def test_other_processors_compile(processor, machine, instruction, dtype):
     for function in functions:
         functions += [callee for callee in callees_of(function) if callee not in functions]
     texts = {function.name: llvm_text(function, processor) for function in functions}
-    for code in (jit.machine_code(text, processor) for text in (*texts.values(), support_text(processor))):
+    for code in (llvm.machine_code(text, processor) for text in (*texts.values(), support_text(processor))):
         assert (code[:4], code[18]) == (b"\x7fELF", machine)
-    product = jit._llvm().parse_assembly(texts["micro_kernel"])
-    assert re.search(instruction, jit._machine(processor, True).emit_assembly(product))
+    product = llvm.binding().parse_assembly(texts["micro_kernel"])
+    assert re.search(instruction, llvm.target_machine(processor, True).emit_assembly(product))
 
 
 _COUNT_COMPILES = """
 import numpy as np, viewstack as vs
-from viewstack.backends.cpu.codegen import jit
-compiled, compile = [], jit.machine_code
-jit.machine_code = lambda *arguments: compiled.append(1) or compile(*arguments)
+from viewstack.backends.cpu.codegen import llvm
+compiled, compile = [], llvm.machine_code
+llvm.machine_code = lambda *arguments: compiled.append(1) or compile(*arguments)
 assert vs.lazy(np.arange(100.0)).sum() == 4950
 print(len(compiled))
 """

@@ -13,7 +13,7 @@ from tests.support.guard_pages import guarded
 from tests.support.op_checks import PLAIN
 from tests.support.schedulers import Recording
 from viewstack.backends.cpu import target
-from viewstack.backends.cpu.codegen import jit
+from viewstack.backends.cpu.codegen import llvm
 from viewstack.backends.cpu.codegen.functions import llvm_text
 from viewstack.backends.cpu.executable import InProcess
 from viewstack.lowering.emit.micro_kernels import micro_kernel
@@ -82,8 +82,8 @@ def test_a_narrow_panel_takes_runs_of_cells(rng, guarded_scratch, channels, kern
 def test_the_vectors_stay_in_registers(monkeypatch, cpu, features, widths, is_packed):
     processor = target.Target("x86_64-unknown-linux-gnu", cpu, features)
     kernel = micro_kernel(np.dtype("f4"), widths, is_packed, processor.machine, 2)
-    machines = jit._llvm().TargetMachine
+    machines = llvm.binding().TargetMachine
     monkeypatch.setattr(machines, "emit_object", lambda machine, module: machine.emit_assembly(module).encode())
-    assembly = jit.machine_code(llvm_text(kernel, processor), processor).decode()
+    assembly = llvm.machine_code(llvm_text(kernel, processor), processor).decode()
     assert "vfmadd" in assembly
     assert not re.findall(r"%[yz]mm\d+, .*%rsp", assembly)

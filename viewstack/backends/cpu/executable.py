@@ -14,7 +14,7 @@ from viewstack.backends.cpu import target as targets
 from viewstack.backends.cpu.codegen.code_cache import key_of, source_digest
 from viewstack.backends.cpu.compiled import CompiledModule, cached_module
 from viewstack.backends.cpu.module import LoadedModule
-from viewstack.backends.cpu.numpy_copy import NumpyCopy, is_lone_copy, is_small
+from viewstack.backends.cpu.numpy_copy import NumpyCopy, is_small
 from viewstack.backends.cpu.other_dtypes import has_other_dtypes, run_by_values
 from viewstack.backends.cpu.runtime.cores import default_threads
 from viewstack.backends.cpu.runtime.jobs import MagnitudeError
@@ -24,6 +24,7 @@ from viewstack.errors import IndexOverflowError, LimitError
 from viewstack.expr.core import sort_key
 from viewstack.graph.checks import check_arrays
 from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.fusion.operands import is_lone_copy
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete

@@ -12,17 +12,10 @@ from viewstack.errors import ShapeError
 from viewstack.expr.core import index_variable
 from viewstack.expr.grid import evaluate_on_grid, exact_dtype, grid_of
 from viewstack.graph.dtypes import Array
-from viewstack.graph.fusion.operands import is_in_order
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Graph, Operand
-from viewstack.lowering.stages.locating import locate
 
 _SMALL_BYTES, _CELLS_AT_ONCE = 2**14, 2**16
-
-
-def is_lone_copy(graph: Graph) -> bool:
-    """Of a concrete graph."""
-    return len(graph.nodes) == 1 and graph.nodes[0].only_moves and is_in_order(graph.nodes[0].target.view)
 
 
 def is_small(graph: Graph) -> bool:
@@ -96,6 +89,8 @@ class NumpyCopy:
         return _Tile((*(slice(span.start, span.stop) for span in box), ...), found, paddings)
 
     def _evaluated(self, operand: Operand, shape: Vector, flat: bool, box: Sequence[range]) -> tuple[Array, list[Any]]:
+        from viewstack.lowering.stages.locating import locate
+
         coordinates, conditions, _ = locate(operand, self._indices, shape, flat)
         points = grid_of(self._variables, box, exact_dtype([*coordinates, *conditions]))
         return evaluate_on_grid(coordinates, conditions, points, tuple(map(len, box)))

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from viewstack.backends.arrays import Input, array_of, new_array
-from viewstack.backends.cpu.numpy_copy import is_lone_copy
 from viewstack.backends.executor import Executor
 from viewstack.graph.dtypes import CELL_TYPES, Array, DType
+from viewstack.graph.fusion.operands import is_lone_copy
 from viewstack.graph.layout import unbroadcast
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import compacted

@@ -25,7 +25,8 @@ from viewstack.graph.dtypes import DType, is_bfloat16, native
 from viewstack.graph.elementwise.expressions import PRODUCT
 from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node
-from viewstack.graph.passes import concrete, with_enough_results
+from viewstack.graph.passes import concrete
+from viewstack.graph.two_stages import with_enough_results
 
 _MOST_WORDS = 64
 

@@ -11,10 +11,11 @@ from viewstack.expr.walk import symbols_in
 from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.graph.constant import Constant, shared_constant
 from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.fusion.fusing import fused
 from viewstack.graph.layout import unbroadcast
 from viewstack.graph.names import distinct_names
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
-from viewstack.graph.passes import bound_nodes, compacted, fused
+from viewstack.graph.passes import bound_nodes, compacted
 from viewstack.graph.program_file import ProgramData
 from viewstack.views.binding import bind
 from viewstack.views.construct import whole

@@ -5,7 +5,7 @@ from contextlib import suppress
 from viewstack.errors import LimitError
 from viewstack.expr.core import product
 from viewstack.expr.walk import typical
-from viewstack.graph.nodes import Node, Operand
+from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.views.draft import build
 from viewstack.views.movement import compose
 from viewstack.views.stack import Level, Stack, row_major
@@ -18,6 +18,11 @@ def is_in_order(view: Stack) -> bool:
 
 def is_whole(operand: Operand) -> bool:
     return operand.boundary is None and operand.view.shape == operand.view.source and is_in_order(operand.view)
+
+
+def is_lone_copy(graph: Graph) -> bool:
+    """Of a concrete graph."""
+    return len(graph.nodes) == 1 and graph.nodes[0].only_moves and is_in_order(graph.nodes[0].target.view)
 
 
 def is_elementwise(node: Node) -> bool:
