@@ -45,6 +45,7 @@ bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/networks.py
 	.venv-peers/bin/python benchmarks/models.py
 	.venv-peers/bin/python benchmarks/serving.py
+	.venv-peers/bin/python benchmarks/native.py
 	.venv-peers/bin/python benchmarks/compiled.py
 	.venv-peers/bin/python benchmarks/drawn_layers.py
 	.venv-peers/bin/python benchmarks/jit.py

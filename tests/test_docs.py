@@ -1,6 +1,8 @@
 import inspect
 import re
 import shlex
+import subprocess
+import sys
 from operator import attrgetter
 
 import pytest
@@ -9,6 +11,7 @@ from typer.testing import CliRunner
 
 import viewstack as vs
 from tests.support.pages import DOCS, ROOT, blocks, run_python
+from tests.support.programs import needs_cc
 from viewstack.cli.app import app
 from viewstack.graph.elementwise.operations import OPERATIONS
 
@@ -37,6 +40,16 @@ def test_the_commands_print_what_is_shown(page, tmp_path, monkeypatch):
     for example in "".join(blocks(page, "console")).split("$ viewstack ")[1:]:
         command, _, shown = example.partition("\n")
         assert run(command) == shown
+
+
+@needs_cc
+@pytest.mark.skipif(sys.platform != "linux", reason="a library is for Linux")
+def test_the_c_example_prints_what_is_shown(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_python(page := DOCS / "native.md")
+    (tmp_path / "main.c").write_text(*blocks(page, "c"))
+    command, *shown = blocks(page, "sh")[0].splitlines()
+    assert subprocess.check_output(command, shell=True, text=True).splitlines() == [line[2:] for line in shown]
 
 
 def test_the_picture_is_what_draw_gives():

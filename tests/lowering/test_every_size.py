@@ -34,6 +34,18 @@ def stencils(x):
     return x
 
 
+def mirrors(x):
+    return np.pad(np.pad(x, 3, "reflect")[1:] * 2, [(0, 5), (4, 1)], "symmetric") + 1
+
+
+def ends(x):
+    """Its parts are empty at sizes of their own, and at some that no bound could leave out."""
+    y = x.copy()
+    y[1:-1, 1:] = x[2:, :-1] * 2
+    whole = x.shape[1] // 4 * 4
+    return np.concatenate([y[:, whole:], y[:, :whole] + y[:, whole:].sum(1, keepdims=True)], 1)
+
+
 def colours(x):
     wide = x.astype(np.int64)
     return np.stack([wide[..., 0] + wide[..., 1], wide[..., 2] * 3, wide.sum(-1) // 3], -1).astype("u2")
@@ -42,6 +54,17 @@ def colours(x):
 def attention(x):
     scores = x @ x.T
     return (scores - scores.max(1, keepdims=True)) @ x
+
+
+def overlap_add(x):
+    height, width = vs.dim("H", min=1), vs.dim("W", min=1)
+    return vs.scatter_add(x, vs.View.strided((height, width), (2, 1), source_shape=2 * height + width))
+
+
+def plain_overlap_add(x):
+    sums = np.zeros(2 * len(x) + x.shape[1], x.dtype)
+    np.add.at(sums, np.add.outer(2 * np.arange(len(x)), np.arange(x.shape[1])), x)
+    return sums
 
 
 def layer(x, **options):
@@ -60,6 +83,9 @@ CASES = {
     "joins": (lambda x: np.concatenate([x[::2], -x[::-1]]).ravel()[::-1] + 1, None, (H, W), "i4", 0),
     "boxes": (boxes, None, (H, W), "u1", 1),
     "stencils": (stencils, None, (H, W), "f4", 1),
+    "mirrors": (mirrors, None, (H, W), "f4", 1),
+    "ends": (ends, None, (H, W), "i4", 2),
+    "scatter": (overlap_add, plain_overlap_add, (H, W), "f4", 1),
     "colours": (colours, None, (H, W, 3), "u1", 0),
     "attention": (attention, None, (H, W), "f8", 1),
     "layer": (lambda x: layer(x, stride=2), lambda x: plain_layer(x, 2), (1, H, W, 16), "f4", 1),

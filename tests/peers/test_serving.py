@@ -18,6 +18,7 @@ from transformers.integrations.executorch import TorchExportableModuleWithStatic
 
 import viewstack as vs
 from examples import generate
+from tests.support.native import driving
 from viewstack.backends.cpu import executable
 from viewstack.graph.in_place import updated_in_place
 
@@ -46,7 +47,7 @@ def copied_inputs(program):
     return updated_in_place(program._data.graph, program._data.writes)[1]
 
 
-def test_a_tokenizers_batch_goes_in_by_name_and_one_module_serves_every_size():
+def test_a_tokenizers_batch_goes_in_by_name_and_one_module_serves_every_size(tmp_path):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     model, tokenizer = hf.AutoModel.from_pretrained(name), hf.AutoTokenizer.from_pretrained(name)
     example, sizes = dict(tokenizer(["a b", "c d"], return_tensors="pt")), {0: Dim("B"), 1: Dim("L", max=512)}
@@ -59,6 +60,12 @@ def test_a_tokenizers_batch_goes_in_by_name_and_one_module_serves_every_size():
         for pair in zip(found, expected.values(), strict=True):
             np.testing.assert_allclose(*pair, atol=1e-4)
     assert executable._module_for.cache_info().misses == before + 1
+    with driving([program], tmp_path) as driver:
+        for batch, length in [(1, 1), (1, 5), (3, 1), (2, 3), (2, 4), (9, 1), (1, 512), (5, 37)]:
+            ids = np.random.default_rng(length).integers(30000, size=(batch, length))
+            sizes = dict(zip(map(str, program.inputs[0].shape), ids.shape, strict=True))
+            assert driver.check(0, sizes, [ids, ids % 2, np.minimum(ids % 5, 1)], threads=0)
+        assert driver.check(0, sizes, [ids + 30522, ids % 2, ids % 2]) is None
 
 
 class Pair(NamedTuple):

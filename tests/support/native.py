@@ -68,7 +68,7 @@ class Driver:
 
     def check(self, number, sizes, inputs, threads=1, note="", same=None):
         """It gives Python's bits and writes, or a status where Python raises. The result is Python's, or None."""
-        program, copies = self.programs[number], [np.array(array) for array in inputs]
+        program, copies = self.programs[number], [np.array(array, order="C") for array in inputs]
         try:
             results = program(*copies)
         except vs.ViewError:

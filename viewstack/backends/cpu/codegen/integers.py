@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from viewstack.backends.cpu.codegen.builder import Builder, Word
-from viewstack.expr.core import Atom, Call, Dim, Monomial, Symbol, terms_of
+from viewstack.expr.core import Atom, Call, Dim, Monomial, Symbol, sorted_terms, terms_of
 
 
 class Known(NamedTuple):
@@ -98,10 +98,10 @@ class Integers:
         return found
 
     def _sum(self, value: Dim) -> Known:
-        """The constant is added last, where it costs an address nothing."""
+        """The constant is added last, where it costs an address nothing. Equal dims give the same code."""
         if isinstance(value, int):
             return self._number(value)
-        terms = [(self._term(monomial, abs(scale)), scale) for monomial, scale in value.terms.items() if monomial]
+        terms = [(self._term(monomial, abs(scale)), scale) for monomial, scale in sorted_terms(value) if monomial]
         (found, sign), *others = sorted(terms, key=lambda term: (term[0].depth, term[1] < 0))
         if sign < 0:
             found = self._operate("-", self._number(0), found)
