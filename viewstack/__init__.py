@@ -1,6 +1,7 @@
 """Symbolic tensor views that serialize, with convolution fused through them."""
 
 from importlib import import_module
+from time import time_ns
 from typing import TYPE_CHECKING, Any
 
 from viewstack import locks as locks  # It guards forks, also during the imports that are put off.
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from viewstack.views.view import Shard, View, find_swizzle, im2col
 
 __version__ = "0.3.0"
+_IMPORTED_AT = time_ns()
 
 __all__ = [
     "AxisMap",

@@ -4,18 +4,17 @@ CFLAGS ?= -std=c99 -O2 -Wall -Wextra
 
 .PHONY: clean
 
-build/edges.pgm: build/edges build/rings.pgm
-	build/edges build/rings.pgm $@
+build/edges.pgm: build/edges build/sobel-rings.pgm
+	build/edges build/sobel-rings.pgm $@
 
 build/edges: main.c build/sobel.o
 	$(CC) $(CFLAGS) -Ibuild main.c build/sobel.o -lm -pthread -o $@
 
-build/sobel.o: sobel.py | $(filter ../../.venv/%,$(PYTHON))
-	$(PYTHON) sobel.py build
-
-build/rings.pgm: build/sobel.o
+build/%.o build/%.h build/%-rings.pgm: %.py | $(filter ../../.venv/%,$(PYTHON))
+	$(PYTHON) $< build
 
 ../../.venv/bin/python:
+	@test -d ../../viewstack || { echo "python3 has no viewstack: install it, or run make PYTHON=..." >&2; exit 2; }
 	$(MAKE) -C ../.. .venv/installed
 
 clean:

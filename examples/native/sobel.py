@@ -24,4 +24,4 @@ def rings(height, width):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     vs.export(sobel, vs.Input((vs.dim("H"), vs.dim("W")), "uint8")).build(folder, "sobel")
-    (folder / "rings.pgm").write_bytes(b"P5 640 480 255\n" + rings(480, 640).tobytes())
+    (folder / "sobel-rings.pgm").write_bytes(b"P5 640 480 255\n" + rings(480, 640).tobytes())

@@ -1,9 +1,13 @@
 """The CPU kernels against NumPy and the oracle. `make test-aarch64` runs this with an aarch64 Python, under qemu."""
 
+import ctypes
 import os
 import platform
 import random
+import shutil
+import subprocess
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -77,6 +81,23 @@ def check_threads():
     a, b = whole_numbers(rng, (300, 200)), whole_numbers(rng, (200, 250))
     for threads in (1, 2, 4):
         assert_same(vs.einsum("mk,kn->mn", a, b, threads=threads), (a.astype(int) @ b.astype(int)).astype(np.float32))
+
+
+def check_built_libraries():
+    """One for this host gives the bits of its Python, and the host builds for x86 too."""
+    weights, x = rng.standard_normal((300, 50), np.float32), rng.standard_normal((77, 300), np.float32)
+    program, found = vs.export(lambda x: np.tanh(x @ weights), vs.Input((vs.dim("n"), 300))), np.zeros((77, 50), "f4")
+    with tempfile.TemporaryDirectory() as folder:
+        program.build(folder, "layer", cpu="x86-64-v3")
+        assert Path(folder, "layer.o").read_bytes()[18] == 62
+        if shutil.which(compiler := "aarch64-linux-gnu-gcc"):
+            program.build(folder, "layer")
+            subprocess.run(
+                [compiler, "-shared", "layer.o", "-lm", "-pthread", "-o", "layer.so"], cwd=folder, check=True
+            )
+            arrays = (ctypes.c_void_p(array.ctypes.data) for array in (x, found))
+            assert ctypes.CDLL(f"{folder}/layer.so").layer(ctypes.c_int64(77), *arrays, 2) == 0
+            assert found.tobytes() == program(x).tobytes()
 
 
 if __name__ == "__main__":

@@ -73,6 +73,14 @@ def test_another_viewstack_of_the_same_version_does_not_find_it(start, tmp_path)
     assert COMPILER in start(PYTHONPATH=str(copy.parent))
 
 
+def test_a_process_whose_source_changes_under_it_shares_nothing(start, tmp_path):
+    """It would store what its old code makes, under the name of the new code."""
+    copy = shutil.copytree(Path(vs.__file__).parent, tmp_path / "copy" / "viewstack")
+    change = "import time; time.sleep(0.05)\nwith open(vs.__file__, 'a') as file: file.write('# A change.')"
+    start(before=change, PYTHONPATH=str(copy.parent))
+    assert [COMPILER in start(PYTHONPATH=str(copy.parent)) for _ in range(2)] == [True, False]
+
+
 @pytest.mark.parametrize("damage", ["flipped", "cut", "swapped", "writable", "no function", "flipped function"])
 def test_a_damaged_entry_is_compiled_again(start, tmp_path, damage):
     folder = tmp_path / "cache" / "viewstack"

@@ -5,9 +5,9 @@ import random
 import numpy as np
 
 import viewstack as vs
-from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.lookups import put
 from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.tracing import Traced
 from viewstack.programs.program import shape_of
 
 F4, I8 = np.dtype("f4"), np.dtype("i8")

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from viewstack.expr.core import Atom, Call, Dim, Symbol
 from viewstack.expr.walk import OPERATORS, combine
 from viewstack.lowering.size_classes import SizeClass
-from viewstack.lowering.solving import sizes_near
-
-_LARGE = 1024
+from viewstack.lowering.solving import sizes_near, within_bounds
 
 
 class _Values(dict[Atom, int]):
@@ -49,12 +47,9 @@ def fitted(classes: Mapping[Symbol, SizeClass], requirements: Sequence[Dim]) -> 
     wanted = {name: _nearest(name, sizes.typical) for name, sizes in classes.items()}
     found = sizes_near(wanted, requirements)
     if found is None:
-        found = sizes_near({name: _nearest(name, _LARGE) for name in classes}, requirements)
-    if found is None:
         return None
     return {name: SizeClass(size, max(size, _nearest(name, classes[name].largest))) for name, size in found.items()}
 
 
 def _nearest(name: Symbol, size: int) -> int:
-    size = int(max(min(size, name.range[1]), name.range[0]))
-    return max(size - size % name.multiple_of, name.multiple_of)
+    return max(within_bounds(name, size), name.multiple_of)

@@ -1,8 +1,8 @@
 """Which sizes share a module. That is a fixed function of the sizes, so no bit depends on earlier calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from viewstack.expr.core import Dim, product
 from viewstack.expr.walk import symbols_in, typical
@@ -36,7 +36,8 @@ _OF_MANY_DIMS = (_FEW, SizeClass(64, 2**40)), (SizeClass(8, 2**40),)
 # With more products a graph is a network.
 MOST_PRODUCTS = 4
 # A built library has a module for each choice of classes, so a graph with more dims has fewer classes.
-_MOST_CHOICES = 1024
+# A program of one node, which may be built, would otherwise take far longer to build than a network.
+_MOST_CHOICES, _MOST_FOR_A_BUILT_NODE = 1024, 256
 _MANY_ROWS = 8
 
 
@@ -51,7 +52,8 @@ class Classing:
             tables = [_OF_A_NODE, _OF_A_VOLUME, _OF_A_PIPELINE]
         else:
             tables = [_OF_A_NETWORK if is_network else _OF_A_PIPELINE]
-        self.classes = next(table for table in (*tables, *_OF_MANY_DIMS) if len(table) ** len(dims) <= _MOST_CHOICES)
+        limit = _MOST_FOR_A_BUILT_NODE if graph.reused and len(graph.nodes) == 1 else _MOST_CHOICES
+        self.classes = next(table for table in (*tables, *_OF_MANY_DIMS) if len(table) ** len(dims) <= limit)
         self.counted: dict[str, Dim] = dict(sorted(dims.items()))
         # A network's layers care only for their number of rows. With enough of those, a small batch needs no module.
         rows = _rows_of_the_largest_layer(graph) if is_network else 0
@@ -64,6 +66,19 @@ class Classing:
         counted = self._sizes.at(sizes) if case == USUAL else None
         classes = [_ANY] * len(self.counted) if counted is None else [class_of(size, self.classes) for size in counted]
         return Variant(case, tuple(zip(self.counted, classes, strict=True)))
+
+    @property
+    def number(self) -> Dim:
+        """`number_of` the variant that some sizes are in, as an expression of them."""
+        ends = [sizes.largest for sizes in self.classes[:-1]]
+        return self._from_digits([sum(holds(size - end - 1) for end in ends) for size in self.counted.values()])
+
+    def number_of(self, variant: Variant) -> int:
+        """In the usual case. It has a digit for each dim, which is the position of its class."""
+        return cast(int, self._from_digits([self.classes.index(sizes) for _, sizes in variant.classes]))
+
+    def _from_digits(self, digits: Sequence[Dim]) -> Dim:
+        return sum(digit * len(self.classes) ** place for place, digit in enumerate(digits))
 
 
 classing_of = lru_cache(maxsize=256)(Classing)

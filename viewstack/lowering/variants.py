@@ -5,7 +5,10 @@ from itertools import product
 from math import inf
 from typing import cast
 
+import numpy as np
+
 from viewstack import limits
+from viewstack.errors import LimitError
 from viewstack.expr.core import Atom, Dim, Symbol, interval
 from viewstack.expr.guards import facts_from
 from viewstack.expr.intervals import Interval, intersection
@@ -16,10 +19,8 @@ from viewstack.graph.requirements import requirements_of_symbols
 from viewstack.graph.symbolic import cases_of, symbolic
 from viewstack.loops.arithmetic import least
 from viewstack.lowering.size_classes import Variant, class_of, classing_of
-from viewstack.lowering.solving import sizes_near, values_at
+from viewstack.lowering.solving import LARGE, sizes_near, small_sizes, values_at, within_bounds
 from viewstack.views.stack import Stack
-
-_LARGE = 1024
 
 
 def usual_variants(graph: Graph, conditions: Stack) -> list[Variant]:
@@ -51,12 +52,25 @@ def other_variants(graph: Graph, conditions: Stack) -> list[Variant]:
     if slacks := [slack for slack in cases.slacks if not facts.proves(slack)]:
         tests.append(least(*slacks))
     given, found = requirements_of_symbols(conditions), dict[Case, None]()
-    large = {symbol: int(min(max(_LARGE, symbol.range[0]), symbol.range[1])) for symbol in conditions.symbols}
+    if not tests:
+        return []
+    # Most cases are among small sizes, where too many are counted at once.
+    outcomes = np.array(values_at(tests, small_sizes(conditions.symbols, given))) >= 0
+    _check_count(np.unique(np.packbits(outcomes, axis=0), axis=1).shape[1])
+    large = {symbol: within_bounds(symbol, LARGE) for symbol in conditions.symbols}
     for sizes in _each_outcome(tests, given, large):
         found[cases.at({symbol.name: size for symbol, size in sizes.items()})] = None
-        limits.check(len(found), limits.BUILT_CASES, "the number of ways in which parts of the program can be empty")
+        _check_count(len(found))
     found.pop(USUAL, None)
     return [classing_of(graph).at({}, case) for case in sorted(found, key=lambda case: case.is_short)]
+
+
+def _check_count(cases: int) -> None:
+    if cases > limits.BUILT_CASES:
+        raise LimitError(
+            f"parts of the program can be empty in more than {limits.BUILT_CASES} ways, each of which needs code of its"
+            " own: give its dims a min at which no slice is empty"
+        )
 
 
 def _each_outcome(tests: Sequence[Dim], given: list[Dim], near: dict[Symbol, int]) -> Iterator[dict[Symbol, int]]:

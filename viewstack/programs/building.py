@@ -1,5 +1,6 @@
 """Writing a program as a C library."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from viewstack.replacing import replacing
 def build_library(program: ProgramData, folder: str | os.PathLike[str], name: str, cpu: str | None) -> None:
     """Neither file takes its place until both are written."""
     folder = Path(folder)
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "not a folder", os.fspath(existing))
     library = library_of(program, *graph_for_this_process(program.graph, program.writes), name, cpu)
     folder.mkdir(parents=True, exist_ok=True)
     with replacing(folder / f"{name}.h") as header:

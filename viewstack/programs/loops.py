@@ -9,16 +9,15 @@ from viewstack.graph.program_file import ProgramData
 from viewstack.loops.printing import show_loops
 from viewstack.lowering.lower import lower_prepack
 from viewstack.lowering.size_classes import classing_of
+from viewstack.lowering.solving import LARGE
 from viewstack.programs.calling import graph_for_this_process
-
-_LARGE = 1024
 
 
 def loops_of(program: ProgramData) -> str:
     graph, _ = graph_for_this_process(program.graph, program.writes)
     scheduler, classing = default_scheduler(targets.host()), classing_of(graph)
     module = ProgramModules(program, graph, scheduler).lowered(
-        classing.at(dict.fromkeys(classing.counted, _LARGE), USUAL)
+        classing.at(dict.fromkeys(classing.counted, LARGE), USUAL)
     )
     if module is None:
         raise BindError("this program has no loops for large sizes: a part of it is always empty, or it never fits")

@@ -14,6 +14,9 @@ JOB_BYTES = 192
 JOB, NUMBER, BLOCKS, BLOCK_BYTES = 0, 8, 64, 24
 THREAD_BYTES = BLOCKS + SLOTS * BLOCK_BYTES
 
+# A helper's cache line starts with its mailbox. It stops watching that once this word is set.
+STOPS = 8
+
 # What every module may call.
 SUPPORT = tuple(f"viewstack_{name}" for name in ("launch", "next_task", "poll", "fail", "reserve", "watch"))
 # Between calls, a host keeps scratch of up to this size for each thread of a job, and a workspace of up to this.

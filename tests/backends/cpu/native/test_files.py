@@ -73,7 +73,23 @@ def test_any_names_stay_text(compiler, language, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["", "a b", "../up", "2d", "int", "main", "class", "_x", "size_t", "assert", "free", "viewstack_fail", "é", 3],
+    [
+        "",
+        "a b",
+        "../up",
+        "2d",
+        "int",
+        "main",
+        "class",
+        "_x",
+        "size_t",
+        "assert",
+        "features",
+        "free",
+        "viewstack_fail",
+        "é",
+        3,
+    ],
 )
 def test_a_name_that_c_cannot_take_is_refused(double, name, tmp_path):
     with pytest.raises(vs.ShapeError, match="name"):
@@ -140,7 +156,7 @@ def test_every_process_builds_the_same_bytes(cpu, machine, tmp_path):
         (FIXTURES / "im2col.view", [], "it is a view"),
         ("double.program", ["--cpu", "m1"], "cpu must be one of"),
         ("double.program", ["--name", "my-filter"], "identifier"),
-        ("double.program", ["-o", "double.program"], "double.program"),
+        ("double.program", ["-o", "double.program/lib"], "double.program: not a folder"),
     ],
 )
 def test_the_command_names_the_cause(double, file, options, cause, tmp_path, monkeypatch):

@@ -131,6 +131,36 @@ def test_sizes_that_guards_tie_together(tmp_path, rng):
                 np.testing.assert_allclose(found, functions[number](*arrays), rtol=1e-5)
 
 
+def after_blocks(x, block):
+    return x[x.shape[0] // block * block :].sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "calls"),
+    [
+        (lambda x: after_blocks(x, 44100), {}, [[44099], [44100], [88200], [88201]]),
+        (lambda x: after_blocks(x[400:], 16000), {}, [[400], [16400], [32400], [16000]]),
+        (lambda x: after_blocks(x, 100) + after_blocks(x, 97), {}, [[97], [100], [9700], [9701]]),
+        (lambda x: x[10000:] * 2, {"multiple_of": 10000}, [[10000], [20000]]),
+        (lambda x: x[123456:].sum(), {}, [[123456], [123457]]),
+        (lambda x: x.reshape(-1, 3 * 224 * 224).sum(1), {}, [[150528], [301056]]),
+        (
+            lambda x, y, z: (np.concatenate([x, y]) + z)[3:].sum() + x[2:].sum() + y[1:].sum(),
+            {},
+            [[a, b, a + b] for a in (1, 2, 3, 70) for b in (1, 2, 70) if a + b > 2],
+        ),
+    ],
+)
+def test_sizes_that_only_a_search_finds(function, options, calls, tmp_path, rng):
+    names = "abc"[: len(calls[0])]
+    program = vs.export(function, *(vs.Input(vs.dim(name, **options), "int64") for name in names))
+    with driving([program], tmp_path) as driver:
+        for sizes in calls:
+            arrays = [rng.integers(9, size=size) for size in sizes]
+            (found,) = driver.check(0, dict(zip(names, sizes, strict=True)), arrays)
+            np.testing.assert_array_equal(found, function(*arrays))
+
+
 def test_a_stored_view_with_its_convolution(tmp_path, rng):
     view = vs.load(FIXTURES / "im2col.view")
     program = vs.export(lambda x: vs.einsum("mk,kf->mf", vs.lazy(x, view), WEIGHTS), vs.Input(view.source_shape))

@@ -102,19 +102,19 @@ def test_null_and_overlapping_arrays(tmp_path):
     int main(void) {
         static float a[400];
         int64_t index = 0;
-        assert(pair(8, a, a, a + 8, a + 16, 1) == pair_OK);
-        assert(pair(8, a, a, a + 7, a + 16, 1) == pair_OVERLAP);
-        assert(pair(8, a + 23, a, a + 8, a + 16, 1) == pair_OVERLAP);
-        assert(pair(8, a, a, a + 8, a + 15, 1) == pair_OVERLAP);
-        assert(pair(8, a, NULL, a + 8, a + 16, 1) == pair_NULL);
-        assert(pair(8, a, a, a + 8, NULL, 1) == pair_NULL);
-        assert(pair(0, NULL, NULL, NULL, NULL, -5) == pair_OK);
-        assert(pair(8, a, a, a + 8, a + 16, 2147483647) == pair_OK);
-        assert(pair_shapes(8, NULL, &index) == pair_OK && index == 8);
+        assert(pair(8, a, a, a + 8, a + 16, 1) == pair_STATUS_OK);
+        assert(pair(8, a, a, a + 7, a + 16, 1) == pair_STATUS_OVERLAP);
+        assert(pair(8, a + 23, a, a + 8, a + 16, 1) == pair_STATUS_OVERLAP);
+        assert(pair(8, a, a, a + 8, a + 15, 1) == pair_STATUS_OVERLAP);
+        assert(pair(8, a, NULL, a + 8, a + 16, 1) == pair_STATUS_NULL);
+        assert(pair(8, a, a, a + 8, NULL, 1) == pair_STATUS_NULL);
+        assert(pair(0, NULL, NULL, NULL, NULL, -5) == pair_STATUS_OK);
+        assert(pair(8, a, a, a + 8, a + 16, 2147483647) == pair_STATUS_OK);
+        assert(pair_shapes(8, NULL, &index) == pair_STATUS_OK && index == 8);
         index = 0;
-        assert(step(1, 2, a, &index, a + 80, a + 100, 1) == step_OK);
-        assert(step(1, 2, a, &index, a + 79, a + 100, 1) == step_OVERLAP);
-        printf("%s; %s", pair_error(-1), pair_error(pair_OVERLAP));
+        assert(step(1, 2, a, &index, a + 80, a + 100, 1) == step_STATUS_OK);
+        assert(step(1, 2, a, &index, a + 79, a + 100, 1) == step_STATUS_OVERLAP);
+        printf("%s; %s", pair_error(-1), pair_error(pair_STATUS_OVERLAP));
         return 0;
     }
     """
@@ -163,6 +163,32 @@ def test_threads_and_forks_share_a_library_and_its_state(tmp_path):
     }
     """
     run_c(tmp_path, source, "blur.o", "tick.o")
+
+
+def test_an_exit_does_not_wait_for_helpers_that_another_thread_keeps_busy(tmp_path):
+    vs.export(blur, vs.Input((H, W))).build(tmp_path, "blur")
+    source = """
+    #include "blur.h"
+    static float image[400 * 600], found[400 * 600];
+    static void *call(void *nothing) {
+        while (blur(400, 600, image, found, 2) == 0) usleep(200);
+        return nothing;
+    }
+    int main(void) {
+        for (int k = 0, status; k < 30; k++) {
+            if (fork() == 0) {
+                pthread_t caller;
+                alarm(60);
+                assert(pthread_create(&caller, NULL, call, NULL) == 0);
+                usleep(20000);
+                exit(0);
+            }
+            assert(wait(&status) > 0 && status == 0);
+        }
+        return 0;
+    }
+    """
+    run_c(tmp_path, source, "blur.o")
 
 
 def test_two_programs_make_a_shared_library_that_can_be_unloaded(tmp_path):

@@ -17,6 +17,7 @@ from viewstack.replacing import replacing
 CODE_SUFFIX = "kernel"
 # Of each kind. A file has one function or one module, in a few kilobytes.
 MOST_FILES = 8192
+_OF_THIS_PROCESS = os.urandom(16).hex()
 
 
 def key_of(*description: object) -> str:
@@ -25,14 +26,31 @@ def key_of(*description: object) -> str:
     return hashlib.sha256(repr((versions, description)).encode()).hexdigest()
 
 
-@cache
 def source_digest() -> str:
-    """Of viewstack's own code, which a checkout changes without a new version."""
+    """Of viewstack's own code, which a checkout changes without a new version.
+
+    If that has changed since this process imported it, the process may run a mixture. Its digest is then its own.
+    """
+    package = import_module("viewstack")
+    with suppress(OSError):
+        paths = _sources(os.path.dirname(str(package.__file__)))
+        if all(os.stat(path).st_ctime_ns < package._IMPORTED_AT for path in paths):
+            return _digest_of_files(paths)
+    return _OF_THIS_PROCESS
+
+
+@cache
+def _sources(package: str) -> tuple[str, ...]:
+    found = (os.path.join(folder, name) for folder, _, names in os.walk(package) for name in names)
+    return tuple(sorted(path for path in found if path.endswith(".py")))
+
+
+@cache
+def _digest_of_files(paths: tuple[str, ...]) -> str:
     digest = xxhash.xxh3_128()
-    for folder, _, names in sorted(os.walk(Path(str(import_module("viewstack").__file__)).parent)):
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
-                digest.update(file.read())
+    for path in paths:
+        with open(path, "rb") as file:
+            digest.update(file.read())
     return str(digest.hexdigest())
 
 

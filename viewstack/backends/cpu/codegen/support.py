@@ -119,6 +119,7 @@ def _watch(k: Builder) -> None:
     with k.function("viewstack_watch", 1) as (mailbox,):
         idle = k.variable(0)
         with k.loop(_PATIENCE, counter=idle):
+            k.give_if(k.atomic_load(mailbox + abi.STOPS).differs(0), 0)
             offer = k.atomic_load(mailbox)
             with k.when(offer.differs(0)), k.when(k.exchange(mailbox, offer, offer + 1)):
                 job = k.read(offer + abi.JOB)

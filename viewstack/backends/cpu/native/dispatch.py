@@ -24,7 +24,6 @@ from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.nodes import Graph
 from viewstack.graph.program_file import ProgramData
-from viewstack.loops.arithmetic import holds
 from viewstack.loops.tree import dims_of
 from viewstack.lowering.lower import Module, Prepack
 from viewstack.lowering.size_classes import Variant, classing_of
@@ -46,11 +45,8 @@ class Dispatcher:
 
     def generate(self, graph: Graph, name: str) -> None:
         """The function tries the module for the sizes' classes, and then those for the other cases."""
-        k, conditions, modules = (
-            self._k,
-            self._program.conditions,
-            ProgramModules(self._program, graph, self._scheduler),
-        )
+        k, conditions = self._k, self._program.conditions
+        modules = ProgramModules(self._program, graph, self._scheduler)
         if conditions.symbols:
             variants = usual_variants(graph, conditions) + other_variants(graph, conditions)
         else:
@@ -61,17 +57,10 @@ class Dispatcher:
             raise ShapeError("no sizes were found at which this program has a result")
         with k.function(name, 1) as (call,):
             classing = classing_of(graph)
-            ends, radix = [sizes.largest for sizes in classing.classes[:-1]], len(classing.classes)
-            places = {dim: radix**place for place, dim in enumerate(classing.counted)}
-            digits = (places[dim] * holds(size - end - 1) for dim, size in classing.counted.items() for end in ends)
-            chosen = self._integers(k.read(call + SIZES))(sum(digits))
-            numbers = {
-                sum(places[dim] * classing.classes.index(sizes) for dim, sizes in variant.classes): function
-                for variant, function in functions.items()
-                if variant.case == USUAL
-            }
+            usual = {classing.number_of(each): function for each, function in functions.items() if each.case == USUAL}
+            chosen = self._integers(k.read(call + SIZES))(classing.number)
             status = k.variable(Outcome.SIZES)
-            for function in k.switch(chosen, numbers):
+            for function in k.switch(chosen, usual):
                 status.set(k.call(function, call))
             for function in (function for variant, function in functions.items() if variant.case != USUAL):
                 k.give_if(status.get().differs(Outcome.SIZES), status.get())

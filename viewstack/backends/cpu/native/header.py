@@ -15,13 +15,16 @@ def header_text(interface: Interface, has_state: bool) -> str:
     dims = [f"int64_t {dim}" for dim in interface.dims.values()]
     arrays = [f"{_pointer_type(array)}{array.name}" for array in (*interface.inputs, *interface.outputs)]
     messages = interface.messages
-    statuses = (f"    {name}_{status.name} = {status:d}, /* {_as_text(messages[status])} */" for status in Outcome)
+    statuses = (
+        f"    {name}_STATUS_{status.name} = {status:d}, /* {_as_text(messages[status])} */" for status in Outcome
+    )
     lines = [
         *_comment([f"{name}: a viewstack program for {interface.processor}. Link with {name}.o -lm -pthread."]),
         f"#ifndef VIEWSTACK_{name}_H",
         f"#define VIEWSTACK_{name}_H",
         "",
         "#include <stdint.h>",
+        *([f"#undef {name}"] if name.isupper() else []),
         "",
         "#ifdef __cplusplus",
         'extern "C" {',
@@ -29,7 +32,7 @@ def header_text(interface: Interface, has_state: bool) -> str:
         "",
         "enum {",
         *statuses,
-        f"    {name}_CONDITION = {FIRST_CONDITION} /* and up: a broken bound or guard */",
+        f"    {name}_STATUS_CONDITION = {FIRST_CONDITION} /* and up: a broken bound or guard */",
         "};",
         "",
         *_comment(list(_about_the_call(interface, has_state))),
@@ -55,6 +58,7 @@ def _about_the_call(interface: Interface, has_state: bool) -> Iterator[str]:
     yield "Arrays are row-major, with no gaps. One that is written may not overlap any other."
     if has_state:
         yield "The program keeps a state from call to call, so calls from several threads take turns."
+        yield "A failure may leave that partly written too."
     else:
         yield "Several threads may call it at once."
     rows = [(name, "a dim" + _once_named(name, symbol.name)) for symbol, name in interface.dims.items()]

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from viewstack import limits
 from viewstack.backends.cpu import abi
-from viewstack.backends.cpu.codegen.builder import Builder, Word
+from viewstack.backends.cpu.codegen.builder import Builder, Value, Word
 from viewstack.backends.cpu.codegen.support import generate_support, record_of
 from viewstack.backends.cpu.native.object_file import ObjectFile
 from viewstack.loops.statuses import SLOTS
@@ -17,8 +17,8 @@ from viewstack.lowering.schedule.machine import CACHE_LINE
 
 # What all calls share: two mutexes, for which zeros are the first value, and then what the first of them guards.
 _LOCK, _STATE_LOCK, _IDLE_CONTEXTS, _IS_CLOSED, _CORES, _HELPERS = 0, 64, 128, 136, 144, 192
-# A helper has a cache line that starts with its mailbox: how many calls want it, its stage, and its pthread.
-_WANTED, _STAGE, _PTHREAD = 8, 16, 24
+# In a helper's cache line, after its mailbox and `STOPS`: how many calls want it, its stage, and its pthread.
+_WANTED, _STAGE, _PTHREAD = 16, 24, 32
 _ABSENT, _RUNNING, _ENDED = range(3)
 # A context: the next idle one, how many threads it serves, its job, and for each buffer its block and its size.
 _NEXT, _CAPACITY, JOB, _BUFFERS, _CONTEXT_BYTES = 0, 8, 16, 24, 56
@@ -44,6 +44,16 @@ def _shared(k: Builder, field: int) -> Word:
 
 def _helper(k: Builder, number: Word) -> Word:
     return _shared(k, _HELPERS) + number * CACHE_LINE
+
+
+def _is_closed(k: Builder) -> Value:
+    return k.read(_shared(k, _IS_CLOSED)).differs(0)
+
+
+def _buffer_of(context: Word, number: Word | int) -> tuple[Word, Word]:
+    """Where its block is kept, and its size."""
+    block = context + _BUFFERS + number * 16
+    return block, block + 8
 
 
 @contextmanager
@@ -102,10 +112,10 @@ def _give_back(k: Builder) -> None:
     """It is kept for a later call, unless it has grown large."""
     with k.function("viewstack.give_back", 1) as (context,):
         scratch = k.read(k.read(context + JOB) + abi.RESERVED) // k.read(context + _CAPACITY)
-        buffers = k.maximum(*(k.read(context + _BUFFERS + 16 * number + 8) for number in (WORKSPACE, RESULTS)))
+        buffers = k.maximum(*(k.read(_buffer_of(context, number)[1]) for number in (WORKSPACE, RESULTS)))
         excess = k.maximum(scratch - abi.LARGEST_KEPT_SCRATCH, buffers - abi.LARGEST_KEPT_WORKSPACE)
         with _locked(k):
-            is_kept = k.maximum(excess, k.read(_shared(k, _IS_CLOSED))) < 1
+            is_kept = k.code.and_(excess < 1, k.code.not_(_is_closed(k)))
             with k.when(is_kept):
                 k.write(context + _NEXT, k.read(_shared(k, _IDLE_CONTEXTS)))
                 k.write(_shared(k, _IDLE_CONTEXTS), context)
@@ -118,20 +128,20 @@ def _discard(k: Builder) -> None:
         with k.loop(k.read(context + _CAPACITY)) as number, k.loop(SLOTS) as slot:
             k.call("free", k.read(record_of(k.read(context + JOB), number) + abi.BLOCKS + slot * abi.BLOCK_BYTES))
         for buffer in (WORKSPACE, RESULTS):
-            k.call("free", k.read(context + _BUFFERS + 16 * buffer))
+            k.call("free", k.read(_buffer_of(context, buffer)[0]))
         k.call("free", context)
 
 
 def _buffer(k: Builder) -> None:
     """The start of one of at least this size, or 0 if there is no memory. It asks for large pages, as NumPy does."""
     with k.function("viewstack.buffer", 3) as (context, number, size):
-        buffer = context + _BUFFERS + number * 16
-        with k.when(k.read(buffer + 8) < size + 1):
+        buffer, room = _buffer_of(context, number)
+        with k.when(k.read(room) < size + 1):
             k.call("free", k.read(buffer))
             block = k.call("calloc", size + CACHE_LINE, 1)
             k.write(buffer, block)
-            k.write(buffer + 8, k.choose(block.equals(0), 0, size + 1))
-            with k.when(k.word(_HUGE_BUFFER) < k.read(buffer + 8)):
+            k.write(room, k.choose(block.equals(0), 0, size + 1))
+            with k.when(k.word(_HUGE_BUFFER) < k.read(room)):
                 k.call("madvise", _aligned(block, _PAGE), (size - _PAGE) & -_PAGE, _MADV_HUGEPAGE)
         k.give(_aligned(k.read(buffer), CACHE_LINE))
 
@@ -141,7 +151,7 @@ def _enlist(k: Builder) -> None:
     with k.function("viewstack.enlist", 1) as (count,), _locked(k), k.loop(count) as number:
         helper = _helper(k, number)
         k.write(helper + _WANTED, k.read(helper + _WANTED) + 1)
-        with k.when(k.read(helper + _STAGE).differs(_RUNNING)), k.when(k.read(_shared(k, _IS_CLOSED)).equals(0)):
+        with k.when(k.read(helper + _STAGE).differs(_RUNNING)), k.when(k.code.not_(_is_closed(k))):
             with k.when(k.read(helper + _STAGE).equals(_ENDED)):
                 k.call("pthread_join", k.read(helper + _PTHREAD), 0)
             # A thread starts with the signals of its maker blocked. The user's handlers are for the user's threads.
@@ -164,8 +174,8 @@ def _serve(k: Builder) -> None:
         with k.repeat(lambda: stage.get().equals(_RUNNING)):
             k.call("viewstack_watch", helper)
             with _locked(k):
-                is_wanted = k.read(_shared(k, _IS_CLOSED)) < k.minimum(k.read(helper + _WANTED), 1)
-                stage.set(k.choose(is_wanted, _RUNNING, _ENDED))
+                is_over = k.code.or_(k.read(helper + _WANTED).equals(0), _is_closed(k))
+                stage.set(k.choose(is_over, _ENDED, _RUNNING))
                 k.write(helper + _STAGE, stage.get())
 
 
@@ -200,6 +210,7 @@ def _close(k: Builder) -> None:
             helper = _helper(k, number)
             # One that a call still wants may work for hours, and an exit must not wait for that.
             with _locked(k):
-                is_idle = k.read(helper + _WANTED) < k.minimum(k.read(helper + _STAGE), 1)
+                k.exchange(helper + abi.STOPS, 0, 1)
+                is_idle = k.code.and_(k.read(helper + _WANTED).equals(0), k.read(helper + _STAGE).differs(_ABSENT))
             with k.when(is_idle):
                 k.call("pthread_join", k.read(helper + _PTHREAD), 0)

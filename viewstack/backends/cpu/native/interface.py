@@ -37,7 +37,7 @@ class Outcome(IntEnum):
 
 _MESSAGES = {
     Outcome.OK: "success",
-    Outcome.SIZES: "the program has no result at these sizes, or they are too large",
+    Outcome.SIZES: "the program has no result at these sizes, or the library has no code for them",
     Outcome.MEMORY: "memory could not be allocated",
     Outcome.INDEX: "an index is outside its table",
     Outcome.DIVISION: "an integer is divided by zero",
@@ -54,6 +54,12 @@ _DECLARED = re.compile(
     r"assert|offsetof|signbit|fpclassify|is(finite|normal|unordered|greater(equal)?|less(equal|greater)?)|va_\w+"
     r"|alloca|atexit|at_quick_exit|pthread_\w+|basename|complex|imaginary|noreturn|std|u(int|long|short)|FILE|DIR|I"
 )
+# The standard's, and those that they include.
+_HEADERS = """
+    alloca assert complex ctype endian errno features fenv float inttypes iso646 limits locale math pthread sched setjmp
+    signal stdalign stdarg stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string strings
+    tgmath threads time uchar unistd wchar wctype
+"""
 
 
 class Parameter(NamedTuple):
@@ -116,7 +122,9 @@ def _checked_name(name: object) -> str:
         raise ShapeError(f"a library's name must be an ASCII identifier that C does not reserve, not {name!r:.80}")
     limits.check(len(name), limits.NAME_LENGTH, "the length of a library's name")
     if _DECLARED.fullmatch(name) or _is_in_the_c_library(name):
-        raise ShapeError(f"the C library already has {name!r}: give the program another name")
+        raise ShapeError(f"the C library or C++'s already has {name!r}: give the program another name")
+    if name in _HEADERS.split():
+        raise ShapeError(f"{name}.h would hide a header of the C library: give the program another name")
     return name
 
 

@@ -99,10 +99,8 @@ def generate_test(k: Builder, file: ObjectFile) -> None:
 
 
 def _generate_asking(k: Builder) -> None:
-    features, masks = (
-        {name[1:] for name in k.target.features.split(",") if name[0] == "+"},
-        defaultdict[_Place, int](int),
-    )
+    features = {name[1:] for name in k.target.features.split(",") if name[0] == "+"}
+    masks = defaultdict[_Place, int](int)
     for place, bits in _BITS.items():
         for name in features.intersection(bits):
             masks[place] |= 1 << bits[name]

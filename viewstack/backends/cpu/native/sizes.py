@@ -6,7 +6,7 @@ from viewstack import limits
 from viewstack.backends.cpu.codegen.builder import Builder, Word
 from viewstack.backends.cpu.codegen.integers import Integers, Known
 from viewstack.backends.cpu.native.interface import Outcome
-from viewstack.expr.core import Dim, Symbol, terms_of
+from viewstack.expr.core import Dim, Symbol
 from viewstack.graph.evaluation import LARGEST
 
 
@@ -20,9 +20,8 @@ class CheckedIntegers(Integers):
 
     def require(self, requirements: Iterable[Dim], status: int) -> None:
         for requirement in requirements:
-            is_a_limit = terms_of(requirement).get((), 0) >= limits.INTEGER // 8 and status == Outcome.SIZES
             if not isinstance(requirement, int) or requirement < 0:
-                self._k.give_if(self(requirement) < 0, Outcome.OVERFLOW if is_a_limit else status)
+                self._k.give_if(self(requirement) < 0, status)
 
     def size(self, dim: Dim) -> Word:
         """One that is safe to add to another."""
