@@ -5,10 +5,12 @@ Each function is first called at one other size, so that what it needs at any si
 
 import argparse
 import logging
+import os
 import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import warnings
 from functools import partial
 
@@ -135,10 +137,11 @@ def main():
     parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="default: random")
     args = parser.parse_args()
     if len(args.reports) > 1:
-        # A process for each, so that none finds the kernels that another has compiled.
+        # A process for each, so that none finds the code that another, or an earlier run, has compiled.
         for name in args.reports:
             command = [sys.executable, __file__, *sys.argv[1:], "--seed", str(args.seed), "--reports", name]
-            subprocess.run(command, check=True)
+            with tempfile.TemporaryDirectory() as cache:
+                subprocess.run(command, check=True, env=os.environ | {"XDG_CACHE_HOME": cache})
         return
     warnings.simplefilter("ignore")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

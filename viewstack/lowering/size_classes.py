@@ -29,6 +29,7 @@ class Variant(NamedTuple):
 _ONE, _FEW, _HUGE, _ANY = SizeClass(1, 1), SizeClass(4, 7), SizeClass(2**17, 2**40), SizeClass(256, 2**40)
 # A lone node is quick to lower, so it may have a class for each size of image in a network.
 _OF_A_NODE = (*map(SizeClass, (1, 3, 7, 14, 28, 56, 112, 224, 1024), (1, 3, 7, 15, 31, 63, 127, 255, 4095)), _HUGE)
+_OF_A_BUILT_LAYER = _ONE, SizeClass(7, 7), SizeClass(14, 15), SizeClass(28, 63), SizeClass(224, 4095), _HUGE
 _OF_A_VOLUME = _ONE, _FEW, SizeClass(28, 63), SizeClass(224, 4095), _HUGE
 _OF_A_PIPELINE = _ONE, _FEW, SizeClass(1024, 4095), _HUGE
 _OF_A_NETWORK = _ONE, _FEW, SizeClass(256, 4095), _HUGE
@@ -49,7 +50,7 @@ class Classing:
         dims = {symbol.name: symbol.expr for layer in layers for symbol in layer.view.symbols}
         is_network = sum(node.multiplies for node in graph.nodes) > MOST_PRODUCTS
         if len(graph.nodes) == 1:
-            tables = [_OF_A_NODE, _OF_A_VOLUME, _OF_A_PIPELINE]
+            tables = [_OF_A_NODE, _OF_A_BUILT_LAYER, _OF_A_VOLUME, _OF_A_PIPELINE]
         else:
             tables = [_OF_A_NETWORK if is_network else _OF_A_PIPELINE]
         limit = _MOST_FOR_A_BUILT_NODE if graph.reused and len(graph.nodes) == 1 else _MOST_CHOICES
