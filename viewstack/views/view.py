@@ -1,5 +1,6 @@
 """The public `View`: a thin front for the modules beside it."""
 
+import copyreg
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn, Self
@@ -46,9 +47,6 @@ class View(Movable):
         if not isinstance(stack, Stack):
             raise ShapeError("make a view with View.contiguous, View.strided or View.from_blocks")
         _set_stack(self, stack)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return hooks.pickled(self)
 
     @classmethod
     def contiguous(cls, shape: Dims, *more: UserDim) -> Self:
@@ -475,6 +473,8 @@ class Shard(NamedTuple):
 
 # Every op makes a view, so these skip `__init__` and `__setattr__`.
 _allocate: Any = object.__new__
+# A subclass is pickled by its state, which is a plain view.
+copyreg.pickle(View, lambda view: hooks.pickled(view))
 _set_stack = vars(View)["_stack"].__set__
 
 
