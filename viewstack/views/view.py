@@ -471,10 +471,11 @@ class Shard(NamedTuple):
     target: tuple[slice, ...]
 
 
-# Every op makes a view, so these skip `__init__` and `__setattr__`.
-_allocate: Any = object.__new__
 # A subclass is pickled by its state, which is a plain view.
 copyreg.pickle(View, lambda view: hooks.pickled(view))
+
+# Every op makes a view, so these skip `__init__` and `__setattr__`.
+_allocate: Any = object.__new__
 _set_stack = vars(View)["_stack"].__set__
 
 
