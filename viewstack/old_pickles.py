@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -33,5 +33,4 @@ def register_old_modules() -> None:
 def _find(places: dict[str, str], name: str) -> Any:
     if name not in places:
         raise AttributeError(name)
-    module, _, attribute = places[name].partition(":")
-    return getattr(import_module(f"viewstack.{module}"), attribute)
+    return resolve_name(f"viewstack.{places[name]}")

@@ -10,6 +10,7 @@ import viewstack as vs
 from tests.support import drawn, mutation
 from tests.support.numpy_functions import assert_lawful
 from tests.support.stored_programs import BIAS, CASES, WEIGHTS, joined, split
+from viewstack.graph import program_file
 
 FOLDER = mutation.FIXTURES / "programs"
 
@@ -111,3 +112,13 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
 @given(drawn.randoms)
 def test_a_damaged_program_is_refused_or_stays_inside_its_arrays(rnd):
     mutation.check_program(rnd)
+
+
+def test_a_constant_larger_than_its_first_room_is_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(program_file, "_FIRST_ROOM", 64)
+    table, path = np.arange(1001), tmp_path / "table.program"
+    vs.export(lambda x: x + table, vs.Input((), "int64")).save(path)
+    np.testing.assert_array_equal(vs.Program.load(path)(np.int64(1)), table + 1)
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(vs.FormatError, match="cut short"):
+        vs.Program.load(path)

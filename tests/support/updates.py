@@ -7,7 +7,7 @@ import numpy as np
 import viewstack as vs
 from viewstack.frontends.numpy.lookups import put
 from viewstack.frontends.numpy.recording import Recording
-from viewstack.frontends.numpy.tracing import Traced
+from viewstack.frontends.numpy.tracing import Traced  # That module registers the traced functions.
 from viewstack.programs.program import shape_of
 
 F4, I8 = np.dtype("f4"), np.dtype("i8")

@@ -1,6 +1,5 @@
 """Sizes at which a symbolic graph changes its form: something is empty, or an axis is shorter than its mirror."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,15 +18,10 @@ class Case(NamedTuple):
 USUAL = Case()
 
 
-def _layers(graphs: Iterable[Graph]) -> Iterator[Operand]:
-    nodes = (node for graph in graphs for node in graph.nodes)
-    return (layer for node in nodes for operand in (*node.reads, node.target) for layer in operand.layers)
-
-
 def extents_of(*graphs: Graph) -> list[Dim]:
     """The symbolic sizes of their views, with and without padding."""
     found: list[Dim] = []
-    for view in dict.fromkeys(layer.view for layer in _layers(graphs)):
+    for view in dict.fromkeys(layer.view for graph in graphs for layer in graph.layers):
         found += view.source
         found += (extent for level in view.levels for axis in level.axes for extent in (axis.size, axis.real))
     return [extent for extent in dict.fromkeys(found) if not isinstance(extent, int)]
@@ -36,7 +30,7 @@ def extents_of(*graphs: Graph) -> list[Dim]:
 def mirror_slacks(*graphs: Graph) -> list[Dim]:
     """Dims that are negative where an axis is too short to be mirrored only once."""
     found = []
-    for layer in _layers(graphs):
+    for layer in (layer for graph in graphs for layer in graph.layers):
         if layer.boundary is not None:
             sizes = enumerate(layer.boundary.inside(layer.view.source))
             found += [size - least for axis, size in sizes if (least := layer.boundary.least_size(axis)) > 1]

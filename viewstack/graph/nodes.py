@@ -1,6 +1,6 @@
 """A graph is plain data: numbered values, and the loop nests that compute them. It holds no array."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import prod
@@ -247,6 +247,16 @@ class Graph:
     @cached_property
     def unbound(self) -> "Graph":
         return replace(self, bindings=())
+
+    @property
+    def layers(self) -> Iterator[Operand]:
+        """Those of all that its nodes read and write."""
+        return (layer for node in self.nodes for operand in (*node.reads, node.target) for layer in operand.layers)
+
+    @cached_property
+    def may_use_winograd(self) -> bool:
+        """Whether some node leaves the choice of its algorithm open."""
+        return any(node.algorithm == "auto" for node in self.nodes)
 
     @property
     def directly(self) -> "Graph":

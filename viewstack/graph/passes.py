@@ -33,7 +33,7 @@ def prepared(graph: Graph) -> Graph:
 
 def normalized(graph: Graph) -> Graph:
     """With each view of a view as one, and lookups on whole values."""
-    return _with_whole_lookups(rewritten(graph, _with_joined_views))
+    return _with_whole_lookups(rewritten(graph, with_joined_views))
 
 
 def bound_nodes(graph: Graph, bind: Callable[..., Stack]) -> tuple[Node, ...]:
@@ -133,7 +133,7 @@ def epilogue_of(node: Node, totals: Operand | None) -> Node:
     return Node(node.target, value.dtype, (*extras, *filter(None, [totals])), terms.finish(value)).untyped()
 
 
-def _with_joined_views(_: GraphBuilder, node: Node) -> Node:
+def with_joined_views(_: GraphBuilder, node: Node) -> Node:
     return node.with_reads(joined)
 
 

@@ -51,6 +51,12 @@ class ProgramData(NamedTuple):
         return [*(view.shape for view in self.shapes), *(constant.shape for constant in self.constants)]
 
     @property
+    def weights(self) -> dict[int, Constant]:
+        """The constants that it never writes, by their numbers in the graph."""
+        numbered = enumerate(self.constants, len(self.shapes))
+        return {value: constant for value, constant in numbered if value not in self.writes}
+
+    @property
     def has_state(self) -> bool:
         """Whether it writes a constant."""
         return any(number >= len(self.shapes) for number in self.writes)
@@ -181,8 +187,10 @@ def _read_constant(file: BufferedIOBase, gap: int, entry: object, dtype: DType, 
 
 
 def _read_bytes(file: BufferedIOBase, size: int) -> Array:
-    """Fewer at its end. The room grows in steps, so that a false size reserves little more than the file has."""
-    cells, count = np.empty(min(size, _FIRST_ROOM), np.uint8), 0
-    while (count := count + file.readinto(cells[count:].data)) == len(cells) < size:
+    """Fewer at its end. The size may be false, so a large room grows only as the file fills it."""
+    cells = np.empty(min(size, _FIRST_ROOM), np.uint8)
+    count = file.readinto(cells.data)
+    while count == len(cells) < size:
         cells.resize(min(size, 2 * count), refcheck=False)
+        count += file.readinto(cells[count:].data)
     return cells[:count]

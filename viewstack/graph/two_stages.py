@@ -7,10 +7,9 @@ import numpy as np
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.dtypes import long_sum_dtype, neutral
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL
-from viewstack.graph.fusion.operands import joined
 from viewstack.graph.layout import Vector
 from viewstack.graph.nodes import Graph, Node, Operand
-from viewstack.graph.passes import rewritten
+from viewstack.graph.passes import rewritten, with_joined_views
 from viewstack.views.construct import whole
 from viewstack.views.view import View, stack_of
 
@@ -20,7 +19,7 @@ _FEW_RESULTS, _MANY_CELLS, _PARTIAL = 16, 2**15, 1024
 
 def with_enough_results(graph: Graph) -> Graph:
     """For a back end whose lanes and threads run only along the result."""
-    return rewritten(rewritten(graph, _in_two_stages), lambda _, node: node.with_reads(joined))
+    return rewritten(rewritten(graph, _in_two_stages), with_joined_views)
 
 
 def _in_two_stages(builder: GraphBuilder, node: Node) -> Node:

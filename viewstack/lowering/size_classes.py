@@ -46,8 +46,7 @@ class Classing:
     """`counted` has, for each of a graph's dims, the size that decides its class."""
 
     def __init__(self, graph: Graph) -> None:
-        layers = (layer for node in graph.nodes for operand in (*node.reads, node.target) for layer in operand.layers)
-        dims = {symbol.name: symbol.expr for layer in layers for symbol in layer.view.symbols}
+        dims = {symbol.name: symbol.expr for layer in graph.layers for symbol in layer.view.symbols}
         is_network = sum(node.multiplies for node in graph.nodes) > MOST_PRODUCTS
         if len(graph.nodes) == 1:
             tables = [_OF_A_NODE, _OF_A_BUILT_LAYER, _OF_A_VOLUME, _OF_A_PIPELINE]
@@ -55,6 +54,8 @@ class Classing:
             tables = [_OF_A_NETWORK if is_network else _OF_A_PIPELINE]
         limit = _MOST_FOR_A_BUILT_NODE if graph.reused and len(graph.nodes) == 1 else _MOST_CHOICES
         self.classes = next(table for table in (*tables, *_OF_MANY_DIMS) if len(table) ** len(dims) <= limit)
+        # The last class has no end.
+        self.ends = [sizes.largest for sizes in self.classes[:-1]]
         self.counted: dict[str, Dim] = dict(sorted(dims.items()))
         # A network's layers care only for their number of rows. With enough of those, a small batch needs no module.
         rows = _rows_of_the_largest_layer(graph) if is_network else 0
@@ -71,8 +72,7 @@ class Classing:
     @property
     def number(self) -> Dim:
         """`number_of` the variant that some sizes are in, as an expression of them."""
-        ends = [sizes.largest for sizes in self.classes[:-1]]
-        return self._from_digits([sum(holds(size - end - 1) for end in ends) for size in self.counted.values()])
+        return self._from_digits([sum(holds(size - end - 1) for end in self.ends) for size in self.counted.values()])
 
     def number_of(self, variant: Variant) -> int:
         """In the usual case. It has a digit for each dim, which is the position of its class."""

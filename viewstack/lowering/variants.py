@@ -29,8 +29,7 @@ def usual_variants(graph: Graph, conditions: Stack) -> list[Variant]:
     if form is None:
         return []
     requirements, counted = [*requirements_of_symbols(conditions), *form.requirements], list(classing.counted.values())
-    ends = [sizes.largest for sizes in classing.classes[:-1]]
-    spans: list[Interval] = list(zip([-inf, *(end + 1 for end in ends)], [*ends, inf], strict=True))
+    spans: list[Interval] = list(zip([-inf, *(end + 1 for end in classing.ends)], [*classing.ends, inf], strict=True))
     dims = [symbol for symbol in conditions.symbols if symbol.name in classing.counted]
     calls, found = calls_in([*requirements, *counted]), dict[Variant, None]()
     for box in product(*([intersection(span, symbol.range) for span in spans] for symbol in dims)):
@@ -51,9 +50,9 @@ def other_variants(graph: Graph, conditions: Stack) -> list[Variant]:
     tests = [extent - 1 for extent in cases.extents if not facts.proves(extent - 1)]
     if slacks := [slack for slack in cases.slacks if not facts.proves(slack)]:
         tests.append(least(*slacks))
-    given, found = requirements_of_symbols(conditions), dict[Case, None]()
     if not tests:
         return []
+    given, found = requirements_of_symbols(conditions), dict[Case, None]()
     # Most cases are among small sizes, where too many are counted at once.
     outcomes = np.array(values_at(tests, small_sizes(conditions.symbols, given))) >= 0
     _check_count(np.unique(np.packbits(outcomes, axis=0), axis=1).shape[1])

@@ -30,7 +30,7 @@ class Caller:
         self._held = [np.array(constant.cells()) if k in program.writes else constant for k, constant in numbered]
         self._has_state = program.has_state
         here, self._copied = graph_for_this_process(program.graph, program.writes)
-        graph, binder = replace(program.graph, reused=True) if program.writes else here, Binder(program)
+        graph, binder = replace(program.graph, reused=True), Binder(program)
         self._bound = lru_cache(maxsize=256)(
             lambda is_here, *arrays: (here if is_here else graph).bound(binder.values(arrays))
         )
@@ -89,6 +89,6 @@ class Caller:
 def graph_for_this_process(graph: Graph, writes: Sequence[int]) -> tuple[Graph, Sequence[int]]:
     """As `updated_in_place`, unless the graph may run twice, as with Winograd's algorithm, or a value at a time."""
     graph = replace(graph, reused=True)
-    if not writes or has_other_dtypes(graph) or any(node.algorithm == "auto" for node in graph.nodes):
+    if not writes or has_other_dtypes(graph) or graph.may_use_winograd:
         return graph, writes
     return updated_in_place(graph, writes)

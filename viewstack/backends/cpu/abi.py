@@ -1,5 +1,8 @@
 """What generated code and its host share: a job, and a record for each of its threads. Offsets count bytes."""
 
+import struct
+from collections.abc import Sequence
+
 from viewstack.loops.statuses import SLOTS
 
 # A job. The host sets the first three. A group that fails leaves a status and two details.
@@ -21,6 +24,11 @@ STOPS = 8
 SUPPORT = tuple(f"viewstack_{name}" for name in ("launch", "next_task", "poll", "fail", "reserve", "watch"))
 # Between calls, a host keeps scratch of up to this size for each thread of a job, and a workspace of up to this.
 LARGEST_KEPT_SCRATCH, LARGEST_KEPT_WORKSPACE = 2**24, 2**27
+
+
+def packed_words(numbers: Sequence[int]) -> bytes:
+    """A table for generated code. Its sums wrap, so a number may too."""
+    return struct.pack(f"<{len(numbers)}Q", *(number % 2**64 for number in numbers))
 
 
 def callee_name(number: int) -> str:

@@ -52,7 +52,7 @@ def compile_graph(graph: Graph, signature: Signature, threads: int, scheduler: S
     with compiling():
         executable = _for_every_size(graph, signature, threads, scheduler)
         executable = executable or _for_these_sizes(graph, signature, threads, scheduler)
-    if _may_use_winograd(graph.unbound):
+    if graph.unbound.may_use_winograd:
         return partial(_or_directly, executable, graph, InProcess(scheduler), threads)
     return executable
 
@@ -145,11 +145,6 @@ def _stored(
         return make()
     rest = graph.dtypes, graph.bindings, graph.reused, graph.in_place
     return cached_module(key_of(source_digest(), packed, rest, details, target), make)
-
-
-@lru_cache(maxsize=256)
-def _may_use_winograd(graph: Graph) -> bool:
-    return any(node.algorithm == "auto" for node in graph.nodes)
 
 
 def _or_directly(

@@ -25,13 +25,13 @@ class ProgramModules:
             raise ShapeError("this program converts a dtype that only NumPy has, so it has no loops of its own")
         if unknown := classing_of(graph).counted.keys() - {symbol.name for symbol in program.conditions.symbols}:
             raise FormatError(f"the program's kernels have a dim {min(unknown)!r} that its inputs do not")
-        self.graph, self._scheduler, self._is_symbolic = graph, scheduler, bool(program.conditions.symbols)
+        self._graph, self._scheduler, self._is_symbolic = graph, scheduler, bool(program.conditions.symbols)
         self._shapes = program.given_shapes
-        self._constants = set(range(len(program.shapes), graph.inputs)).difference(program.writes)
+        self._constants = set(program.weights)
 
     def lowered(self, variant: Variant) -> Module | None:
         """Its requirements include that each view fits the shape that the program gives its array."""
-        graph = self.graph
+        graph = self._graph
         if not self._is_symbolic:
             bound = concrete(graph)
             inputs = list(map(Layout.row_major, graph.dtypes, cast(list[Vector], self._shapes)))

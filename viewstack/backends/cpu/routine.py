@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from viewstack.backends.cpu.abi import packed_words
 from viewstack.backends.cpu.codegen import jit
 from viewstack.backends.cpu.compiled import CompiledRoutine
 from viewstack.backends.cpu.runtime import jobs
@@ -15,7 +16,7 @@ class LoadedRoutine:
     def __init__(self, routine: CompiledRoutine, target: Target) -> None:
         self._code = jit.loaded(routine.entry, target)
         self._entry, self._support = jobs.ENTRY(self._code.address), jit.support(target)
-        self._table = struct.pack(f"{len(routine.table)}Q", *(number % 2**64 for number in routine.table))
+        self._table = packed_words(routine.table)
         self._pack = _packer(routine.parameters)
 
     def __call__(self, addresses: Sequence[int], workspace: int, threads: int, sizes: Sequence[int]) -> None:

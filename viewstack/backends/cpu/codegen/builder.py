@@ -33,6 +33,10 @@ class Word:
     __floordiv__, __and__ = _arithmetic("udiv"), _arithmetic("and_")
     __lt__, equals, differs = _comparison("<"), _comparison("=="), _comparison("!=")
 
+    def aligned(self, power_of_two: int) -> "Word":
+        """Rounded up."""
+        return (self + (power_of_two - 1)) & -power_of_two
+
 
 class Variable:
     def __init__(self, code: Any, slot: Value) -> None:
@@ -67,6 +71,9 @@ class Builder:
     def give_if(self, condition: Value, result: Word | int) -> None:
         with self.when(condition):
             self.give(result)
+
+    def give_failure(self, status: Word) -> None:
+        self.give_if(status.differs(0), status)
 
     def finish(self) -> str:
         text = str(self.module)

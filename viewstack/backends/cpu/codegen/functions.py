@@ -161,5 +161,4 @@ class _Generator:
                 place = self._arguments + 8 * number
                 k.write(place, k.read(place) + self._integers(argument))
         status = k.call("viewstack_launch", self._job, k.address_of(self._callees[call.function], 2), self._arguments)
-        with k.when(status.differs(0)):
-            k.give(status)
+        k.give_failure(status)

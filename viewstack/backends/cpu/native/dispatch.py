@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from viewstack.backends.cpu import abi
 from viewstack.backends.cpu import target as targets
-from viewstack.backends.cpu.codegen.builder import Builder, Word
+from viewstack.backends.cpu.codegen.builder import Builder
 from viewstack.backends.cpu.compiler import compiled_packing, default_scheduler, shared_entry
 from viewstack.backends.cpu.native import host
 from viewstack.backends.cpu.native.interface import Outcome
@@ -37,11 +37,10 @@ class Dispatcher:
 
     def __init__(self, k: Builder, file: ObjectFile, program: ProgramData) -> None:
         self._k, self._file, self._program, self._scheduler = k, file, program, default_scheduler(k.target)
-        numbered = enumerate(program.constants, len(program.shapes))
-        self._constants = {value: constant for value, constant in numbered if value not in program.writes}
+        self._constants = program.weights
         self._offsets: dict[tuple[Constant, str], int] = {}
         self._names: dict[object, str] = {}
-        _generate_call(k)
+        _generate_call(k, file)
 
     def generate(self, graph: Graph, name: str) -> None:
         """The function tries the module for the sizes' classes, and then those for the other cases."""
@@ -58,7 +57,7 @@ class Dispatcher:
         with k.function(name, 1) as (call,):
             classing = classing_of(graph)
             usual = {classing.number_of(each): function for each, function in functions.items() if each.case == USUAL}
-            chosen = self._integers(k.read(call + SIZES))(classing.number)
+            chosen = CheckedIntegers(k, conditions.symbols, k.read(call + SIZES))(classing.number)
             status = k.variable(Outcome.SIZES)
             for function in k.switch(chosen, usual):
                 status.set(k.call(function, call))
@@ -66,10 +65,6 @@ class Dispatcher:
                 k.give_if(status.get().differs(Outcome.SIZES), status.get())
                 status.set(k.call(function, call))
             k.give(status.get())
-
-    def _integers(self, sizes: Word) -> CheckedIntegers:
-        symbols = self._program.conditions.symbols
-        return CheckedIntegers(self._k, {symbol: self._k.read(sizes + 8 * n) for n, symbol in enumerate(symbols)})
 
     def _function_for(self, module: Module, graph: Graph) -> str:
         k, file = self._k, self._file
@@ -82,8 +77,7 @@ class Dispatcher:
             self._names[key] = f"viewstack.module.{len(self._names)}"
             with k.function(self._names[key], 1) as (call,):
                 arguments = k.local_words(len(entry.parameters))
-                status = k.call(fit, k.read(call + SIZES), arguments + 8 * len(places))
-                k.give_if(status.differs(0), status)
+                k.give_failure(k.call(fit, k.read(call + SIZES), arguments + 8 * len(places)))
                 threads = k.read(call + THREADS) if module.is_threaded else 1
                 addresses = k.address_of(parts[0], 3), *map(k.address_of_data, parts[1:])
                 k.give(k.call("viewstack.call", call, arguments, threads, *addresses))
@@ -95,7 +89,7 @@ class Dispatcher:
         if key not in self._names:
             self._names[key] = f"viewstack.fit.{len(self._names)}"
             with k.function(self._names[key], 2) as (given, arguments):
-                integers = self._integers(given)
+                integers = CheckedIntegers(k, self._program.conditions.symbols, given)
                 integers.require(requirements, Outcome.SIZES)
                 k.write(arguments, integers.size(workspace))
                 for number, size in enumerate(sizes, 2):
@@ -129,13 +123,13 @@ class Dispatcher:
         return self._offsets[constant, form]
 
 
-def _generate_call(k: Builder) -> None:
+def _generate_call(k: Builder, file: ObjectFile) -> None:
     """It fills in the entry's other arguments. `places` starts with their number."""
     with k.function("viewstack.call", 6) as (call, arguments, threads, entry, table, places):
         context, end = k.read(call + CONTEXT), k.read(places) * 8
         with k.loop(end, 8) as offset:
             place = k.read(places + offset + 8)
-            k.write(arguments + offset, k.address_of_data("viewstack.weights") + place)
+            k.write(arguments + offset, k.address_of_data(file.weights.symbol) + place)
             with k.when(place < 0):
                 k.write(arguments + offset, k.read(k.read(call + ARRAYS) + k.xor(place, -1) * 8))
         workspace = k.call("viewstack.buffer", context, host.WORKSPACE, k.read(arguments + end))

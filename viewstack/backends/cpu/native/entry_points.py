@@ -26,7 +26,7 @@ def generate_entry_points(
     """The first outputs of `graph` are the new values of the inputs that are `copied` back."""
     dispatcher = dispatch.Dispatcher(k, file, program)
     dispatcher.generate(graph, "viewstack.dispatch")
-    if graph.directly != graph:
+    if graph.may_use_winograd:
         dispatcher.generate(graph.directly, "viewstack.dispatch_directly")
     _measure(k, interface, program)
     _check_arrays(k)
@@ -43,15 +43,11 @@ def _in_memory(k: Builder, words: Sequence[Word | int]) -> Word:
     return start
 
 
-def _give_failure(k: Builder, status: Word) -> None:
-    k.give_if(status.differs(0), status)
-
-
 def _measure(k: Builder, interface: Interface, program: ProgramData) -> None:
     """It checks the sizes, and writes the bytes of each array, and then each size of each output."""
     arrays, graph = [*interface.inputs, *interface.outputs], program.graph
     with k.function("viewstack.measure", 2) as (sizes, measures):
-        integers = CheckedIntegers(k, {dim: k.read(sizes + 8 * number) for number, dim in enumerate(interface.dims)})
+        integers = CheckedIntegers(k, program.conditions.symbols, sizes)
         for status, condition in enumerate(interface.conditions, FIRST_CONDITION):
             integers.require(condition.requirements, status)
         for written, value in zip(program.writes, graph.outputs, strict=False):
@@ -65,7 +61,7 @@ def _measure(k: Builder, interface: Interface, program: ProgramData) -> None:
 def _measured(k: Builder, interface: Interface, sizes: Word) -> Word:
     count = len(interface.inputs) + sum(1 + len(array.shape) for array in interface.outputs)
     measures = k.local_words(max(count, 1))
-    _give_failure(k, k.call("viewstack.measure", sizes, measures))
+    k.give_failure(k.call("viewstack.measure", sizes, measures))
     return measures
 
 
@@ -90,7 +86,7 @@ def _run(
         sizes, pointers = _in_memory(k, given[:dims]), given[dims:]
         measures, written = _measured(k, interface, sizes), file.words([array.is_written for array in arrays])
         checked = len(arrays), _in_memory(k, pointers), measures, k.address_of_data(written)
-        _give_failure(k, k.call("viewstack.check_arrays", *checked))
+        k.give_failure(k.call("viewstack.check_arrays", *checked))
         read: list[Word | int] = list(pointers[:inputs])
         for value, constant in enumerate(program.constants, inputs):
             is_state = value in program.writes
@@ -114,7 +110,7 @@ def _compute(k: Builder, program: ProgramData, graph: Graph, copied: Sequence[in
         lengths = [k.read(measures + 8 * n) if n < inputs else program.constants[n - inputs].nbytes for n in copied]
         offsets = [k.word(0)]
         for length in lengths:
-            offsets.append((offsets[-1] + length + (CACHE_LINE - 1)) & -CACHE_LINE)
+            offsets.append((offsets[-1] + length).aligned(CACHE_LINE))
             k.give_if(k.word(LARGEST // 2) < offsets[-1], Outcome.OVERFLOW)
         if copied:
             buffer = k.call("viewstack.buffer", k.read(call + dispatch.CONTEXT), host.RESULTS, offsets[-1])
@@ -122,10 +118,10 @@ def _compute(k: Builder, program: ProgramData, graph: Graph, copied: Sequence[in
             for number, offset in enumerate(offsets[:-1], graph.inputs):
                 k.write(addresses + 8 * number, buffer + offset)
         status = k.variable(k.call("viewstack.dispatch", call))
-        if graph.directly != graph:
+        if graph.may_use_winograd:
             with k.when(status.get().equals(Status.MAGNITUDE)):
                 status.set(k.call("viewstack.dispatch_directly", call))
-        _give_failure(k, status.get())
+        k.give_failure(status.get())
         for number, (value, length) in enumerate(zip(copied, lengths, strict=True), graph.inputs):
             k.call("memcpy", k.read(addresses + 8 * value), k.read(addresses + 8 * number), length)
 

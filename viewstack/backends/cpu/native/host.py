@@ -67,10 +67,6 @@ def holding_the_state(k: Builder) -> AbstractContextManager[None]:
     return _locked(k, _STATE_LOCK)
 
 
-def _aligned(address: Word, alignment: int) -> Word:
-    return (address + (alignment - 1)) & -alignment
-
-
 def _threads(k: Builder) -> None:
     """How many a call gets. The cores are those that the first such caller may run on."""
     with k.function("viewstack.threads", 1) as (wanted,):
@@ -97,7 +93,7 @@ def _take(k: Builder) -> None:
             k.call("viewstack.discard", idle)
         context = k.call("calloc", threads * abi.THREAD_BYTES + (_CONTEXT_BYTES + CACHE_LINE + abi.JOB_BYTES), 1)
         k.give_if(context.equals(0), 0)
-        job = _aligned(context + _CONTEXT_BYTES, CACHE_LINE)
+        job = (context + _CONTEXT_BYTES).aligned(CACHE_LINE)
         k.write(context + _CAPACITY, threads)
         k.write(context + JOB, job)
         k.write(job + abi.MAILBOXES, _shared(k, _HELPERS))
@@ -142,8 +138,8 @@ def _buffer(k: Builder) -> None:
             k.write(buffer, block)
             k.write(room, k.choose(block.equals(0), 0, size + 1))
             with k.when(k.word(_HUGE_BUFFER) < k.read(room)):
-                k.call("madvise", _aligned(block, _PAGE), (size - _PAGE) & -_PAGE, _MADV_HUGEPAGE)
-        k.give(_aligned(k.read(buffer), CACHE_LINE))
+                k.call("madvise", block.aligned(_PAGE), (size - _PAGE) & -_PAGE, _MADV_HUGEPAGE)
+        k.give(k.read(buffer).aligned(CACHE_LINE))
 
 
 def _enlist(k: Builder) -> None:

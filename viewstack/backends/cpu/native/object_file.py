@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from viewstack import limits
+from viewstack.backends.cpu.abi import packed_words
 from viewstack.backends.cpu.codegen import llvm
 from viewstack.backends.cpu.codegen.functions import llvm_text
 from viewstack.backends.cpu.target import Target
@@ -67,7 +68,7 @@ class ObjectFile:
         return self._named[content]
 
     def words(self, numbers: Sequence[int]) -> str:
-        return self.constant(struct.pack(f"<{len(numbers)}Q", *(number % 2**64 for number in numbers)))
+        return self.constant(packed_words(numbers))
 
     def add_variable(self, name: str, size: int) -> None:
         self._data.append(f"@{name} = global [{size} x i8] zeroinitializer, align {CACHE_LINE}")

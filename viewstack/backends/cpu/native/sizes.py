@@ -1,6 +1,6 @@
 """The code of dims at sizes that a caller gave, which may be anything."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 
 from viewstack import limits
 from viewstack.backends.cpu.codegen.builder import Builder, Word
@@ -13,10 +13,11 @@ from viewstack.graph.evaluation import LARGEST
 class CheckedIntegers(Integers):
     """The function that they are computed in gives a status where one overflows, or has a divisor under 1."""
 
-    def __init__(self, k: Builder, sizes: Mapping[Symbol, Word]) -> None:
+    def __init__(self, k: Builder, dims: Sequence[Symbol], sizes: Word) -> None:
+        """`sizes` is the address of a word for each of the dims."""
         super().__init__(k)
-        for symbol, size in sizes.items():
-            self.define(symbol, size)
+        for number, dim in enumerate(dims):
+            self.define(dim, k.read(sizes + 8 * number))
 
     def require(self, requirements: Iterable[Dim], status: int) -> None:
         for requirement in requirements:
