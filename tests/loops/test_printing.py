@@ -39,3 +39,10 @@ def test_a_scatter_has_symbolic_loops_too():
     text = vs.export(lambda y: vs.scatter_add(y, view), vs.Input((H, 3))).loops()
     assert text.startswith("def run(x0, y0, workspace, threads, H):")
     assert " += " in text
+
+
+def test_a_part_that_a_guard_keeps_empty_has_no_loop():
+    text = vs.export(lambda x: x.reshape(-1, 4).max(1) + x[x.shape[0] // 4 * 4 :].prod(), vs.Input(H)).loops()
+    assert text.startswith("def run(x0, y0, workspace, threads, H):")
+    assert "max" in text
+    assert " *= " not in text
