@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from viewstack.ops.lazy import LazyArray, lazy
     from viewstack.ops.pool import avg_pool, max_pool
     from viewstack.ops.scatter import scatter_add
-    from viewstack.programs.compiling import export, jit
+    from viewstack.programs.compiling import jit
+    from viewstack.programs.exporting import export
     from viewstack.programs.from_torch import from_torch
     from viewstack.programs.program import Input, Program
     from viewstack.serde.files import dumps, load, loads, save
@@ -106,7 +107,8 @@ _DEFERRED = {
     "ops.lazy": ("LazyArray", "lazy"),
     "ops.pool": ("avg_pool", "max_pool"),
     "ops.scatter": ("scatter_add",),
-    "programs.compiling": ("export", "jit"),
+    "programs.compiling": ("jit",),
+    "programs.exporting": ("export",),
     "programs.from_torch": ("from_torch",),
     "programs.program": ("Input", "Program"),
     "serde.files": ("dumps", "load", "loads", "save"),

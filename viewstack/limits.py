@@ -30,11 +30,17 @@ NODES = 2**14
 NODE_OPERANDS = 128
 LAYERS = 8
 EXPRESSION_TERMS = 4096
+# The time loops inside each other, and the nodes that a back end without loops may have to write out.
+LOOP_DEPTH = 16
+UNROLLED_NODES = 2**16
 # Those of one `einsum`, and the cells of one median.
 OPERANDS = 64
 MEDIAN_CELLS = 81
-# The operations of one traced function, before they are fused.
-TRACED_OPERATIONS = 2**16
+# The operations of one traced function, and those that are left to fuse once its time loops are rolled.
+TRACED_OPERATIONS = 2**21
+OPERATIONS = 2**16
+# Its writes of single cells that follow one another, with little work on whole arrays between them.
+CELL_WRITES = 2**10
 # The objects that one compiled function can reach, and the bytes of one such array. Past these, each call is traced.
 REACHED_OBJECTS = 100_000
 WATCHED_BYTES = 2**31

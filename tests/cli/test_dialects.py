@@ -13,7 +13,7 @@ from tests.support import drawn, spellings
 from tests.support.chains import assert_same, walk_blocks
 from viewstack.cli.chain import ChainError, read_chain
 from viewstack.frontends.numpy import tracing  # noqa: F401 (It fills the table.)
-from viewstack.frontends.numpy.array import IMPLEMENTATIONS
+from viewstack.frontends.numpy.table import IMPLEMENTATIONS
 
 NAMES = {"np": np, "einops": einops, "rearrange": einops.rearrange, "sliding_window_view": sliding_window_view}
 
@@ -81,7 +81,7 @@ def test_any_call_of_the_table_is_a_view_or_has_a_place():
 ADDED_OP = """
 import numpy as np
 from viewstack.cli.chain import read_chain
-from viewstack.frontends.numpy.array import implements
+from viewstack.frontends.numpy.table import implements
 implements(np.rollaxis)(lambda a, axis: np.moveaxis(a, axis, 0))
 print(read_chain("np.rollaxis(np.zeros((2, 3, 4)), 2)")[-1].view.shape)
 """

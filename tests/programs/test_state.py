@@ -307,7 +307,7 @@ def hides_it_in_a_closure(x, simulation, given):
 def is_refused_later(x, simulation, given):
     simulation.options.clear()
     del simulation.dt
-    return np.sort(x)  # here
+    return np.unique(x)  # here
 
 
 @pytest.mark.parametrize(
@@ -347,10 +347,10 @@ def test_a_refusal_undoes_no_import(monkeypatch):
     def function(x):
         import colorsys
 
-        return np.sort(x * colorsys.ONE_THIRD)
+        return np.unique(x * colorsys.ONE_THIRD)
 
     monkeypatch.delitem(sys.modules, "colorsys", raising=False)
-    with pytest.raises(vs.ViewError, match=r"np\.sort"):
+    with pytest.raises(vs.ViewError, match=r"np\.unique"):
         vs.jit(function)(X)
     assert "colorsys" in sys.modules
 

@@ -86,7 +86,7 @@ def _source(rnd):
     for write in rnd.sample(_choices(WRITES), rnd.choice([0, 0, 1, 2])):
         lines.insert(rnd.randint(0, len(lines)), write.replace("V", rnd.choice(["3.0", "(scale + 1)", "x.sum()"])))
     if rnd.random() < 0.1:
-        lines.append("x = np.sort(x)")
+        lines.append("x = np.unique(x)")
     return "def function(x, given):\n" + "".join(f"    {line}\n" for line in (*lines, "return x"))
 
 
@@ -95,7 +95,7 @@ def check(rnd):
     plain, twin = types.ModuleType("plain"), types.ModuleType("twin")
     for module in (plain, twin):
         exec(STATE + source, vars(module))
-    compiled, may_refuse = vs.jit(twin.function), "x.sum()" in source or "np.sort" in source
+    compiled, may_refuse = vs.jit(twin.function), "x.sum()" in source or "np.unique" in source
     for _ in range(8):
         try:
             found = compiled(x, twin.model)

@@ -14,6 +14,7 @@ from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import DType
 
 _DLPACK_CUDA = 2
+_LABELLING = ("pandas", "xarray")
 
 
 class Tensor:
@@ -62,6 +63,17 @@ class Placeholder:
 
 def is_dask(value: object) -> bool:
     return _is_instance(value, "dask.array", "Array")
+
+
+def is_labelled(value: object) -> bool:
+    """Whether it is of xarray or pandas, and has labels beside its cells."""
+    kind = type(value)
+    return hasattr(kind, "__array__") and any(base.__module__.partition(".")[0] in _LABELLING for base in kind.__mro__)
+
+
+def labels_would_be_lost(value: object) -> str:
+    remedy = "call the function through xarray.apply_ufunc" if hasattr(value, "dims") else "pass its .to_numpy()"
+    return f"the labels of a {type(value).__name__} would be lost: {remedy}"
 
 
 def is_known_finite(array: Any) -> bool:

@@ -13,11 +13,24 @@ from viewstack.graph.dtypes import (
     named,
 )
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL, types_of
+from viewstack.graph.fusion.operands import is_whole
 from viewstack.graph.layout import Layout, Vector
 from viewstack.graph.nodes import Failure, Graph, Node, Operand, written_shape
+from viewstack.graph.time_loops import check_time_loops
 from viewstack.views.binding import check_source
 from viewstack.views.construct import whole
 
+# What each check of data has found, if it fails.
+FAILURES: dict[Failure, str] = {
+    "index": "an index is outside its table",
+    "division": "an integer is divided by zero",
+    "assignment": "an assignment: the array's dtype cannot hold the scalar that is assigned to it",
+    "order": "a table that is searched is not in rising order",
+    "weights": "the weights sum to zero",
+    "empty": "there is no cell, or only NaN, to take the greatest or the least of",
+}
+# What several indices become as one, where any is outside its own axis.
+OUTSIDE_AN_AXIS = -(2**63)
 # The kinds of a node's dtype and of its result, where those may differ.
 _SIMILAR = ({"f"}, {"i"}, {"u"})
 
@@ -49,7 +62,11 @@ def check_structure(graph: Graph) -> None:
         added_to.update([node.result] * node.accumulates)
         if node.reduction == "update":
             _check_update(node, graph)
+        if node.scans:
+            _check_scan(node, graph)
         (_check_indexed if node.is_indexed else _check_types)(node, graph)
+    if graph.time_loops:
+        check_time_loops(graph)
 
 
 def _check_labels(node: Node) -> None:
@@ -79,7 +96,7 @@ def _check_types(node: Node, graph: Graph) -> None:
     if not (plain := node.is_plain):
         named(dtype.name if dtype.isnative else dtype.str)
     if not node.only_moves and (plain or node.reduction or node.accumulates):
-        adds = node.reduction in ("sum", "prod") or node.accumulates
+        adds = node.reduction in ("sum", "prod", "cumsum", "cumprod") or node.accumulates
         if dtype != (arithmetic_dtype if adds else comparison_dtype)(dtype):
             raise ShapeError(f"a node cannot compute in {dtype}")
     types_of(node.body, node.operand_types, dtype, False)
@@ -109,6 +126,14 @@ def _check_update(node: Node, graph: Graph) -> None:
         raise ShapeError("an update has an index of one axis, and a target with no padding")
 
 
+def _check_scan(node: Node, graph: Graph) -> None:
+    labels = node.target.labels
+    is_alone = len(graph.writers[node.result]) == 1 and not node.extras and node.epilogue == TOTAL
+    is_aligned = labels and node.operands and all(operand.labels == labels for operand in node.operands)
+    if not (is_alone and is_aligned and (0 in node.target.shape or is_whole(node.target))):
+        raise ShapeError("a scan writes a whole value by itself, with its operands' labels and no epilogue")
+
+
 def _check_indexed(node: Node, graph: Graph) -> None:
     bare = Node(node.target, node.dtype, node.operands, FIRST, node.reduction, failure=node.failure)
     plain = node == bare and len(node.operands) == 2
@@ -134,10 +159,10 @@ def check_indices(least: int, most: int, size: int, failure: Failure) -> None:
     """Those of a lookup, when it runs."""
     if least >= 0 and most < size:
         return
-    if failure == "division":
-        raise ShapeError("an integer is divided by zero")
-    if failure == "assignment":
-        raise ShapeError("an assignment: the array's dtype cannot hold the scalar that is assigned to it")
+    if failure != "index":
+        raise ShapeError(FAILURES[failure])
+    if least == OUTSIDE_AN_AXIS:
+        raise OutOfRangeError("an index is outside its axis")
     raise OutOfRangeError(f"the index {least if least < 0 else most} is outside a table of {size} entries")
 
 

@@ -18,9 +18,12 @@ from viewstack.views.construct import assemble
 from viewstack.views.draft import build
 from viewstack.views.stack import Level, Stack
 
-Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "lookup", "update"]
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "lookup", "update", "cumsum", "cumprod", "cummax", "cummin"]
 Algorithm: TypeAlias = Literal["direct", "winograd", "auto"]
-Failure: TypeAlias = Literal["index", "division", "assignment"]
+Failure: TypeAlias = Literal["index", "division", "assignment", "order", "weights", "empty"]
+
+# Each scan, and the reduction whose running totals it gives.
+SCANS = {"cumsum": "sum", "cumprod": "prod", "cummax": "max", "cummin": "min"}
 
 # As a target's view: the whole of a value that has an axis for each label. Binding puts that view in its place.
 WHOLE = Stack((), ())
@@ -100,6 +103,7 @@ class Node(NamedTuple):
     A "lookup" takes one cell of its first operand along the label that it reduces: the one that its second names.
     `failure` says what an index outside the table means, since a lookup is also how a program checks its data.
     An "update" is the reverse: it sets the cells of its target that its second operand names to those of its first.
+    A scan keeps every label, and writes its running totals along the greatest.
     """
 
     target: Operand
@@ -136,12 +140,16 @@ class Node(NamedTuple):
         return self.reduction in ("lookup", "update")
 
     @property
+    def scans(self) -> bool:
+        return self.reduction in SCANS
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has one dtype throughout, and only the operations that every kind of kernel has.
 
         A product of floats may have any function of them as its epilogue, such as an activation.
         """
-        if any(operand.read_as for operand in self.reads) or self.reduction == "prod" or self.is_indexed:
+        if any(operand.read_as for operand in self.reads) or self.reduction not in (None, "sum", "max", "min"):
             return False
         if is_plain(self.epilogue):
             return is_plain(self.body)
@@ -216,6 +224,40 @@ class Node(NamedTuple):
         return bare if bare.is_plain else self
 
 
+class TimeLoop(NamedTuple):
+    """Nodes that run for several `turns`. As they stand in the graph, they are the first turn.
+
+    They follow the last node of what is `entering`, up to the last of the value `last`. Before each later turn, the
+    first value of each `carried` pair takes what the second held. A `sliced` value is the first row of another, and
+    takes the next. A `stacked` one has its first row written, and then the next. The last turn's values remain.
+    """
+
+    turns: int
+    carried: tuple[tuple[int, int], ...]
+    sliced: Vector
+    stacked: Vector
+    last: int
+
+    @property
+    def entering(self) -> Vector:
+        return *(old for old, _ in self.carried), *self.sliced
+
+    @property
+    def rings(self) -> list[list[int]]:
+        """For each value that a turn computes and carries, its versions from the oldest."""
+        older = {new: old for old, new in self.carried}
+        rings = [[new] for new in older if new not in self.entering]
+        for ring in rings:
+            while ring[0] in older:
+                ring.insert(0, older.pop(ring[0]))
+        return rings
+
+    def renumbered(self, numbers: Mapping[int, int]) -> "TimeLoop":
+        carried = tuple((numbers[old], numbers[new]) for old, new in self.carried)
+        sliced, stacked = (tuple(numbers[value] for value in values) for values in (self.sliced, self.stacked))
+        return TimeLoop(self.turns, carried, sliced, stacked, numbers[self.last])
+
+
 @dataclass(frozen=True)
 class Graph:
     """The values have `dtypes`. The first `inputs` of them are given, and the nodes compute the others, in order.
@@ -234,6 +276,7 @@ class Graph:
     reused: bool = False
     # The last outputs lie in the arrays of these inputs. Each is one update, and starts as whatever its array holds.
     in_place: Vector = ()
+    time_loops: tuple[TimeLoop, ...] = ()
 
     def __hash__(self) -> int:
         return self._hash
@@ -242,7 +285,7 @@ class Graph:
     def _hash(self) -> int:
         if self.bindings:
             return hash((self.unbound, self.bindings))
-        return hash((self.dtypes, self.inputs, self.nodes, self.outputs))
+        return hash((self.dtypes, self.inputs, self.nodes, self.outputs, self.time_loops))
 
     @cached_property
     def unbound(self) -> "Graph":

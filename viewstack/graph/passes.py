@@ -11,7 +11,7 @@ from viewstack.graph.checks import check_graph, check_operand
 from viewstack.graph.dtypes import SHORT_SUM, DType, long_sum_dtype, neutral
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
 from viewstack.graph.fusion.operands import is_whole, joined
-from viewstack.graph.nodes import WHOLE, Graph, Node, Operand
+from viewstack.graph.nodes import WHOLE, Graph, Node, Operand, TimeLoop
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble, whole
 from viewstack.views.draft import Draft
@@ -47,7 +47,7 @@ def rewritten(graph: Graph, rewrite: Callable[[GraphBuilder, Node], Node]) -> Gr
     builder = GraphBuilder(graph.dtypes, graph.inputs)
     for node in graph.nodes:
         builder.add(rewrite(builder, node))
-    return builder.finish(*graph.outputs)
+    return replace(builder.finish(*graph.outputs), time_loops=graph.time_loops)
 
 
 def with_one_layer(graph: Graph) -> Graph:
@@ -71,7 +71,13 @@ def with_one_layer(graph: Graph) -> Graph:
     return rewritten(graph, rewrite)
 
 
-def compacted(dtypes: Sequence[DType], given: Sequence[int], nodes: Sequence[Node], outputs: Sequence[int]) -> Graph:
+def compacted(
+    dtypes: Sequence[DType],
+    given: Sequence[int],
+    nodes: Sequence[Node],
+    outputs: Sequence[int],
+    time_loops: Sequence[TimeLoop] = (),
+) -> Graph:
     """The graph of these nodes, with the `given` values as its inputs and no gaps in the numbers."""
     numbers = {value: k for k, value in enumerate(dict.fromkeys([*given, *(node.result for node in nodes)]))}
 
@@ -80,7 +86,11 @@ def compacted(dtypes: Sequence[DType], given: Sequence[int], nodes: Sequence[Nod
 
     nodes = [node.with_reads(renumber)._replace(target=renumber(node.target)) for node in nodes]
     return Graph(
-        tuple(dtypes[value] for value in numbers), len(given), tuple(nodes), tuple(map(numbers.__getitem__, outputs))
+        tuple(dtypes[value] for value in numbers),
+        len(given),
+        tuple(nodes),
+        tuple(map(numbers.__getitem__, outputs)),
+        time_loops=tuple(loop.renumbered(numbers) for loop in time_loops),
     )
 
 

@@ -16,7 +16,7 @@ from viewstack.graph.boundary import Boundary
 from viewstack.graph.dtypes import CELL_TYPES, DType, kind_of
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL
 from viewstack.graph.elementwise.terms import Expression, Term
-from viewstack.graph.nodes import WHOLE, Algorithm, Failure, Graph, Node, Operand, Reduction
+from viewstack.graph.nodes import WHOLE, Algorithm, Failure, Graph, Node, Operand, Reduction, TimeLoop
 from viewstack.serde import binary
 from viewstack.serde.fields import Pairs, array, binary_field, decode_msgpack, integer, integers, mapping, record
 from viewstack.views.stack import Stack
@@ -27,7 +27,10 @@ def pack_graph(graph: Graph) -> bytes:
     """Without its bindings, so that the bytes serve every size."""
     pack_view = cache(binary.pack)  # Layers repeat their views.
     dtypes, nodes = list(map(dtype_text, graph.dtypes)), [_node_fields(node, pack_view) for node in graph.nodes]
-    return bytes(msgpack.packb({"dtypes": dtypes, "inputs": graph.inputs, "nodes": nodes, "outputs": graph.outputs}))
+    fields = {"dtypes": dtypes, "inputs": graph.inputs, "nodes": nodes, "outputs": graph.outputs}
+    if graph.time_loops:
+        fields["time_loops"] = [loop._asdict() for loop in graph.time_loops]
+    return bytes(msgpack.packb(fields))
 
 
 def _node_fields(node: Node, pack_view: Callable[[Stack], bytes]) -> dict[str, Any]:
@@ -59,14 +62,27 @@ def _operand_fields(operand: Operand, pack_view: Callable[[Stack], bytes]) -> di
 def unpack_graph(data: object) -> Graph:
     """Only the types and the counts of its parts are checked here. `passes.concrete` checks their meaning."""
     decoded = decode_msgpack(binary_field(data, "a graph"), "the graph")
-    fields = record(decoded, "the graph", "dtypes", "inputs", "nodes", "outputs")
+    fields = record(decoded, "the graph", "dtypes", "inputs", "nodes", "outputs", time_loops=())
     dtypes = tuple(map(read_dtype, _limited(fields["dtypes"], "the dtypes", 2 * limits.NODES)))
     read_view = cache(binary.unpack)
     nodes = tuple(_node(node, read_view) for node in _limited(fields["nodes"], "the nodes", limits.NODES))
     inputs = integer(fields["inputs"], "inputs")
     if not 0 <= inputs <= len(dtypes):
         raise FormatError(f"the graph has {len(dtypes)} values, so it cannot have {inputs} inputs")
-    return Graph(dtypes, inputs, nodes, integers(fields["outputs"], "the outputs"))
+    time_loops = tuple(map(_time_loop, _limited(fields["time_loops"], "the time loops", limits.NODES)))
+    return Graph(dtypes, inputs, nodes, integers(fields["outputs"], "the outputs"), time_loops=time_loops)
+
+
+def _time_loop(value: object) -> TimeLoop:
+    fields = record(value, "a time loop", *TimeLoop._fields)
+    pairs = (integers(pair, "a carried pair", 2) for pair in array(fields["carried"], "the carried values"))
+    return TimeLoop(
+        integer(fields["turns"], "the turns"),
+        tuple((old, new) for old, new in pairs),
+        integers(fields["sliced"], "the sliced values"),
+        integers(fields["stacked"], "the stacked values"),
+        integer(fields["last"], "a time loop's last value"),
+    )
 
 
 def _node(value: object, read_view: Callable[[bytes], Stack]) -> Node:

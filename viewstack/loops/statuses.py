@@ -16,3 +16,7 @@ class Status(IntEnum):
     DIVISION = 5
     ASSIGNMENT = 6
     MAGNITUDE = 7
+    # A built library has statuses of its own in between.
+    ORDER = 12
+    WEIGHTS = 13
+    EMPTY = 14

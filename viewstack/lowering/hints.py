@@ -1,6 +1,7 @@
 """The sizes that a symbolic graph is scheduled for, and what its code then requires of the real ones."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 
 from viewstack.expr.core import Atom, Call, Dim, Symbol
 from viewstack.expr.walk import OPERATORS, combine
@@ -32,6 +33,12 @@ class Hints:
     def largest(self, value: Dim) -> int:
         """Of a dim that grows with the sizes."""
         return value if isinstance(value, int) else combine(value, self._largest)
+
+    def with_constants(self, constants: Iterable[int]) -> "Hints":
+        """For a part of the graph that has its own numbers. It adds to the same requirements."""
+        other = copy(self)
+        other.constants = frozenset(constants)
+        return other
 
     def suppose(self, name: Symbol, value: int) -> None:
         self._typical[name] = self._largest[name] = value

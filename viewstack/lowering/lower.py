@@ -9,7 +9,7 @@ from viewstack.expr.walk import symbols_in
 from viewstack.graph.layout import Layout
 from viewstack.graph.nodes import Graph
 from viewstack.graph.symbolic import symbolic
-from viewstack.lowering.emit.entry import Routine, routine
+from viewstack.lowering.emit.entry import Place, Routine, Step, buffers_in, routine
 from viewstack.lowering.hints import Hints, fitted
 from viewstack.lowering.passes.boxes import separate_boxes
 from viewstack.lowering.passes.gathering import gather_scatters
@@ -23,7 +23,9 @@ from viewstack.lowering.passes.winograd import use_winograd
 from viewstack.lowering.schedule.constants import constant_origins
 from viewstack.lowering.schedule.grouping import group_stages
 from viewstack.lowering.schedule.placing import Placed, place_stages
+from viewstack.lowering.schedule.schedule import Launch
 from viewstack.lowering.schedule.scheduler import Scheduler
+from viewstack.lowering.sections import Buffers, Straight, steps_of
 from viewstack.lowering.size_classes import Variant
 from viewstack.lowering.stages.stage import Pipeline, Value
 from viewstack.lowering.stages.staging import staged
@@ -97,25 +99,55 @@ def _lower(
     scheduler: Scheduler,
 ) -> Module:
     """`given` has the inputs and then the outputs, whose dims are in the `sizes`."""
-    for run_pass in GRAPH_PASSES:
-        graph = run_pass(graph, hints)
-    graph, margins = margins_apart(graph, hints)
-    pipeline = follow_layouts(staged(graph, given, hints, margins), hints)
-    pipeline = split_k(pipeline, [scheduler.splits(stage, pipeline, hints) for stage in pipeline.stages], hints)
-    pipeline, placed = place_stages(pipeline, hints, scheduler)
-    origins = constant_origins(pipeline)
-    running = [entry for entry in placed if entry.stage.result not in origins]
-    read = [source for entry in running for source in entry.stage.sources]
-    packed = list(dict.fromkeys(source for source in read if origins.get(source, source) != source))
-    launches = group_stages(pipeline, running, hints, scheduler)
+    buffers = Buffers(len(graph.dtypes))
+    lowering = _Lowering(buffers, hints, scheduler)
+    steps = steps_of(graph, given, buffers, lowering.steps)
     names = {value: f"x{value}" for value in range(graph.inputs)} | {k: f"y{n}" for n, k in enumerate(graph.outputs)}
-    names |= {value: f"packed{k}" for k, value in enumerate(packed)}
-    run = routine("run", launches, pipeline.values, names, sizes, hints, scheduler.machine)
-    prepacks = tuple((origins[value], _prepack(pipeline, placed, origins[value], value)) for value in packed)
-    tilings = ((group.tiling.capacities, group.stages[-1].parts) for group, _ in launches)
-    is_threaded = any(any(capacities) or parts > 1 for capacities, parts in tilings)
-    only_packed = frozenset(origins[value] for value in packed).difference(read)
-    return Module(run, prepacks, only_packed, is_threaded, sizes, list(hints.requirements))
+    names |= {place.buffer: f"packed{k}" for k, place in enumerate(lowering.packed.values())}
+    inner = {buffer: size for buffer, size in buffers.sizes.items() if buffer not in names}
+    run = routine("run", steps, names, inner, sizes, hints, scheduler.machine)
+    only_packed = frozenset(origin for origin, _ in lowering.packed).difference(buffers_in(steps))
+    return Module(run, tuple(lowering.packed), only_packed, lowering.is_threaded, sizes, list(hints.requirements))
+
+
+class _Lowering:
+    """It takes each straight section of a graph. `packed` has the place of what each prepack makes of an input."""
+
+    def __init__(self, buffers: Buffers, hints: Hints, scheduler: Scheduler) -> None:
+        self._buffers, self._hints, self._scheduler = buffers, hints, scheduler
+        self.packed: dict[tuple[int, Prepack], Place] = {}
+        self.is_threaded = False
+
+    def steps(self, section: Straight) -> list[Step]:
+        graph, scheduler, places = section.graph, self._scheduler, dict(section.places)
+        hints = self._hints.with_constants(k for k, value in section.inputs.items() if value in self._hints.constants)
+        for run_pass in GRAPH_PASSES:
+            graph = run_pass(graph, hints)
+        graph, margins = margins_apart(graph, hints)
+        pipeline = follow_layouts(staged(graph, section.given, hints, margins), hints)
+        pipeline = split_k(pipeline, [scheduler.splits(stage, pipeline, hints) for stage in pipeline.stages], hints)
+        pipeline, placed = place_stages(pipeline, hints, scheduler)
+        origins = constant_origins(pipeline)
+        running = [entry for entry in placed if entry.stage.result not in origins]
+        for value in dict.fromkeys(source for entry in running for source in entry.stage.sources):
+            if origins.get(value, value) != value:
+                packing = section.inputs[origins[value]], _prepack(pipeline, placed, origins[value], value)
+                places[value] = self.packed.setdefault(packing, self._buffers.new(pipeline.values[value].nbytes))
+        launches = group_stages(pipeline, running, hints, scheduler)
+        self.is_threaded |= any(any(group.tiling.capacities) or group.stages[-1].parts > 1 for group, _ in launches)
+        return _steps(launches, pipeline.values, places, self._buffers)
+
+
+def _steps(
+    launches: Sequence[Launch], values: Sequence[Value], places: dict[int, Place], buffers: Buffers
+) -> list[Step]:
+    """A stored value that has no place yet gets a buffer of its own."""
+    steps = []
+    for group, numbers in launches:
+        stored = [value for k, value in enumerate(numbers) if k not in dict(group.tiled)]
+        places |= {value: buffers.new(values[value].nbytes) for value in stored if value not in places}
+        steps.append(Step(group, [places[value] for value in stored]))
+    return steps
 
 
 def _prepack(pipeline: Pipeline, placed: Sequence[Placed], origin: int, result: int) -> Prepack:
@@ -136,5 +168,6 @@ def lower_prepack(prepack: Prepack, scheduler: Scheduler) -> Routine:
     flat = (read.value for entry in placed for read in entry.stage.references if read.flat and read.value is not None)
     stages = tuple(entry.stage for entry in placed)
     pipeline = Pipeline(values, stages, 1, (result,), frozenset(), frozenset((0, result, *flat)))
-    launches = group_stages(pipeline, placed, hints, scheduler)
-    return routine("prepack", launches, values, {0: "constant", result: "packed"}, (), hints, scheduler.machine)
+    buffers, names = Buffers(len(values)), {0: "constant", result: "packed"}
+    steps = _steps(group_stages(pipeline, placed, hints, scheduler), values, {k: Place(k) for k in names}, buffers)
+    return routine("prepack", steps, names, buffers.sizes, (), hints, scheduler.machine)

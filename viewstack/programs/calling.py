@@ -87,8 +87,8 @@ class Caller:
 
 
 def graph_for_this_process(graph: Graph, writes: Sequence[int]) -> tuple[Graph, Sequence[int]]:
-    """As `updated_in_place`, unless the graph may run twice, as with Winograd's algorithm, or a value at a time."""
+    """As `updated_in_place`, unless the graph may run twice, as Winograd's algorithm may, or in parts."""
     graph = replace(graph, reused=True)
-    if not writes or has_other_dtypes(graph) or graph.may_use_winograd:
+    if not writes or has_other_dtypes(graph) or graph.may_use_winograd or graph.time_loops:
         return graph, writes
     return updated_in_place(graph, writes)

@@ -1,9 +1,9 @@
-"""From a plain NumPy function to a program."""
+"""`jit`: a program for each signature of a plain NumPy function, and the choice of one at each call."""
 
 import inspect
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, update_wrapper
 from itertools import product, repeat
@@ -16,80 +16,28 @@ import numpy as np
 
 from viewstack.backends.dispatch import check_placement
 from viewstack.backends.executor import Executor
-from viewstack.backends.foreign import Placeholder, as_input, is_dask
+from viewstack.backends.foreign import is_dask
 from viewstack.backends.overlap import may_overlap
-from viewstack.errors import BindError, ShapeError
+from viewstack.errors import OutOfRangeError, ShapeError
 from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.floats import FLOATS
+from viewstack.frontends.numpy.plain_arrays import recording_of_any
 from viewstack.frontends.numpy.refusals import TraceError, users_line
-from viewstack.frontends.numpy.sizes import Size
 from viewstack.frontends.numpy.state.places import acts_alike, items_of
 from viewstack.frontends.numpy.state.snapshot import Snapshot
-from viewstack.frontends.numpy.tracing import trace
+from viewstack.frontends.numpy.tracing import Argument, FloatsNeededError, Trace, trace
+from viewstack.graph.dtypes import Array
 from viewstack.graph.names import distinct_names
 from viewstack.ops.lazy import LazyArray
-from viewstack.programs.binding import unsolved_dims
-from viewstack.programs.program import Input, Program, shape_of
-from viewstack.programs.structures import containers_in, flatten, unflatten
+from viewstack.programs.arguments import STAND_INS, as_argument, check_callable, is_array
+from viewstack.programs.program import Program
+from viewstack.programs.structures import containers_in, flatten, key_of, seen_through, unflatten
 
 _log = logging.getLogger("viewstack")
 _SIGNATURES = 256
 # Older traces may hold so many bytes of constants that the newest does not share, or so many times as much as it does.
 _OLD_BYTES, _OLD_SHARE = 2**27, 3
-_PLAIN = frozenset((int, float, bool, str, tuple, list, dict, type(None)))
-
-
-def export(function: Callable[..., Any], *inputs: Any) -> Program:
-    """The program of a plain NumPy `function`, for `inputs` that are each an `Input`, or an array that stands for one.
-
-    Arrays that the function closes over are copied in as constants. It returns an array, or a tuple or a dict of
-    them. The inputs are named as its parameters, unless an `Input` has a name, and the outputs as its keys or fields.
-
-    >>> steps = vs.export(lambda x: x[1:] - x[:-1], vs.Input(vs.dim("n"), "int64"))
-    >>> steps(np.array([1, 4, 9]))
-    array([3, 5])
-    """
-    _check_callable(function)
-    for number, given in enumerate(inputs):
-        if not (isinstance(given, Input | np.generic) or _is_array(given)):
-            raise ShapeError(f"input {number} must be an Input or an array, not {given!r:.80}: close over a constant")
-    arrays = (given if isinstance(given, Input | LazyArray) else _as_argument(given, None) for given in inputs)
-    specs = [(shape_of(Input(array.shape)), array.dtype) for array in arrays]
-    input_names, keys = _input_names(function, inputs), list[Any]()
-    if unknown := unsolved_dims([shape for shape, _ in specs]):
-        raise BindError(
-            f"no size gives the value of {min(unknown)}: one must be that dim, or a multiple of it plus a number"
-        )
-
-    def results(*arrays: Any) -> Sequence[Any]:
-        returned = function(*arrays)
-        if type(returned) is not Traced and isinstance(returned, dict):
-            keys[:], listed = returned, list(returned.values())
-        elif type(returned) is not Traced and isinstance(returned, tuple | list):
-            keys[:], listed = getattr(returned, "_fields", [None] * len(returned)), list(returned)
-        else:
-            keys[:], listed = [None], [returned]
-        if not listed or not all(_is_result(own) or isinstance(own, int | float | np.generic) for own in listed):
-            raise TraceError(
-                f"a program gives an array or a tuple of arrays or a dict, and the function returns {returned!r:.80}"
-            )
-        return listed
-
-    program = trace(results, specs, Snapshot(function, [None] * len(specs), {})).program
-    output_names = distinct_names((key if isinstance(key, str) else None for key in keys), "y")
-    return Program(program._replace(input_names=input_names, output_names=output_names))
-
-
-def _input_names(function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[str, ...]:
-    """A name that an `Input` gives goes before a parameter's."""
-    given = [each.name if isinstance(each, Input) else None for each in inputs]
-    if repeated := [name for name in given if name is not None and given.count(name) > 1]:
-        raise ShapeError(f"two inputs have the name {repeated[0]!r}")
-    parameters: list[str | None] = []
-    with suppress(TypeError, ValueError):
-        listed = inspect.signature(function).parameters.values()
-        parameters += (each.name for each in listed if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD))
-    parameters = [None if name in given else name for name in parameters] + [None] * len(given)
-    return distinct_names((name or parameter for name, parameter in zip(given, parameters, strict=False)), "x")
+_NONE = frozenset[int]()
 
 
 def jit(
@@ -97,8 +45,8 @@ def jit(
 ) -> Callable[..., Any]:
     """A plain NumPy `function`, traced for each signature and then run fused. It is also a decorator.
 
-    Arrays are inputs, also inside tuples, lists and dicts. Other arguments are constants of the signature. It is
-    traced again when a global, an attribute or another array that it can reach has changed.
+    Arrays and floats are inputs, also inside tuples, lists and dicts, and it may write its arrays. Other arguments are
+    constants of the signature. It is traced again when a global, an attribute or an array that it reaches has changed.
     `executor` and `threads` are as for `gather`, and a call may give them too.
 
     >>> @vs.jit
@@ -107,28 +55,46 @@ def jit(
     >>> steps(np.array([1, 9, 4]))
     array([8, 5])
     """
-    _check_callable(function)
+    check_callable(function)
     check_placement(executor, threads)
     return _Compiled(function, executor, threads)
 
 
 class _Traced(NamedTuple):
-    """A trace, which is right while all of its `checks` hold."""
+    """A trace, which is right while all of its `checks` hold. `reached` are the other arrays that it reads."""
 
     program: Program
+    trace: Trace
     returned: Any
-    scalars: list[bool]
     checks: dict[Callable[[], bool], str]
+    reached: list[Array]
+
+
+class _Call(NamedTuple):
+    """The `leaves` of the arguments are their arrays and floats, as they were given."""
+
+    structure: Any
+    has_keywords: bool
+    leaves: list[Any]
+    executor: Executor | None
+    threads: int | None
+
+    def arguments(self, leaves: Iterator[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        given = unflatten(self.structure, leaves)
+        return given if self.has_keywords else (given, {})
+
+
+# The latest trace of a signature, if that may be used again, or the positions of the floats that must be constants.
+_Slot = list[_Traced | frozenset[int] | None]
 
 
 class _Compiled:
     def __init__(self, function: Callable[..., Any], executor: Executor | None, threads: int | None) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._executor, self._threads = function, executor, threads
-        # For each signature, a list that holds its latest trace, if that may be used again.
-        self._latest: Callable[..., list[_Traced | None]] = lru_cache(maxsize=_SIGNATURES)(lambda *_: [None])
-        # The same lists, by their identity, from the one that was traced first.
-        self._slots: dict[int, list[_Traced | None]] = {}
+        self._latest: Callable[..., _Slot] = lru_cache(maxsize=_SIGNATURES)(lambda *_: [None])
+        # The slots that have a trace, by their identity, from the one that was traced first.
+        self._slots: dict[int, _Slot] = {}
         self._own: Any = ()
         with suppress(TypeError, ValueError):
             self._own = inspect.signature(function).parameters
@@ -137,73 +103,113 @@ class _Compiled:
         """A keyword that the function itself has is its own."""
         executor = self._executor if "executor" in self._own else kwargs.pop("executor", self._executor)
         threads = self._threads if "threads" in self._own else kwargs.pop("threads", self._threads)
-        given: list[Any] = []
-        structure = flatten((args, kwargs) if kwargs else args, _is_array, given)
-        arrays = [_as_argument(array, executor) for array in given]
-        # Inside a function that is being traced, this one is traced with it.
-        if any(type(array) is Placeholder or type(array) is Size for array in arrays):
-            returned = flatten(self._function(*args, **kwargs), _is_result, given := [])
-            return unflatten(returned, (own.copy() if isinstance(own, np.ndarray) else own for own in given))
-        specs = tuple([(array.shape, array.dtype) for array in arrays])
+        leaves: list[Any] = []
+        structure = flatten((args, kwargs) if kwargs else args, _is_leaf, leaves)
+        if not STAND_INS.isdisjoint(map(type, leaves)):
+            return self._inside_a_trace(leaves, args, kwargs)
+        held = args if not kwargs else (*args, *kwargs.values())
+        return self._call(_Call(structure, bool(kwargs), leaves, executor, threads), held, _NONE)
+
+    def _inside_a_trace(self, leaves: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """It is traced with the function that calls it. Its results are new, but for an argument that it writes."""
+        versions = {id(leaf): leaf.memory.version for leaf in leaves if type(leaf) is Traced}
+        function = recording_of_any(leaves).stand_in(self._function, True)
+        returned = flatten(function(*args, **kwargs), is_array, results := list[Any]())
+
+        def new(result: Any) -> Any:
+            is_written = id(result) in versions and result.memory.version > versions[id(result)]
+            return result.copy() if isinstance(result, np.ndarray) and not is_written else result
+
+        return unflatten(returned, map(new, results))
+
+    def _call(self, given: _Call, held: Sequence[Any], fixed: frozenset[int]) -> Any:
+        """The floats at the `fixed` positions among the leaves are constants. `held` are the arguments themselves."""
+        arrays, varying, specs = [], [], list[Any]()
+        for position, leaf in enumerate(given.leaves):
+            if type(leaf) not in FLOATS:
+                array = as_argument(leaf, given.executor)
+                arrays.append(array)
+                specs.append((array.shape, array.dtype, type(array) is np.ndarray and array.flags.c_contiguous))
+            elif position in fixed:
+                specs.append(key_of(leaf))
+            else:
+                varying.append(position)
+                specs.append(type(leaf))
         try:
-            latest = self._latest(structure, bool(kwargs), specs)
+            latest = self._latest(given.structure, given.has_keywords, tuple(specs))
         except TypeError as error:
             raise TraceError(
                 f"an argument that is not an array must be hashable, as a constant: {error}\n  at {users_line()}"
             ) from None
         traced = latest[0]
-        if traced is None or not all(map(call, traced.checks)):
-            check_placement(executor, threads)
+        if traced is None or (type(traced) is _Traced and not all(map(call, traced.checks))):
+            check_placement(given.executor, given.threads)
             self._log_change(traced)
-            held = [*containers_in((*args, *kwargs.values())), *arrays]
-            traced, is_repeatable = self._trace(structure, bool(kwargs), specs, held)
-            latest[0] = traced if is_repeatable else None
-            self._make_room_for(latest)
-        program, returned, scalars, _ = traced
-        results = program._run(arrays, None, executor, threads) if scalars else ()
-        return unflatten(
-            returned,
-            (
-                own[()] if scalar and type(own) is np.ndarray else own
-                for own, scalar in zip(results, scalars, strict=True)
-            ),
-        )
+            try:
+                traced, is_repeatable = self._trace(given, held, arrays, specs, varying)
+                latest[0] = traced if is_repeatable else None
+                self._make_room_for(latest)
+            except FloatsNeededError as error:
+                traced = error.positions
+        values = traced.trace.tape.run([given.leaves[k] for k in varying]) if isinstance(traced, _Traced) else traced
+        if isinstance(traced, _Traced) and isinstance(values, list):
+            return _run(traced, given, arrays, values)
+        result = self._call(given, held, fixed | {varying[k] for k in values})
+        # Not before now, since the trace may have failed for another cause.
+        if values is traced:
+            latest[0] = traced
+        return result
 
-    def _trace(self, structure: Any, keywords: bool, specs: Any, held: list[Any]) -> tuple[_Traced, bool]:
-        """With whether it may be used again. `held` has the arrays, the lists and the dicts that the call gave."""
+    def _trace(
+        self, given: _Call, held: Sequence[Any], arrays: list[Any], specs: Sequence[Any], varying: list[int]
+    ) -> tuple[_Traced, bool]:
+        """With whether it may be used again."""
         returned: list[Any] = []
+        positions = [k for k, leaf in enumerate(given.leaves) if type(leaf) not in FLOATS]
 
-        def arguments(arrays: Iterator[Any]) -> Any:
-            given = unflatten(structure, arrays)
-            return given if keywords else (given, {})
-
-        def results(*arrays: Any) -> Sequence[Any]:
-            args, kwargs = arguments(iter(arrays))
+        def results(stand_in: Callable[..., Any], inputs: list[Traced], floats: list[Any]) -> Sequence[Any]:
+            leaves = dict(enumerate(given.leaves)) | dict(zip((*positions, *varying), (*inputs, *floats), strict=True))
+            args, kwargs = given._replace(structure=seen_through(given.structure, stand_in)).arguments(
+                iter(leaves.values())
+            )
             copies = [(copy, items_of(copy)) for copy in containers_in((*args, *kwargs.values()))]
             found: list[Any] = []
-            returned.append(flatten(self._function(*args, **kwargs), _is_result, found))
+            returned[:] = [flatten(stand_in(self._function, True)(*args, **kwargs), is_array, found)]
             _check_no_hidden_arrays(returned[0])
             for copy, items in copies:
                 _check_unchanged(copy, items, state)
-            _check_not_written(held, state)
+            _check_not_written([*containers_in(tuple(held)), *arrays], state)
             return found
 
-        state = Snapshot(self._function, *arguments(repeat(None)))
-        data, scalars = trace(results, specs, state)
-        traced = _Traced(Program(data), returned[0], scalars, state.checks())
+        state = Snapshot(self._function, *given.arguments(repeat(None)))
+        # `type` would tell a float from what stands for it.
+        if varying and not (state.can_be_restored and "type" not in state.names.globals):
+            raise FloatsNeededError(frozenset(range(len(varying))))
+        made = trace(results, [Argument(*specs[k]) for k in positions], [given.leaves[k] for k in varying], state)
+        names = self._names_of(given, positions)
+        data = made.program._replace(input_names=distinct_names([*names, None][: len(made.program.shapes)], "x"))
+        traced = _Traced(Program(data), made, returned[0], state.checks(), state.arrays() if data.writes else [])
         if reason := state.why_not_repeatable():
             _log.info("%s will be traced again in its next call: %s", getattr(self, "__name__", "a function"), reason)
         return traced, not reason
 
-    def _make_room_for(self, newest: list[_Traced | None]) -> None:
+    def _names_of(self, given: _Call, positions: Sequence[int]) -> list[str | None]:
+        """For messages: the parameters that are the leaves at these positions."""
+        leaves = [object() for _ in given.leaves]
+        args, kwargs = given.arguments(iter(leaves))
+        named = {id(value): name for name, value in (*zip(self._own, args, strict=False), *kwargs.items())}
+        return [named.get(id(leaves[position])) for position in positions]
+
+    def _make_room_for(self, newest: _Slot) -> None:
         """The oldest traces go once their constants are too large."""
-        if (traced := newest[0]) is None:
+        if not isinstance(traced := newest[0], _Traced):
             return
         held = set(traced.program._data.constants)
         room = max(_OLD_BYTES, _OLD_SHARE * sum(constant.nbytes for constant in held))
         slots = [slot for slot in self._slots.copy().values() if slot is not newest and slot[0] is not None]
         for slot in reversed(slots):
-            more = set((slot[0] or traced).program._data.constants) - held
+            older = slot[0]
+            more = set(older.program._data.constants if isinstance(older, _Traced) else ()) - held
             held |= more
             room -= sum(constant.nbytes for constant in more)
             if more and room < 0:
@@ -231,28 +237,44 @@ class _Compiled:
         return _Compiled, (self._function, self._executor, self._threads)
 
 
-def _check_callable(function: object) -> None:
-    if not callable(function):
-        raise ShapeError(f"expected a function, not {function!r:.80}")
+def _is_leaf(value: object) -> bool:
+    return type(value) in FLOATS or is_array(value)
 
 
-def _is_array(value: object) -> bool:
-    kind = type(value)
-    if kind in _PLAIN or issubclass(kind, np.generic):
-        return False
-    return kind is Size or issubclass(kind, np.ndarray | LazyArray) or hasattr(kind, "__dlpack__") or is_dask(value)
+def _run(traced: _Traced, given: _Call, arrays: list[Any], values: list[Any]) -> Any:
+    """`values` are those on the tape."""
+    program, (data, results, tape, checking_lines) = traced.program, traced.trace
+    outputs: Sequence[Any] = ()
+    originals = [leaf for leaf in given.leaves if type(leaf) not in FLOATS] if data.writes else []
+    if tape.inputs:
+        arrays = [*arrays, np.array([values[position] for position in tape.inputs], np.float64)]
+    if data.writes:
+        _check_writable(traced, originals, arrays)
+    try:
+        if data.graph.outputs:
+            outputs = program._run(arrays, None, given.executor, given.threads)
+    except ShapeError as error:
+        lines = checking_lines if isinstance(error, OutOfRangeError) else [users_line(), *checking_lines]
+        raise type(error)(f"{error}\n  at " + "\n  or ".join(lines)) from None
+    leaves = []
+    for kind, position in results:
+        leaf = (values if kind == "float" else originals if kind == "argument" else outputs)[position]
+        leaves.append(leaf[()] if kind == "scalar" and type(leaf) is np.ndarray else leaf)
+    return unflatten(traced.returned, iter(leaves))
 
 
-def _is_result(value: object) -> bool:
-    return type(value) is Traced or _is_array(value)
-
-
-def _as_argument(value: Any, executor: Executor | None) -> Any:
-    if (kind := type(value)) is Size:
-        return value
-    if kind is not np.ndarray and issubclass(kind, np.ndarray) and not issubclass(kind, np.memmap):
-        raise TraceError(f"a {type(value).__name__} has operations of its own: pass a plain array\n  at {users_line()}")
-    return as_input(value, executor)
+def _check_writable(traced: _Traced, originals: Sequence[Any], arrays: Sequence[Any]) -> None:
+    """The program itself checks the arrays against each other."""
+    for position in traced.trace.program.writes:
+        original, array, name = originals[position], arrays[position], traced.program._data.input_names[position]
+        if type(original) is LazyArray or is_dask(original):
+            raise TraceError(
+                f"the function writes {name}, which is lazy: write to a .copy() of it\n  at {users_line()}"
+            )
+        if type(array) is np.ndarray and any(may_overlap(array, other) for other in traced.reached):
+            raise TraceError(
+                f"the function writes {name}, which it also reaches by another name: pass a copy\n  at {users_line()}"
+            )
 
 
 def _check_unchanged(copy: Any, items: list[Any], state: Snapshot) -> None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from viewstack.backends.arrays import as_dtype
 from viewstack.backends.executor import Executor
-from viewstack.backends.foreign import as_input
+from viewstack.backends.foreign import as_input, is_labelled, labels_would_be_lost
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.expr.public import UserDim, to_user
@@ -96,7 +97,7 @@ class Program:
         out: Any = None,
         **named: Any,
     ) -> Any:
-        """The result, or a tuple if there are several, for inputs that are `arrays` in order or are `named`.
+        """The result, a tuple of several or else None, for inputs that are `arrays` in order or are `named`.
 
         Their shapes bind the dims. `executor` and `threads` are as for `gather`. `out` is an array for the result, or
         a tuple with one for each.
@@ -109,12 +110,15 @@ class Program:
         outs = (None,) * count if out is None else out if isinstance(out, tuple | list) else (out,)
         if len(outs) != count:
             raise ShapeError(f"the program has {count} outputs, and out has {len(outs)}")
+        for array in given:
+            if type(array) is not np.ndarray and is_labelled(array):
+                raise ShapeError(labels_would_be_lost(array))
         for number in self._data.writes:
             if number < len(given) and not hasattr(given[number], "__dlpack__"):
                 kind = type(given[number]).__name__
                 raise ShapeError(f"the program writes {shown(names[number])}, so that must be an array, not a {kind}")
         results = self._run([as_input(array, executor) for array in given], outs, executor, threads)
-        return results[0] if count == 1 else tuple(results)
+        return results[0] if count == 1 else tuple(results) or None
 
     def _run(
         self, arrays: list[Any], outs: Sequence[Any] | None, executor: Executor | None, threads: int | None

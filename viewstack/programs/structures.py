@@ -2,6 +2,7 @@
 
 import copyreg
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import is_dataclass
 from enum import Enum
 from types import MethodType
@@ -40,6 +41,18 @@ def unflatten(structure: Any, arrays: Iterator[Any]) -> Any:
     return getattr(kind, "_make", kind)([unflatten(item, arrays) for item in content])
 
 
+def seen_through(structure: Any, change: Callable[[Any], Any]) -> Any:
+    """One to unflatten, with another value for each constant."""
+    if structure is None:
+        return None
+    kind, content = structure
+    if kind is _Constant:
+        changed = copy(content)
+        changed.value = change(content.value)
+        return kind, changed
+    return kind, tuple([seen_through(item, change) for item in content])
+
+
 def containers_in(value: Any) -> Iterator[Any]:
     """The lists and the dicts that `unflatten` has made."""
     if type(value) in (list, dict):
@@ -58,7 +71,7 @@ class _Constant:
     __slots__ = ("_key", "value")
 
     def __init__(self, value: Any) -> None:
-        self.value, self._key = value, _key_of(value)
+        self.value, self._key = value, key_of(value)
 
     def __hash__(self) -> int:
         if type(self.value).__hash__ is None and not (is_dataclass(self.value) or type(self.value) is slice):
@@ -69,7 +82,7 @@ class _Constant:
         return type(other) is _Constant and self._key == other._key
 
 
-def _key_of(value: Any, depth: int = 0) -> Any:
+def key_of(value: Any, depth: int = 0) -> Any:
     """Equal only for values that act alike, which 1 and 1.0 do not, nor 0.0 and -0.0, also inside other objects.
 
     An object that compares by value is keyed by what it holds, and any other by its identity: a trace follows the
@@ -85,17 +98,17 @@ def _key_of(value: Any, depth: int = 0) -> Any:
     if depth > _DEEPEST_KEY or (kind.__hash__ in (None, object.__hash__) and kind is not slice):
         return _Identity(value)
     if kind is slice:
-        return kind, _key_of((value.start, value.stop, value.step), depth + 1)
+        return kind, key_of((value.start, value.stop, value.step), depth + 1)
     if kind in (tuple, frozenset):
-        return kind, tuple([_key_of(item, depth + 1) for item in value])
+        return kind, tuple([key_of(item, depth + 1) for item in value])
     if kind is MethodType:
-        return kind, value.__func__, _key_of(value.__self__, depth + 1)
+        return kind, value.__func__, key_of(value.__self__, depth + 1)
     if is_library(kind.__module__) or isinstance(value, Enum):
         return kind, repr(value), value
     slots = [getattr(value, name, None) for name in copyreg._slotnames(kind)]  # type: ignore[attr-defined]
     held = (*getattr(value, "__dict__", {}).items(), *slots)
     # A subclass of a built-in type holds more than its attributes.
-    return kind, _key_of(held, depth + 1), None if is_dataclass(value) else (repr(value), value)
+    return kind, key_of(held, depth + 1), None if is_dataclass(value) else (repr(value), value)
 
 
 class _Identity:

@@ -43,7 +43,7 @@ def test_a_branch_on_a_size_is_a_guard():
         (lambda x: x.astype("i4"), "astype"),
         (lambda x: np.pad(x, 1, "reflect"), "np.pad with reflect padding"),
         (lambda x: np.concatenate([x, x[:1]]), "np.concatenate"),
-        (np.sort, "np.sort"),
+        (np.unique, "np.unique"),
         (np.zeros_like, "must return one array that it made of its argument"),
         (lambda x: (x, x), "must return one array"),
         (None, "expected a function"),

@@ -248,11 +248,11 @@ def test_a_refusal_names_the_operation_and_the_line(function):
 def test_a_refusal_that_the_function_catches_is_still_one():
     def cautious(x):
         try:
-            return np.sort(x)
+            return np.unique(x)
         except Exception:
             return x
 
-    with pytest.raises(vs.ViewError, match=r"(?s)np.sort.*return np.sort\(x\)"):
+    with pytest.raises(vs.ViewError, match=r"(?s)np.unique.*return np.unique\(x\)"):
         vs.jit(cautious)(X)
 
 

@@ -64,7 +64,9 @@ def _for_these_sizes(graph: Graph, signature: Signature, threads: int, scheduler
     if is_lone_copy(bound) and (has_other_dtypes(bound) or (is_small(bound) and not (graph.reused or scheduler))):
         return NumpyCopy(bound, inputs)
     if has_other_dtypes(bound):
-        return partial(run_by_values, bound, InProcess(scheduler), threads)
+        from viewstack.graph.expansion import unrolled
+
+        return partial(run_by_values, unrolled(bound), InProcess(scheduler), threads)
     target = targets.host()
 
     def make() -> CompiledModule:

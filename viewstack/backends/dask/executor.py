@@ -15,6 +15,7 @@ from viewstack.errors import ExecutorError, ShapeError
 from viewstack.graph.checks import refuse_updates
 from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
+from viewstack.graph.expansion import expanded
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
 
@@ -28,7 +29,7 @@ class Lazily(Executor):
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
         refuse_updates(graph, "on Dask")
         # Dask already runs a task on each core.
-        return partial(self._execute, concrete(graph), threads or 1)
+        return partial(self._execute, expanded(concrete(graph)), threads or 1)
 
     def _holds(self, array: object) -> bool:
         return is_dask(array)

@@ -23,6 +23,7 @@ from viewstack.graph.checks import check_arrays, check_indices
 from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import DType, is_bfloat16, native
 from viewstack.graph.elementwise.expressions import PRODUCT
+from viewstack.graph.expansion import expanded
 from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node
 from viewstack.graph.passes import concrete
@@ -37,7 +38,7 @@ class _Executable:
     """A value is a tensor of its dtype or, if PyTorch has no such dtype, of integers with one more axis of words."""
 
     def __init__(self, graph: Graph, signature: Signature, tf32: bool) -> None:
-        graph = with_enough_results(concrete(graph))
+        graph = with_enough_results(expanded(concrete(graph)))
         inputs, outputs, _ = layouts_of(signature)
         check_arrays(graph, inputs, outputs)
         nodes = tuple(node.computed_in(native(node.dtype)) for node in graph.nodes)

@@ -8,10 +8,11 @@ from viewstack.cli.dialects.dialect import Calls, Pieces
 from viewstack.errors import FormatError, ShapeError, ViewError
 from viewstack.expr.public import is_sympy
 from viewstack.frontends.numpy import names
-from viewstack.frontends.numpy.array import IMPLEMENTATIONS, OUTSIDE, Traced, dispatch
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.functions import movement
 from viewstack.frontends.numpy.movements import Movements
 from viewstack.frontends.numpy.sizes import WITHOUT_A_NUMBER, size_of
+from viewstack.frontends.numpy.table import IMPLEMENTATIONS, OUTSIDE, dispatch
 from viewstack.views.view import View
 
 
@@ -30,6 +31,8 @@ class _Step(Movements):
         if advice == WITHOUT_A_NUMBER:
             return ShapeError(f"{cause}: give it a value with --bind")
         return ShapeError(cause if advice.endswith(OUTSIDE) else f"{cause}: {advice}")
+
+    refuse_plain = refuse
 
     def pieces(self, piece: Callable[[int], Any], count: Any, container: type = list) -> Pieces:
         return Pieces(lambda number: self.outcome(piece(number)), count if type(count) is int else None)

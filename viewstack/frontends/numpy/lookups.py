@@ -1,15 +1,24 @@
 """Reading or writing a table at traced indices, which are checked at run time, and other checks by that means."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from viewstack.expr.core import Dim
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.numpy.operands import as_traced, converted
-from viewstack.graph.dtypes import DType, kind_of
+from viewstack.frontends.numpy.operands import as_traced, compute, converted
+from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.sizes import size_of
+from viewstack.graph.checks import OUTSIDE_AN_AXIS
+from viewstack.graph.dtypes import DType, kind_of, named
+from viewstack.graph.elementwise.terms import Cell, where
 from viewstack.graph.nodes import Failure, Node, Operand
 from viewstack.views.construct import whole
+from viewstack.views.stack import Shape
 from viewstack.views.view import View, stack_of
+
+_INT64, _UINT64 = named("int64"), named("uint64")
 
 
 def take(table: Traced, index: Traced, axis: int, failure: Failure = "index") -> Traced:
@@ -22,16 +31,44 @@ def take(table: Traced, index: Traced, axis: int, failure: Failure = "index") ->
     return Traced(table.recording, table.recording.write(table.dtype, node))
 
 
+def positions(recording: Recording, shape: Shape) -> Traced:
+    """The number of each cell, in row-major order."""
+    if all(isinstance(size, int) for size in shape) and np.prod(shape) <= 2**16:  # type: ignore[arg-type]
+        return as_traced(recording, np.arange(np.prod(shape), dtype=_INT64).reshape(shape))  # type: ignore[arg-type]
+    return Traced(recording, recording.copy(Operand(None, whole(shape), read_as="int64"), _INT64))
+
+
+def flat_index(indices: Sequence[Traced], sizes: Sequence[Dim], wraps: bool) -> Traced:
+    """From an index for each of some axes. If it `wraps`, a negative one counts from the end."""
+
+    def flat(*cells: Cell) -> Cell:
+        total, inside = None, None
+        for given, index, size in zip(indices, cells[::2], cells[1::2], strict=True):
+            place = where(index < 0, index + size, index) if wraps and given.dtype.kind != "u" else index
+            total = place if total is None else total * size + place
+            fits = place.to(_UINT64) < size.to(_UINT64)
+            inside = fits if inside is None else inside & fits
+        assert total is not None
+        assert inside is not None
+        return where(inside, total, cells[0] if len(indices) == 1 else OUTSIDE_AN_AXIS)
+
+    recording = indices[0].recording
+    if len(indices) == 1 and not (wraps and indices[0].dtype.kind != "u"):
+        return indices[0]
+    operands = [each for index, size in zip(indices, sizes, strict=True) for each in (index, size_of(recording, size))]
+    return compute(recording, flat, operands, [_INT64] * len(operands))
+
+
 def put(table: Traced, region: View, index: Traced, values: Traced, axis: int) -> Traced:
     """The table, with values at an index of one axis. That counts along an axis of a `region`, a view of the table."""
     cells = converted(index, "int64").cells, converted(values, table.dtype).cells
     return Traced(table.recording, table.recording.update(table.cells, stack_of(region), *cells, axis))
 
 
-def checked(integers: Traced, fails: Traced, failure: Failure) -> Traced:
-    """The same integers, whose program raises if any cell of `fails` is true."""
-    only_zero = as_traced(integers.recording, np.zeros(1, integers.dtype))
-    return integers + take(only_zero, fails.any(), 0, failure)  # type: ignore[no-any-return]
+def checked(array: Traced, fails: Traced, failure: Failure) -> Traced:
+    """The same cells, whose program raises if any cell of `fails` is true."""
+    only_one = as_traced(array.recording, np.ones(1, array.dtype))
+    return array * take(only_one, fails.any(), 0, failure)  # type: ignore[no-any-return]
 
 
 def assignable(value: Traced, dtype: DType) -> Traced:

@@ -42,7 +42,7 @@ class Movements(Recording):
         (operand, *_), node = nodes[0].operands or (Operand(None, nodes[0].target.view),), nodes[0]
         if len(nodes) > 1:
             raise self.refuse("pieces that are not evenly spaced in one array", _ADVICE)
-        if not node.only_moves or operand.value not in self._views or dtype != self._dtypes[operand.value]:
+        if not node.only_moves or operand.value not in self._views or dtype != self.dtypes[operand.value]:
             raise self.refuse("", f"it does more than move data, and {_ADVICE}")
         view = self._views[operand.value]
         for layer in reversed(operand.layers):
@@ -97,7 +97,7 @@ def view_of_function(function: Callable[..., Any], source: Any) -> Stack:
     ).shape
     try:
         array = Traced(recording, recording.input(shape, named("float32")), read_only="an input")
-        return recording.view_of(unless_refused(recording, function, [array]))
+        return recording.view_of(unless_refused(recording, lambda: function(array)))
     except ViewError as error:
         raise with_users_line(error, "the end of the function") from None
     except (AttributeError, TypeError) as error:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 import viewstack.frontends.numpy.tracing  # noqa: F401 (It fills the table.)
-from viewstack.frontends.numpy.array import IMPLEMENTATIONS, METHOD_KEYS, Traced
+from viewstack.frontends.numpy.array import METHOD_KEYS, Operators, Traced
+from viewstack.frontends.numpy.table import IMPLEMENTATIONS
 
 
 def function_keys() -> dict[str, object]:
@@ -26,4 +27,4 @@ def property_keys() -> dict[str, object]:
 
 
 def _public_members() -> dict[str, object]:
-    return {name: member for name, member in vars(Traced).items() if not name.startswith("_")}
+    return {name: member for name, member in (vars(Operators) | vars(Traced)).items() if not name.startswith("_")}

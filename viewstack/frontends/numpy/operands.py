@@ -11,9 +11,11 @@ from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.expr.public import is_sympy
 from viewstack.expr.text import show_shape
-from viewstack.frontends.numpy.array import OUTSIDE, Traced
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.refusals import PLAIN_TARGET
 from viewstack.frontends.numpy.sizes import Size, size_of
+from viewstack.frontends.numpy.table import OUTSIDE
 from viewstack.graph.dtypes import CELL_TYPES, DType, can_read_as, native
 from viewstack.graph.elementwise.terms import Cell, Terms
 from viewstack.graph.nodes import Node, Operand
@@ -24,6 +26,7 @@ from viewstack.views.stack import Shape
 from viewstack.views.view import View
 
 NUMBERS = (bool, int, float, complex)
+STORING = "return the new value, and store it after the call"
 
 
 def recording_of(*values: Any) -> Recording:
@@ -46,7 +49,13 @@ def as_operand(recording: Recording, value: Any) -> Any:
     if has_own_operations(type(value)):
         remedy = "its .to_numpy()" if hasattr(type(value), "to_numpy") else "a plain array"
         raise recording.refuse(f"a {type(value).__name__}", f"it has operations of its own, so use {remedy}")
+    if type(value) in (list, tuple) and _holds_traced(value):
+        return np.stack([as_traced(recording, item).copied() for item in value])
     return as_array(value)
+
+
+def _holds_traced(items: Sequence[Any]) -> bool:
+    return any(type(item) in (Traced, Size) or (type(item) in (list, tuple) and _holds_traced(item)) for item in items)
 
 
 def has_own_operations(kind: type) -> bool:
@@ -60,6 +69,12 @@ def has_own_operations(kind: type) -> bool:
 def as_traced(recording: Recording, value: Any) -> Traced:
     own = as_operand(recording, value)
     return own if type(own) is Traced else Traced(recording, recording.constant(as_array(own)), read_only="a constant")
+
+
+def as_target(recording: Recording, value: Any) -> Traced:
+    if type(value) is not Traced:
+        raise recording.refuse_plain("a plain array as the target", PLAIN_TARGET)
+    return value
 
 
 def is_weak(operand: Any) -> bool:
@@ -102,6 +117,11 @@ def compute(
     """`function` takes a cell of each operand, converted to its dtype."""
     dtypes = [cell_type(recording, dtype) for dtype in dtypes]
     operands = [own.traced() if type(own) is Size else own for own in operands]
+    # A float argument is converted once, and not for each cell.
+    operands = [
+        converted(own, dtype) if type(own) is Traced and own.weak and own.exact is None and len(operands) > 1 else own
+        for own, dtype in zip(operands, dtypes, strict=True)
+    ]
     if not any(type(own) is Traced for own in operands):
         operands = [as_traced(recording, _number(operands[0], dtypes[0])), *operands[1:]]
     arrays = {k: as_traced(recording, own) for k, own in enumerate(operands) if type(own) is Traced or np.ndim(own)}

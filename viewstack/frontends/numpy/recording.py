@@ -1,6 +1,7 @@
 """The graph of a function while it is traced: a node for each operation, and the guards on its sizes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from viewstack import limits
@@ -8,13 +9,15 @@ from viewstack.errors import ShapeError, ViewError
 from viewstack.expr.core import Dim
 from viewstack.expr.text import show_comparison
 from viewstack.expr.walk import symbols_in
-from viewstack.frontends.numpy.refusals import TraceError
+from viewstack.frontends.numpy.refusals import PlainArrayError, TraceError
+from viewstack.frontends.numpy.steps import Forms, Step, needed_steps
 from viewstack.graph.constant import Constant, shared_constant
 from viewstack.graph.dtypes import Array, DType
+from viewstack.graph.expansion import unrolled
 from viewstack.graph.fusion.fusing import fused
 from viewstack.graph.layout import unbroadcast
 from viewstack.graph.names import distinct_names
-from viewstack.graph.nodes import Graph, Node, Operand, written_shape
+from viewstack.graph.nodes import Graph, Node, Operand, TimeLoop
 from viewstack.graph.passes import bound_nodes, compacted
 from viewstack.graph.program_file import ProgramData
 from viewstack.views.binding import bind
@@ -60,18 +63,36 @@ class Recording:
         # The operation that is being traced, and the first refusal, which the function may have caught.
         self.operation = ""
         self.refusal: ViewError | None = None
-        self._dtypes: list[DType] = []
+        self.dtypes: list[DType] = []
+        self.forms = Forms()
+        # What the function sees in the place of a value that it did not compute.
+        self.stand_in: Callable[..., Any] = lambda value, *_: value
+        # What each operation recorded, by its arguments, where that may simply be recorded again.
+        self.replays: dict[object, Any] | None = None
         self._inputs: dict[int, Stack] = {}
-        self._constants: dict[int, Constant] = {}
+        self.constants: dict[int, Constant] = {}
         self._states: set[int] = set()
         self._updates: dict[object, Update] = {}
-        self._nodes: list[Node] = []
+        self._steps: dict[int, Step] = {}
+        self._log: list[tuple[int, Step]] | None = None
         self._known: dict[object, int] = {}
 
     def refuse(self, what: str, advice: str) -> ViewError:
-        return self.remember(
-            TraceError(f"cannot trace {' with '.join(filter(None, (self.operation, what)))}: {advice}")
-        )
+        return self.remember(TraceError(self._cause(what, advice)))
+
+    def _cause(self, what: str, advice: str) -> str:
+        return f"cannot trace {' with '.join(filter(None, (self.operation, what)))}: {advice}"
+
+    def refuse_plain(self, what: str, advice: str) -> ViewError:
+        """Where something plain, such as an array of `np.zeros`, would have to take a traced value."""
+        return self.remember(PlainArrayError(self._cause(what, advice)))
+
+    def count_write(self, is_one_cell: bool) -> None:
+        """Each write of the user's."""
+
+    def floats(self) -> int:
+        """The input that holds the float arguments."""
+        raise NotImplementedError
 
     def remember(self, error: ViewError) -> ViewError:
         self.refusal = self.refusal or error
@@ -83,12 +104,19 @@ class Recording:
 
     def note(self, view: Stack) -> Stack:
         """Its guards hold for the whole function, even if nothing is read through it in the end."""
+        if not view.symbols:
+            return view
         if unknown := {own.name for own in view.symbols} - {own.name for own in self.conditions.symbols}:
             raise ShapeError(f"{min(unknown)} is not a dim of any input")
         self.conditions.adopt(view.symbols)
         for guard in view.guards:
             self.require(guard.value, guard.relation)
         return view
+
+    def with_conditions(self, view: Stack) -> Stack:
+        """A view that was put together by hand, with all that is known of its dims."""
+        conditions = self.conditions.finish()
+        return view._replace(symbols=conditions.symbols, guards=conditions.guards)
 
     def pieces(self, piece: Callable[[int], Any], count: Any, container: type = list) -> Any:
         """What a split gives. A recording that needs only one of the pieces can put off making them."""
@@ -98,29 +126,33 @@ class Recording:
         self.conditions.adopt(symbols_in(shape))
         for size in shape:
             self.require(size)
-        cells = Cells(self._new(dtype), whole(shape), dtype)
+        cells = Cells(self.new_value(dtype), whole(shape), dtype)
         self._inputs[cells.value] = cells.view
         return cells
 
     def constant(self, array: Array) -> Cells:
         """A copy, of one cell along each axis that is only broadcast."""
-        copy = shared_constant(unbroadcast(array), copy=True)
-        if copy not in self._known:
-            self._known[copy] = value = self._new(copy.dtype)
-            self._constants[value] = copy
-        (level,) = (view := whole(copy.shape)).levels
+        value = self.constant_value(cells := unbroadcast(array))
+        (level,) = (view := whole(cells.shape)).levels
         axes = tuple(axis._replace(size=size) for axis, size in zip(level.axes, array.shape, strict=True))
-        return Cells(self._known[copy], view._replace(levels=(level._replace(axes=axes),)), copy.dtype)
+        return Cells(value, view._replace(levels=(level._replace(axes=axes),)), array.dtype)
+
+    def constant_value(self, array: Array) -> int:
+        copy = shared_constant(array, copy=True)
+        if copy not in self._known:
+            self._known[copy] = value = self.new_value(copy.dtype)
+            self.constants[value] = copy
+        return self._known[copy]
 
     def state(self, array: Array) -> Cells:
         """A constant that is only the first value of what the program writes."""
-        self._states.add(value := self._new(array.dtype))
-        self._constants[value] = shared_constant(array, copy=True)
+        self._states.add(value := self.new_value(array.dtype))
+        self.constants[value] = shared_constant(array, copy=True)
         return Cells(value, whole(array.shape), array.dtype)
 
     def constant_under(self, cells: Cells) -> Constant | None:
         """The constant that these cells are a view of, if they are."""
-        return None if cells.value in self._states else self._constants.get(cells.value)
+        return None if cells.value in self._states else self.constants.get(cells.value)
 
     def update(self, old: Cells, region: Stack, index: Cells, values: Cells, axis: int) -> Cells:
         """A copy of the old cells, with the values at the index along an axis of a region of it."""
@@ -141,15 +173,33 @@ class Recording:
 
     def write(self, dtype: DType, *nodes: Node, fresh: bool = False) -> Cells:
         """The value that these nodes write. Unless it must be `fresh`, it may be an equal one from before."""
-        if fresh or (dtype, nodes) not in self._known:
-            self._known[dtype, nodes] = value = self._new(dtype)
-            for node in nodes:
-                for operand in (*node.reads, node.target):
-                    for layer in reversed(operand.layers):
-                        self.note(layer.view)
-                self._nodes.append(node._replace(target=node.target._replace(source=value)))
-            limits.check(len(self._nodes), limits.TRACED_OPERATIONS, "the number of operations")
-        return Cells(self._known[dtype, nodes], whole(written_shape(nodes[0])), dtype)
+        for node in nodes:
+            for operand in (*node.reads, node.target):
+                for layer in reversed(operand.layers):
+                    self.note(layer.view)
+        step = self.forms.step_of(dtype, nodes)
+        return Cells(self.add(step, fresh), whole(step.form.shape), dtype)
+
+    def add(self, step: Step, fresh: bool = False) -> int:
+        value = None if fresh else self._known.get(step)
+        if value is None:
+            self._known[step] = value = self.new_value(step.form.dtype)
+            self._steps[value] = step
+            limits.check(len(self._steps), limits.TRACED_OPERATIONS, "the number of operations")
+        if self._log is not None:
+            self._log.append((value, step))
+        return value
+
+    @contextmanager
+    def logging(self) -> Iterator[list[tuple[int, Step]]]:
+        """It lists each step that is asked for meanwhile, with its value."""
+        outer, self._log = self._log, (log := list[tuple[int, Step]]())
+        try:
+            yield log
+        finally:
+            self._log = outer
+            if outer is not None:
+                outer += log
 
     def copy(self, operand: Operand, dtype: DType, fresh: bool = False) -> Cells:
         """An operand as a value of its own. It is a view again once the graph is fused."""
@@ -159,6 +209,7 @@ class Recording:
 
     def include(self, graph: Graph, inputs: Sequence[Cells]) -> list[Cells]:
         """The results of another graph on these inputs."""
+        graph = unrolled(graph)
         values = {
             k: own if own.view == whole(own.view.shape) else self.copy(own.operand(), own.dtype)
             for k, own in enumerate(inputs)
@@ -179,17 +230,17 @@ class Recording:
         """The fused program, with numbers for names. Each of the `writes` is an input or a state, and its new cells."""
         outputs: list[int] = []
         for cells in (*(new for _, new in writes), *results):
-            given = cells.value in (*self._inputs, *self._constants, *outputs)
+            given = cells.value in (*self._inputs, *self.constants, *outputs)
             is_whole = cells.view.levels == whole(cells.view.source).levels
             outputs.append((cells if is_whole and not given else self.copy(cells.operand(), cells.dtype, True)).value)
-        graph = fused(compacted(self._dtypes, [*self._inputs, *self._constants], self._nodes, outputs))
-        written = [[*self._inputs, *self._constants].index(old.value) for old, _ in writes]
-        read = {*written, *(operand.value for node in graph.nodes for operand in node.reads)}
-        constants = {k: array for k, array in enumerate(self._constants.values(), len(self._inputs)) if k in read}
-        limits.check(len(graph.nodes), limits.NODES, "the number of kernels")
-        given_values = [*range(len(self._inputs)), *constants]
+        nodes, outputs, loops = self._nodes_for(needed_steps(self._steps, outputs), outputs)
+        limits.check(len(nodes), limits.NODES, "the number of kernels")
+        written = [old.value for old, _ in writes]
+        read = {*written, *(operand.value for node in nodes for operand in node.reads)}
+        constants = {value: constant for value, constant in self.constants.items() if value in read}
+        given_values = [*self._inputs, *constants]
         return ProgramData(
-            compacted(graph.dtypes, given_values, graph.nodes, graph.outputs),
+            compacted(self.dtypes, given_values, nodes, outputs, loops),
             tuple(self._inputs.values()),
             self.conditions.finish(),
             tuple(constants.values()),
@@ -198,6 +249,12 @@ class Recording:
             tuple(map(given_values.index, written)),
         )
 
-    def _new(self, dtype: DType) -> int:
-        self._dtypes.append(dtype)
-        return len(self._dtypes) - 1
+    def _nodes_for(self, steps: dict[int, Step], outputs: list[int]) -> tuple[list[Node], list[int], list[TimeLoop]]:
+        """Fused, with the outputs and the time loops."""
+        limits.check(len(steps), limits.OPERATIONS, "the number of operations")
+        nodes = tuple(node for value, step in steps.items() for node in step.nodes(value))
+        return fused(Graph(tuple(self.dtypes), 0, nodes, tuple(outputs))), outputs, []
+
+    def new_value(self, dtype: DType) -> int:
+        self.dtypes.append(dtype)
+        return len(self.dtypes) - 1

@@ -1,5 +1,6 @@
 """What cannot be traced, and the line of the user's code at which that was met."""
 
+import dis
 import linecache
 import traceback
 from collections.abc import Iterable
@@ -7,12 +8,31 @@ from types import FrameType
 from typing import Any
 
 from viewstack.errors import ViewError
+from viewstack.frontends.numpy.state.libraries import is_library
 
 _LIBRARIES = ("viewstack", "numpy", "scipy", "einops", "opt_einsum", "contextlib")
+PLAIN_TARGET = "make the target with np.zeros_like(x, shape=...), where x is a traced array"
 
 
 class TraceError(ViewError, TypeError):
     """The function does something that has no graph."""
+
+
+class PlainArrayError(TraceError):
+    """Something that is not traced would have to take a traced value."""
+
+
+def conversion_advice(frame: FrameType, otherwise: str) -> str:
+    """The remedy for the code in this frame, which wants the cells of a traced array."""
+    if not is_users(frame) or is_library(str(frame.f_globals.get("__name__"))):
+        return "call that library outside the compiled function"
+    running = (each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti)
+    instruction = max(running, key=lambda each: each.offset)
+    if instruction.opname in ("STORE_SUBSCR", "STORE_SLICE"):
+        return PLAIN_TARGET
+    if instruction.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or instruction.argrepr == "[]":
+        return "only a traced array takes a traced index, so pass what is indexed as an argument"
+    return otherwise
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:

@@ -13,16 +13,14 @@ from viewstack.expr.facts import maximum
 from viewstack.expr.guards import decide
 from viewstack.expr.public import HeldDim, is_sympy
 from viewstack.expr.text import show, show_comparison
-from viewstack.frontends.numpy.array import Traced, dispatch, implements
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.recording import Recording
 from viewstack.frontends.numpy.refusals import TraceError
+from viewstack.frontends.numpy.table import dispatch, implements
 from viewstack.graph.dtypes import named
 from viewstack.graph.nodes import number_operand
 
-WITHOUT_A_NUMBER = (
-    "use x.shape[0] for len, ** 0.5 for math.sqrt, math.prod for np.prod and np.zeros_like(x, shape=...) for"
-    " np.zeros, or give the input a fixed size"
-)
+WITHOUT_A_NUMBER = "give the input a fixed size"
 
 
 def _arithmetic(name: str, exact: Callable[["Size", Dim, Dim], Dim] | None, swapped: bool = False) -> Any:
@@ -135,7 +133,7 @@ class Size(HeldDim):
         return self.decide(self.dim, "!=")
 
     def __index__(self, *_: object, **__: object) -> NoReturn:
-        raise self.recording.refuse(f"the symbolic size {self} as a plain number", WITHOUT_A_NUMBER)
+        raise self.recording.refuse_plain(f"the symbolic size {self} as a plain number", WITHOUT_A_NUMBER)
 
     __int__ = __float__ = __array__ = __round__ = __invert__ = __index__
     __and__ = __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __index__

@@ -4,77 +4,200 @@ import gc
 import weakref
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from viewstack.errors import ViewError
-from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.numpy.operands import as_traced
+from viewstack import limits
+from viewstack.errors import LimitError, ViewError
+from viewstack.frontends.numpy import functions
+from viewstack.frontends.numpy.array import Deferred, Traced
+from viewstack.frontends.numpy.floats import ANY_LENGTH, Float, Tape
+from viewstack.frontends.numpy.masks import Selection
+from viewstack.frontends.numpy.operands import STORING, as_traced
+from viewstack.frontends.numpy.plain_arrays import Plain
 from viewstack.frontends.numpy.recording import Cells, Recording
-from viewstack.frontends.numpy.refusals import TraceError, with_users_line
+from viewstack.frontends.numpy.refusals import PlainArrayError, TraceError, users_line, with_users_line
+from viewstack.frontends.numpy.rolling.graphs import rolled_nodes
+from viewstack.frontends.numpy.stand_ins import StandIns
 from viewstack.frontends.numpy.state.snapshot import Snapshot
-from viewstack.graph.dtypes import DType
-from viewstack.graph.nodes import Node
+from viewstack.frontends.numpy.steps import Step
+from viewstack.graph.dtypes import DType, named
+from viewstack.graph.nodes import Node, Operand, TimeLoop
 from viewstack.graph.program_file import ProgramData
+from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
 
 # Each registers what it implements.
-for _module in ("assignment", "creation", "joining", "movement", "ordering", "products", "reductions", "ufuncs"):
-    import_module(f"{__package__}.functions.{_module}")
+for _module in iter_modules(functions.__path__):
+    import_module(f"{functions.__name__}.{_module.name}")
+
+# A write of many cells makes up for so many of single ones.
+_CELLS_FOR_AN_ARRAY = 16
+_MOST_LINES = 4
+
+
+class Argument(NamedTuple):
+    """An array. If it `is_row_major`, NumPy's reshape of it is a view."""
+
+    shape: Shape
+    dtype: DType
+    is_row_major: bool = False
+
+
+class Result(NamedTuple):
+    """What the function returns: an output of the program, an argument that it has written, or a float on the tape.
+
+    NumPy gives a "scalar" for most outputs that have no axis.
+    """
+
+    kind: str
+    position: int
 
 
 class Trace(NamedTuple):
-    """`scalars` says, for each output, whether NumPy would give a scalar and not an array with no axis."""
+    """If the `tape` has inputs, they are the program's last. `checking_lines` are those at which a call may fail."""
 
     program: ProgramData
-    scalars: list[bool]
+    results: list[Result]
+    tape: Tape
+    checking_lines: list[str]
+
+
+class FloatsNeededError(Exception):
+    """The function may be traced if the floats at these `positions` are constants."""
+
+    def __init__(self, positions: frozenset[int]) -> None:
+        self.positions = positions
 
 
 class _NumpyRecording(Recording):
     """Kernels do not look for floating-point errors, so what NumPy is told to report cannot be traced."""
 
-    def write(self, dtype: DType, *nodes: Node, fresh: bool = False) -> Cells:
-        copies = (node.only_moves and self._dtypes[node.operands[0].value or 0] == dtype for node in nodes)
-        if not all(copies):
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self.replays, self.checking_lines = {}, dict[str, None]()
+        self._tape, self._floats, self._cell_writes = tape, -1, 0
+
+    def add(self, step: Step, fresh: bool = False) -> int:
+        form = step.form
+        if not (form.only_moves and all(self.dtypes[source] == form.dtype for source in step.sources)):
             for kind, action in np.geterr().items():
                 if action not in ("ignore", "warn"):
                     raise self.refuse(f"np.errstate({kind}={action!r})", "check the result with np.isfinite instead")
-        return super().write(dtype, *nodes, fresh=fresh)
+        if form.can_fail and len(self.checking_lines) < _MOST_LINES:
+            self.checking_lines[users_line()] = None
+        return super().add(step, fresh)
 
-
-def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, DType]], state: Snapshot) -> Trace:
-    """`function` takes the inputs and lists the results. A refusal puts the `state` back."""
-    try:
-        traced, recording = _recorded(function, inputs, state.end)
-        if state.why_not_repeatable() and _is_alive(recording):
-            raise TraceError(
-                "cannot trace storing a computed array outside the function: return it, and store it after the call"
-                f"\n  at {state.line_of_a_write(state.names_that_hold(Traced))}"
+    def count_write(self, is_one_cell: bool) -> None:
+        self._cell_writes = self._cell_writes + 1 if is_one_cell else max(self._cell_writes - _CELLS_FOR_AN_ARRAY, 0)
+        if self._cell_writes > limits.CELL_WRITES:
+            raise LimitError(
+                f"a loop that writes over {limits.CELL_WRITES} single cells is not traced: compile it with Numba"
             )
+
+    def floats(self) -> int:
+        if self._floats < 0:
+            self._floats = self.input((ANY_LENGTH,), named("float64")).value
+        return self._floats
+
+    def _nodes_for(self, steps: dict[int, Step], outputs: list[int]) -> tuple[list[Node], list[int], list[TimeLoop]]:
+        nodes, outputs, loops = rolled_nodes(steps, outputs, self)
+        if self._floats < 0:
+            return nodes, outputs, loops
+        self._inputs[self._floats] = floats = whole((len(self._tape.inputs),))
+
+        def fitted(layer: Operand) -> Operand:
+            return (
+                layer._replace(view=layer.view._replace(source=floats.source))
+                if layer.source == self._floats
+                else layer
+            )
+
+        return [node.with_reads(fitted) for node in nodes], outputs, loops
+
+    def last_cells(self, written: Traced) -> Cells:
+        """An update in place could not be undone if a later index were out of range."""
+        cells = written.cells
+        is_alone = sum(step.form.can_fail for step in self._steps.values()) < 2
+        return cells if is_alone else self.copy(cells.operand(), cells.dtype, fresh=True)
+
+
+# It takes what gives the stand-in of a value, the arrays and the floats, and lists the results.
+Function = Callable[[Callable[[Any], Any], list[Traced], list[Any]], Sequence[Any]]
+
+
+def trace(function: Function, arguments: Sequence[Argument], floats: Sequence[Any], state: Snapshot) -> Trace:
+    """A refusal puts the `state` back. If a plain array caused it, the function is run again with stand-ins."""
+    try:
+        return _attempt(function, arguments, floats, state, has_stand_ins=False)
+    except PlainArrayError:
+        if not state.can_be_restored:
+            raise
+    return _attempt(function, arguments, floats, state, has_stand_ins=True)
+
+
+def _attempt(
+    function: Function, arguments: Sequence[Argument], floats: Sequence[Any], state: Snapshot, has_stand_ins: bool
+) -> Trace:
+    tape = Tape(floats)
+    try:
+        traced, recording = _recorded(function, arguments, tape, state, has_stand_ins)
+        if state.why_not_repeatable() and _is_alive(recording):
+            line = state.line_of_a_write(state.names_that_hold((Traced, Plain)))
+            raise TraceError(f"cannot trace storing a computed array outside the function: {STORING}\n  at {line}")
     except BaseException as error:
+        is_retried = isinstance(error, PlainArrayError) and not has_stand_ins
+        blames_floats = floats and isinstance(error, Exception) and not is_retried
         # After an error of its own, the plain function too would leave what it had written.
-        if isinstance(error, ViewError) or state.names_that_hold(Traced):
+        if blames_floats or isinstance(error, ViewError) or state.names_that_hold((Traced, Plain)):
             state.restore()
+        if blames_floats:
+            raise FloatsNeededError(tape.needed or frozenset(range(len(floats)))) from None
         raise
     return traced
 
 
 def _recorded(
-    function: Callable[..., Sequence[Any]], inputs: Sequence[tuple[Shape, DType]], end: str
+    function: Function, arguments: Sequence[Argument], tape: Tape, state: Snapshot, has_stand_ins: bool
 ) -> tuple[Trace, Callable[[], object]]:
     """With a weak reference to the recording, which every traced array holds."""
-    recording = _NumpyRecording()
-    arrays = [Traced(recording, recording.input(*each), read_only="an input") for each in inputs]
+    recording = _NumpyRecording(tape)
+    inputs = [recording.input(shape, dtype) for shape, dtype, _ in arguments]
+    arrays = [Traced(recording, cells) for cells in inputs]
+    for array, argument in zip(arrays, arguments, strict=True):
+        array.memory.is_row_major = argument.is_row_major
+    floats = [Float(recording, tape, position, frozenset([position])) for position in range(len(tape.values))]
+    if has_stand_ins:
+        recording.stand_in = StandIns(recording, state.names, state.is_users).of
     try:
-        returned = unless_refused(recording, function, arrays)
-        results = [as_traced(recording, value) for value in returned]
-        program = recording.finish([result.cells for result in results])
+        returned = unless_refused(recording, lambda: function(recording.stand_in, arrays, floats))
+        for array in arrays:
+            array.memory.check_known()
+        outputs: list[Cells] = []
+        results = [_result(recording, value, arrays, outputs) for value in returned]
+        written = zip(inputs, arrays, strict=True)
+        writes = [(cells, recording.last_cells(array)) for cells, array in written if array.memory.version]
+        program = recording.finish(outputs, writes)
     except ViewError as error:
-        raise with_users_line(error, end) from None
+        raise with_users_line(error, state.end) from None
     finally:
         recording.is_open = False
-    return Trace(program, [result.is_scalar for result in results]), weakref.ref(recording)
+    return Trace(program, results, tape, list(recording.checking_lines)), weakref.ref(recording)
+
+
+def _result(recording: Recording, value: Any, arguments: Sequence[Traced], outputs: list[Cells]) -> Result:
+    if type(value) is Float:
+        return Result("float", value.position)
+    if type(value) is Selection:
+        value.refuse()
+    array = as_traced(recording, value.resolved(None, False) if issubclass(type(value), Deferred) else value)
+    for position, argument in enumerate(arguments):
+        if array is argument and array.memory.version:
+            return Result("argument", position)
+    outputs.append(array.cells)
+    return Result("scalar" if array.is_scalar else "array", len(outputs) - 1)
 
 
 def _is_alive(reference: Callable[[], object]) -> bool:
@@ -85,10 +208,10 @@ def _is_alive(reference: Callable[[], object]) -> bool:
     return reference() is not None
 
 
-def unless_refused(recording: Recording, function: Callable[..., Sequence[Any]], arrays: list[Traced]) -> Sequence[Any]:
+def unless_refused(recording: Recording, function: Callable[[], Any]) -> Any:
     """The function, or NumPy, may have caught a refusal and gone another way, or raised something else in its place."""
     try:
-        returned = function(*arrays)
+        returned = function()
     except Exception as error:
         if recording.refusal is None or error is recording.refusal:
             raise

@@ -47,7 +47,7 @@ def _into_its_source(reader: Node, sources: _Sources, graph: Graph) -> _Merged:
     """The source is a reduction, or is written by several products, as a transposed convolution's result is."""
     for number, operand in enumerate(reader.operands if is_elementwise(reader) else ()):
         writers = sources.get(operand.value, [])
-        if len(writers) == 1 and writers[0].reduction and not writers[0].is_indexed:
+        if len(writers) == 1 and writers[0].reduction and not (writers[0].is_indexed or writers[0].scans):
             views = [_destination(writers[0].target, operand, writers[0].multiplies)]
         elif len(writers) > 1 and all(writer.multiplies for writer in writers) and _is_all_set(operand, writers, graph):
             views = [_part_of(reader, writer.target) for writer in writers]

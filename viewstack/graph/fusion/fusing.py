@@ -2,10 +2,9 @@
 
 from viewstack.graph.fusion.epilogues import with_epilogues
 from viewstack.graph.fusion.inlining import inlined
-from viewstack.graph.nodes import Graph
-from viewstack.graph.passes import compacted
+from viewstack.graph.nodes import Graph, Node
 
 
-def fused(graph: Graph) -> Graph:
-    """With as few stored values as is wise, and none that the outputs do not need."""
-    return compacted(graph.dtypes, range(graph.inputs), with_epilogues(inlined(graph), graph), graph.outputs)
+def fused(graph: Graph) -> list[Node]:
+    """Its nodes, with as few stored values as is wise, and none that the outputs do not need."""
+    return with_epilogues(inlined(graph), graph)

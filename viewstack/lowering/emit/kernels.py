@@ -12,6 +12,7 @@ from viewstack.expr.polynomial import constant_of, exact_quotient
 from viewstack.graph.dtypes import DType, can_read_as, converted, native
 from viewstack.graph.elementwise.expressions import TOTAL, lowered
 from viewstack.graph.elementwise.terms import Term
+from viewstack.graph.nodes import SCANS
 from viewstack.loops.arithmetic import holds, magnitude, remainder, variable
 from viewstack.loops.block import Block
 from viewstack.loops.tree import Access, Call, Cells, Function, LoopKind, Prefetch, Register, Store
@@ -198,16 +199,21 @@ def _emit_nest(block: Block, box: Box, schedule: Vectorization) -> None:
         if not formula.reduction:
             block.add(Store(target, (_body(box, reads, formula.dtype),), formula.combine))
             return
+        reduction_op = SCANS.get(formula.reduction, formula.reduction)
         total, count = Register("total", schedule.total or formula.dtype), len(formula.operands)
         if _stores_in_bursts(box, schedule):
             for offset in range(0, schedule.widths[0] * formula.dtype.itemsize, CACHE_LINE):
                 block.add(Prefetch(target.address + offset + _AHEAD))
-        with block.totals(total, formula.reduction):
+        with block.totals(total, reduction_op):
             with ExitStack() as reduction:
                 for loop in (loop for loop in schedule.order if loop >= box.kept):
                     enter(reduction, loop, arrays)
                 operands = [Access(array.dtype, array.address) for array in arrays[:count]]
-                block.add(Store(total, (_body(box, operands, total.dtype),), formula.reduction))
+                block.add(Store(total, (_body(box, operands, total.dtype),), reduction_op))
+                if formula.scans:
+                    running = Cells(((Term("total"), total.dtype),), (total,))
+                    block.add(Store(Access(arrays[-1].dtype, arrays[-1].address), (running,)))
+                    return
             terms = [(Term("total"), total.dtype)]
             if formula.epilogue != TOTAL:
                 terms = lowered(formula.epilogue, formula.extras, formula.dtype, formula.final_type, "llvm")

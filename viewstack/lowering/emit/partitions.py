@@ -16,8 +16,6 @@ from viewstack.lowering.stages.bounds import Region
 from viewstack.lowering.stages.runs import Cursor
 from viewstack.lowering.stages.stage import Form, Formula, Stage
 
-_FAILURES = {"index": Status.INDEX, "division": Status.DIVISION, "assignment": Status.ASSIGNMENT}
-
 
 class Addressed(NamedTuple):
     """A reference as an address in bytes."""
@@ -76,7 +74,7 @@ def emit_partitioned(
 
 def _checked_index(block: Block, stage: Stage, address: Dim) -> Dim:
     index, size = block.load("index", address), stage.extents[-1]
-    status = _FAILURES.get(stage.failure, Status.MAGNITUDE)
+    status = Status[stage.failure.upper()]
     block.add(Assert(index, status, (index, size)))
     block.add(Assert(size - 1 - index, status, (index, size)))
     return index

@@ -100,7 +100,8 @@ def _typed(operand: Operand, dtype: DType, dtypes: list[DType], ranges: dict[int
 
 def _narrowed(node: Node, dtypes: list[DType], ranges: dict[int, _Range | None]) -> tuple[Node, _Range | None]:
     """With the range of what it writes."""
-    if node.multiplies or node.accumulates or node.is_indexed or node.reduction == "prod" or not node.dtype.isnative:
+    is_bounded = node.reduction in (None, "sum", "max", "min") and not (node.multiplies or node.accumulates)
+    if not (is_bounded and node.dtype.isnative):
         return node, None
     reads = [
         _typed(*pair, dtypes, ranges) for pair in zip(node.reads, node.operand_types + node.extra_types, strict=True)

@@ -65,7 +65,7 @@ def split_k(pipeline: Pipeline, deep: list[bool], hints: Hints) -> Pipeline:
     values, stages = list(pipeline.values), list[Stage]()
     for stage, is_split in zip(pipeline.stages, deep, strict=True):
         formula, kept = stage.formula, stage.kept
-        if not is_split or not formula.reduction or formula.is_indexed or kept == len(stage.extents):
+        if not is_split or not formula.reduction or formula.is_indexed or formula.scans or kept == len(stage.extents):
             stages.append(stage)
             continue
         results, steps = (prod(map(hints, extents)) for extents in (stage.extents[:kept], stage.extents))

@@ -13,7 +13,7 @@ from viewstack.lowering.schedule.partitioning import partitionings
 from viewstack.lowering.schedule.relayout import COPYING, Relayout
 from viewstack.lowering.schedule.schedule import Blocking, Placement
 from viewstack.lowering.schedule.scheduler import Scheduler
-from viewstack.lowering.schedule.vectorizing import Nest, Vectorized, vectorizations
+from viewstack.lowering.schedule.vectorizing import Nest, Vectorized, scan_vectorizations, vectorizations
 from viewstack.lowering.stages.stage import (
     Form,
     Pipeline,
@@ -67,6 +67,9 @@ class _Placer:
             cycles, partitioning = self._scheduler.best(cuts)
             return Placed(stage, self._scheduler.adjusted(stage, partitioning), cycles)
         nest = self._nest(stage)
+        if stage.formula.scans:
+            cycles, kernel, _ = self._scheduler.best(scan_vectorizations(nest, self._machine))
+            return Placed(stage, kernel, cycles)
         loose = nest._replace(relaying=self._relayout.costs(stage, nest))
         blocked = self._blockings(stage, nest)
         options: list[Vectorized | Blocked] = [option for option in blocked if self._is_a_layer(nest, option.blocking)]

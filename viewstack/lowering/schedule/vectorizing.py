@@ -76,6 +76,26 @@ def vectorizations(nest: Nest, machine: Machine) -> list[Vectorized]:
     return [_along(nest, lines, line, machine) for line in lines]
 
 
+def scan_vectorizations(nest: Nest, machine: Machine) -> list[Vectorized]:
+    """A scan's own loop goes a step at a time, so the totals that are under way at once are those of other loops."""
+    lines = [line for line in _find_lines(nest) if line.loops[0] < nest.kept]
+    work, across = (
+        work_of(nest.formula),
+        min(lines, key=lambda line: abs(nest.strides[-1][line.loops[0]]), default=None),
+    )
+    if across is None:
+        return [Vectorized(_LATENCY + work.body, Vectorization(_ordered(nest, lines, None, None)))]
+    loop, order, joins = across.loops[0], _ordered(nest, lines, across, None), _joins(lines)
+    lanes = min(1 << across.extent.bit_length() - 1, machine.vector_bytes // work.lane_bytes)
+    copies = min(across.extent, 4)
+    widths = tuple(dict.fromkeys((min(4, 1 << (across.extent // lanes).bit_length() - 1) * lanes, lanes, 1)))
+    loading = sum(_reading(nest, loop, lanes)[2]) + (0 if nest.strides[-1][loop] == nest.sizes[-1] else _SCATTER)
+    return [
+        Vectorized(1 + work.body, Vectorization(order, jammed=loop, copies=copies, joins=joins)),
+        Vectorized(loading + (1 + work.body) / lanes, Vectorization(order, loop, widths, joins=joins)),
+    ]
+
+
 def joins_of(nest: Nest) -> tuple[tuple[int, int], ...]:
     return _joins(_find_lines(nest))
 

@@ -74,7 +74,7 @@ def writes_a_box(stage: Stage) -> bool:
     """Whether each loop of the result moves along one axis of its value, so that cells can be traced to steps."""
     moved = sorted(number for form in stage.write.coordinates for number, _ in form.terms)
     loops = [loop for loop in range(stage.kept) if stage.extents[loop] != 1 or loop in moved]
-    is_set = not stage.formula.combine and stage.formula.reduction != "update"
+    is_set = not stage.formula.combine and stage.formula.reduction != "update" and not stage.formula.scans
     return is_set and not (stage.write.flat or stage.write.conditions) and moved == loops
 
 

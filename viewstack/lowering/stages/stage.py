@@ -9,7 +9,7 @@ from viewstack.expr.core import Dim, product
 from viewstack.graph.dtypes import DType, native
 from viewstack.graph.elementwise.expressions import FIRST, PRODUCT, TOTAL, costs_by_width, types_of
 from viewstack.graph.elementwise.terms import Cell, Expression, Term, Terms
-from viewstack.graph.nodes import Failure, Node, Reduction
+from viewstack.graph.nodes import SCANS, Failure, Node, Reduction
 from viewstack.views.stack import Shape
 
 # An extent of up to this many steps is compiled in.
@@ -102,6 +102,10 @@ class Formula(NamedTuple):
         return self.reduction in ("lookup", "update")
 
     @property
+    def scans(self) -> bool:
+        return self.reduction in SCANS
+
+    @property
     def multiplies(self) -> bool:
         return (self.reduction, self.body, self.operands) == ("sum", PRODUCT, (self.dtype, self.dtype))
 
@@ -156,7 +160,8 @@ class Stage(NamedTuple):
     """A loop nest, whose first `kept` loops are those of the result. `reads` are the operands and then the extras.
 
     Only a copy has bends or conditions, and puts its `fill` where it reads padding. With no reads, it only fills.
-    The last loop of a lookup or an update takes one step, which its second read names. A stage with several `parts`
+    The last loop of a lookup or an update takes one step, which its second read names. A scan writes
+    at each step of its last loop. A stage with several `parts`
     may cut its reduction into so many, each of which goes to a place of its own along the first axis of the target.
     """
 

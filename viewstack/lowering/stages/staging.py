@@ -85,6 +85,8 @@ class _Stager:
             self._copies = {}
         if node.is_indexed:
             self._add_indexed(node)
+        elif node.scans:
+            self._add_scan(node)
         else:
             self._add_node(node, alone)
         self._copies = shared
@@ -99,6 +101,13 @@ class _Stager:
         places = [(value, location._replace(conditions=())) for value, location in places]
         self.stored.update(value for value, _ in (places[0], places[2]) if value is not None)
         self.stages.append(_stage(Formula.of(node), counters, places)._replace(failure=node.failure))
+
+    def _add_scan(self, node: Node) -> None:
+        *others, scanned = sorted(node.target.labels)
+        counters = label_counters((*others, scanned), node.sizes, len(others))
+        reads = [self._strided(*pair, counters) for pair in zip(node.operands, node.operand_types, strict=True)]
+        self.stored.add(node.result)
+        self.stages.append(_stage(Formula.of(node), counters, [*reads, self._place(node.target, counters)]))
 
     def _add_node(self, node: Node, alone: bool) -> None:
         if node.body == FIRST:

@@ -30,22 +30,24 @@ from viewstack.loops.tree import (
     Store,
     Totals,
     callees_of,
+    rewritten,
     walk,
 )
 
 
 def without_numbers(entry: Function) -> tuple[Function, list[int]]:
     """An entry that other sizes can share, and as its table the numbers to add to its calls' arguments."""
-    body, table = list[Statement](), list[int]()
-    for statement in entry.body:
-        if isinstance(statement, Call):
-            numbers = list(map(constant_of, statement.arguments))
-            rest = tuple([dim - number for dim, number in zip(statement.arguments, numbers, strict=True)])
-            body.append(Call(statement.function, rest))
-            table += numbers
-        else:
-            body.append(statement)
-    return replace(entry, body=tuple(body)), table
+    table: list[int] = []
+
+    def rewrite(statement: Statement) -> list[Statement]:
+        if not isinstance(statement, Call):
+            return [statement]
+        numbers = list(map(constant_of, statement.arguments))
+        table.extend(numbers)
+        rest = tuple([dim - number for dim, number in zip(statement.arguments, numbers, strict=True)])
+        return [Call(statement.function, rest)]
+
+    return replace(entry, body=rewritten(entry.body, rewrite)), table
 
 
 def llvm_text(function: Function, target: Target, names: Mapping[Function, str] | None = None) -> str:
@@ -72,7 +74,7 @@ class _Generator:
         if function.role == "group":
             self._thread, self._job = arguments[1], k.read(arguments[1] + abi.JOB)
         elif function.role == "entry":
-            self._table, self._job = arguments[1:]
+            self._table, self._job, self._table_offset = *arguments[1:], 0
             self._arguments = k.local_words(max((len(callee.parameters) for callee in self._callees), default=1))
 
     def body(self, body: Body) -> None:
@@ -154,8 +156,8 @@ class _Generator:
 
     def _launch(self, call: Call) -> None:
         k, size = self._k, 8 * len(call.arguments)
-        k.call("memcpy", self._arguments, self._table, size)
-        self._table += size
+        k.call("memcpy", self._arguments, self._table + self._table_offset, size)
+        self._table_offset += size
         for number, argument in enumerate(call.arguments):
             if argument != 0:
                 place = self._arguments + 8 * number

@@ -12,6 +12,7 @@ from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, Symbol
 from viewstack.expr.text import show_bounds, show_comparison
+from viewstack.graph.checks import FAILURES
 from viewstack.graph.dtypes import DType
 from viewstack.graph.program_file import ProgramData
 from viewstack.graph.requirements import requirements_of_guard, requirements_of_symbol
@@ -33,15 +34,16 @@ class Outcome(IntEnum):
     PROCESSOR = 9
     NULL = 10
     OVERLAP = 11
+    ORDER = Status.ORDER
+    WEIGHTS = Status.WEIGHTS
+    EMPTY = Status.EMPTY
 
 
 _MESSAGES = {
     Outcome.OK: "success",
     Outcome.SIZES: "the program has no result at these sizes, or the library has no code for them",
     Outcome.MEMORY: "memory could not be allocated",
-    Outcome.INDEX: "an index is outside its table",
-    Outcome.DIVISION: "an integer is divided by zero",
-    Outcome.ASSIGNMENT: "an array's dtype cannot hold the scalar that is assigned to it",
+    **{Outcome[failure.upper()]: message for failure, message in FAILURES.items()},
     Outcome.OVERFLOW: "the sizes are too large: they overflow 64 bits",
     Outcome.PROCESSOR: "this processor lacks instructions of {processor}, which the library was built for",
     Outcome.NULL: "an array that has cells is a null pointer",

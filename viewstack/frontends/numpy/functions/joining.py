@@ -8,10 +8,11 @@ import numpy as np
 from viewstack import limits
 from viewstack.errors import ShapeError
 from viewstack.expr.text import show_shape
-from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.functions.creation import full_like
 from viewstack.frontends.numpy.functions.movement import expand_dims, extended, padded, ravel, with_rank
 from viewstack.frontends.numpy.lookups import assignable
+from viewstack.frontends.numpy.memory import pieced
 from viewstack.frontends.numpy.operands import (
     as_operand,
     as_traced,
@@ -20,23 +21,14 @@ from viewstack.frontends.numpy.operands import (
     recording_of,
     sample,
 )
-from viewstack.frontends.numpy.recording import Cells
+from viewstack.frontends.numpy.rolling.variations import grid_of
 from viewstack.frontends.numpy.sizes import Size
-from viewstack.graph.nodes import Node
+from viewstack.frontends.numpy.table import OUTSIDE, implements
 from viewstack.views.arguments import axis_number, is_sequence
 from viewstack.views.construct import whole
-from viewstack.views.stack import Axis
 from viewstack.views.view import View, stack_of
 
 _MODES = {"edge": "replicate", "reflect": "reflect", "symmetric": "symmetric", "wrap": "circular"}
-
-
-def pieced(pieces: Sequence[tuple[View, Traced]]) -> Traced:
-    """The array in which each of these views, which cover it once between them, holds the array beside it."""
-    recording, dtype = pieces[0][1].recording, pieces[0][1].dtype
-    real = [piece for piece in pieces if 0 not in piece[1].dims] or pieces[:1]
-    nodes = (Node(Cells(0, stack_of(view), dtype).operand(), dtype, (array.cells.operand(),)) for view, array in real)
-    return Traced(recording, recording.write(dtype, *nodes))
 
 
 @implements(np.concatenate)
@@ -57,9 +49,9 @@ def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, cast
     pieces, start = [], first.dims[axis] * 0
     for part in parts:
         view = View(whole(shape)).narrow(axis, start, part.dims[axis])
-        pieces.append((view, part.copied(part.layout.expand(stack_of(view).shape))))
+        pieces.append((stack_of(view), broadcast(part, stack_of(view).shape).cells))
         start += part.dims[axis]
-    return pieced(pieces)
+    return Traced(first.recording, pieced(first.recording, pieces))
 
 
 def _as_one_view(parts: Sequence[Traced], axis: int) -> View | None:
@@ -71,13 +63,10 @@ def _as_one_view(parts: Sequence[Traced], axis: int) -> View | None:
     }
     if len(alike) > 1 or 0 in view.shape:
         return None
-    starts, grid = [own.levels[-1].offset for own in stacks], list[Axis]()
-    while len(starts) > 1:
-        step = starts[1] - starts[0]
-        count = next((k for k, start in enumerate(starts) if start != starts[0] + k * step), len(starts))
-        if starts != [start + k * step for start in starts[::count] for k in range(count)]:
-            return None
-        starts, grid = starts[::count], [Axis(count, step), *grid]
+    starts = [own.levels[-1].offset for own in stacks]
+    grid = grid_of(starts)
+    if grid is None:
+        return None
     axes = view.levels[-1].axes
     top = view.levels[-1]._replace(axes=(*axes[:axis], *grid, *axes[axis:]), offset=starts[0])
     return View(view._replace(levels=(*view.levels[:-1], top), symbols=parts[0].recording.conditions.symbols))
@@ -95,7 +84,7 @@ def _listed(arrays: Any) -> list[Any]:
     """One array stands for its rows. Those of a padded view would differ in more than where they start."""
     if type(arrays) is not Traced:
         return list(arrays)
-    limits.check(len(arrays), limits.TRACED_OPERATIONS, "the number of rows to join")
+    limits.check(len(arrays), limits.OPERATIONS, "the number of rows to join")
     recording, cells = arrays.recording, arrays.cells
     return list(Traced(recording, recording.copy(cells.operand(), cells.dtype)) if cells.view.padded else arrays)
 

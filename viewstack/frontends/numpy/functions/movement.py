@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,29 +15,23 @@ from viewstack.expr.declare import as_int
 from viewstack.expr.division import divide
 from viewstack.expr.facts import minimum
 from viewstack.expr.text import show
-from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
+from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.keys import basic_key
 from viewstack.frontends.numpy.operands import as_traced, broadcast_shape, converted, recording_of
+from viewstack.frontends.numpy.paths import followed
 from viewstack.frontends.numpy.sizes import Size
+from viewstack.frontends.numpy.table import OUTSIDE, implements
 from viewstack.graph.boundary import Boundary
 from viewstack.graph.dtypes import holds_exactly
 from viewstack.graph.nodes import Operand
 from viewstack.views.arguments import axis_number, distinct_axes, is_sequence, items, one_each, pair
 from viewstack.views.construct import whole
+from viewstack.views.stack import row_major
 from viewstack.views.view import View, stack_of
 
 # A roll by up to this many cells reads a boundary of this width, which the other rolls of the same axis share.
 _NEAR = 8
-
-
-def basic_key(array: Traced, key: Any) -> tuple[Any, ...]:
-    entries = key if type(key) is tuple else (key,)
-    for entry in entries:
-        listed = isinstance(entry, bool | np.bool | list | tuple) or (
-            isinstance(entry, np.ndarray) and (entry.ndim or entry.dtype == bool)
-        )
-        if type(entry) is Traced or listed:
-            raise array.recording.refuse("an array, a list or a mask as an index", "use slices, np.where or np.stack")
-    return entries
+_BY_MEMORY = "use 'C' or 'F', which do not depend on the array's memory"
 
 
 def _whole_number(value: Any, what: str) -> int:
@@ -44,24 +39,41 @@ def _whole_number(value: Any, what: str) -> int:
     return int(value) if type(value) is bool else as_int(value, what)
 
 
-@implements("getitem")
-def index(array: Traced, key: Any) -> Traced:
-    entries = basic_key(array, key)
-    view = array.layout[entries]
-    # A NumPy array as an index makes a copy, even if it has no axis.
-    result = array.copied(view) if any(type(entry) is np.ndarray for entry in entries) else array.moved(view)
-    result.origin = array, key
-    return result.as_scalar(not any(entry is ... for entry in entries))
-
-
 @implements(np.reshape)
 def reshape(a: Traced, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Traced:
     if order in ("F", "f"):
         return transpose(reshape(transpose(a), items(shape, "the shape")[::-1], copy=copy))
     if order not in ("C", "c", None):
-        raise a.recording.refuse(f"order={order!r}", "use 'C' or 'F', which do not depend on the array's memory")
-    view = a.layout.reshape(tuple(-1 if type(size) is int and size < 0 else size for size in items(shape, "the shape")))
-    return (a.copied(view) if copy else a.moved(view)).as_scalar(a.is_scalar)
+        raise a.recording.refuse(f"order={order!r}", _BY_MEMORY)
+    sizes = tuple(-1 if type(size) is int and size < 0 else size for size in items(shape, "the shape"))
+    view = a.layout.reshape(sizes)
+    new = stack_of(view).shape
+    if copy:
+        return a.copied(view).as_scalar(a.is_scalar)
+    # Any layout lets axes be split.
+    if set(accumulate(a.dims, operator.mul)) <= {1, *accumulate(new, operator.mul)}:
+        return a.moved(lambda old: old.reshape(new)).as_scalar(a.is_scalar)
+    return view_if(a, view, lambda strided: len(stack_of(strided.reshape(new)).levels) == 1)
+
+
+def view_if(a: Traced, view: View, is_a_view: Callable[[View], bool]) -> Traced:
+    """A reshape that NumPy makes a view or a copy, by the strides. `is_a_view` is given those, if they are known."""
+    new = stack_of(view).shape
+    strided = followed(whole(a.memory.shape), a.path) if a.memory.is_row_major else None
+    if strided is None or len(strided.levels) > 1:
+        return a.maybe_copied(view)
+    if is_a_view(View(strided)):
+        return a.moved(lambda old: old.reshape(new))
+    if strided.symbols:
+        return a.maybe_copied(view)
+    copy = a.copied(view)
+    copy.memory.is_row_major = True
+    return copy
+
+
+def is_dense(strided: View) -> bool:
+    (level,) = stack_of(strided).levels
+    return list(level.axes) == row_major(level.shape)
 
 
 @implements("reshape")
@@ -71,12 +83,16 @@ def reshape_method(a: Traced, shape: Any, *more: Any, order: Any = "C", copy: bo
 
 @implements(np.ravel)
 def ravel(a: Traced, order: Any = "C") -> Traced:
-    return reshape(a, (product(a.dims),), order)
+    if order in ("F", "f"):
+        return ravel(transpose(a))
+    if order not in ("C", "c", None):
+        raise a.recording.refuse(f"order={order!r}", _BY_MEMORY)
+    return view_if(a, a.layout.reshape((product(a.dims),)), is_dense)
 
 
 @implements("flatten")
 def flatten(a: Traced, order: Any = "C") -> Traced:
-    return ravel(a, order).copied()
+    return ravel(a.copied(), order).copied()
 
 
 @implements(np.copy)
@@ -95,16 +111,15 @@ def astype(a: Traced, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, 
     np.ones(0, a.dtype).astype(dtype, casting=casting)
     if casting == "same_value" and not holds_exactly(a.dtype, np.dtype(dtype)):
         raise a.recording.refuse("casting='same_value'", "it depends on the values, so check them outside the function")
-    return (
-        a.moved(a.layout)
-        if not copy and a.dtype == dtype and not a.is_scalar
-        else converted(a, dtype).as_scalar(a.is_scalar)
-    )
+    if not copy and a.dtype == dtype and not a.is_scalar:
+        return a if order == "K" else a.maybe_copied()
+    return converted(a, dtype).as_scalar(a.is_scalar)
 
 
 @implements(np.transpose)
 def transpose(a: Traced, axes: Any = None) -> Traced:
-    return a.moved(a.layout.T if axes is None else a.layout.permute(axes)).as_scalar(a.is_scalar)
+    order = None if axes is None else tuple(items(axes, "the axes"))
+    return a.moved(lambda view: view.T if order is None else view.permute(order)).as_scalar(a.is_scalar)
 
 
 @implements("transpose")
@@ -114,7 +129,7 @@ def transpose_method(a: Traced, axes: Any = None, *more: int) -> Traced:
 
 @implements(np.swapaxes)
 def swapaxes(a: Traced, axis1: int, axis2: int) -> Traced:
-    return a.moved(a.layout.swapaxes(axis1, axis2))
+    return a.moved(lambda view: view.swapaxes(axis1, axis2))
 
 
 @implements(np.matrix_transpose)
@@ -134,7 +149,8 @@ def moveaxis(a: Traced, source: Any, destination: Any) -> Traced:
 
 @implements(np.flip)
 def flip(m: Traced, axis: Any = None) -> Traced:
-    return m.moved(m.layout.flip(axis)).as_scalar()
+    axes = None if axis is None else distinct_axes(axis, m.ndim)
+    return m.moved(lambda view: view.flip(axes)).as_scalar()
 
 
 implements(np.flipud)(lambda m: flip(m, 0))
@@ -146,13 +162,13 @@ def rot90(m: Traced, k: int = 1, axes: Any = (0, 1)) -> Traced:
     first, second = distinct_axes(pair(axes, "the axes"), m.ndim)
     for _ in range(_whole_number(k, "the number of turns") % 4):
         m = swapaxes(flip(m, second), first, second)
-    return m.moved(m.layout)
+    return m.moved(())
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Traced, axis: Any) -> Traced:
     new = distinct_axes(axis, rank := a.ndim + len(items(axis, "the axes")))
-    return a.moved(a.layout[tuple(None if k in new else slice(None) for k in range(rank))])
+    return a.moved(basic_key(tuple(None if k in new else slice(None) for k in range(rank))))
 
 
 @implements(np.squeeze)
@@ -161,7 +177,7 @@ def squeeze(a: Traced, axis: Any = None) -> Traced:
     for size in a.dims if axis is None else ():
         if not isinstance(size, int):
             a.recording.require(size - 1, "!=")
-    return a.moved(a.layout.squeeze(axis)).as_scalar(a.is_scalar)
+    return a.moved(lambda view: view.squeeze(axis)).as_scalar(a.is_scalar)
 
 
 def with_rank(array: Traced, rank: int) -> Traced:
@@ -182,7 +198,8 @@ implements(np.atleast_3d)(partial(_atleast, 3))
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Traced, shape: Any, subok: bool = False) -> Traced:
-    return array.moved(array.layout.expand(items(shape, "the shape")), "a broadcast array")
+    sizes = tuple(items(shape, "the shape"))
+    return array.moved(lambda view: view.expand(sizes), "a broadcast array")
 
 
 @implements(np.broadcast_arrays)
@@ -193,18 +210,22 @@ def broadcast_arrays(*args: Any) -> tuple[Traced, ...]:
 
 @implements(np.diagonal)
 def diagonal(a: Traced, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Traced:
-    return a.moved(a.layout.diagonal(offset, axis1, axis2), "a diagonal")
+    return a.moved(lambda view: view.diagonal(offset, axis1, axis2), "a diagonal")
 
 
 @implements(sliding_window_view)
 def windows(x: Traced, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False) -> Traced:
-    sizes, view = items(window_shape, "the window"), x.layout
+    sizes = tuple(items(window_shape, "the window"))
     axes = range(x.ndim) if axis is None else [axis_number(own, x.ndim) for own in items(axis, "the axes")]
     if len(sizes) != len(axes):
         raise ShapeError(f"the window has {len(sizes)} sizes for {len(axes)} axes")
-    for size, own in zip(sizes, axes, strict=True):
-        view = view.window(size, axis=own)
-    return x.moved(view, "a window view")
+
+    def slide(view: View) -> View:
+        for size, along in zip(sizes, axes, strict=True):
+            view = view.window(size, axis=along)
+        return view
+
+    return x.moved(slide, "a window view")
 
 
 @implements(np.repeat)
@@ -257,7 +278,7 @@ def array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> Any:
     axis, facts = axis_number(axis, ary.ndim), ary.recording.conditions.facts
 
     def between(start: Any, stop: Any) -> Traced:
-        return index(ary, (*[slice(None)] * axis, slice(start, stop)))
+        return ary.moved(basic_key((*[slice(None)] * axis, slice(start, stop))))
 
     if is_sequence(indices_or_sections):
         ends = [0, *indices_or_sections, None]
@@ -285,8 +306,8 @@ def split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> Any:
     axis, count, conditions = axis_number(axis, ary.ndim), _section_count(indices_or_sections), ary.recording.conditions
     if not conditions.holds(divide(ary.dims[axis], count, conditions.facts)[1], "=="):
         raise ShapeError(f"an axis of size {show(ary.dims[axis])} does not split into {count} equal sections")
-    rows = ary.moved(ary.layout.reshape((count, -1), axes=(axis, axis + 1)))
-    return ary.recording.pieces(lambda k: index(rows, (*[slice(None)] * axis, k)), count)
+    rows = ary.moved(lambda view: view.reshape((count, -1), axes=(axis, axis + 1)))
+    return ary.recording.pieces(lambda k: rows[(*[slice(None)] * axis, k)], count)
 
 
 @implements(np.vsplit)
@@ -299,7 +320,7 @@ def vsplit(ary: Traced, indices_or_sections: Any) -> Any:
 @implements(np.unstack)
 def unstack(x: Traced, /, *, axis: int = 0) -> Any:
     axis = axis_number(axis, x.ndim)
-    return x.recording.pieces(lambda k: index(x, (*[slice(None)] * axis, k)), x.shape[axis], tuple)
+    return x.recording.pieces(lambda k: x[(*[slice(None)] * axis, k)], x.shape[axis], tuple)
 
 
 implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0))

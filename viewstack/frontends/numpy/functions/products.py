@@ -10,23 +10,23 @@ from viewstack.backends.arrays import array_of
 from viewstack.backends.foreign import Placeholder
 from viewstack.errors import ShapeError
 from viewstack.expr.text import show, show_shape
-from viewstack.frontends.numpy.array import Traced, implements
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.functions.movement import ravel
-from viewstack.frontends.numpy.functions.reductions import check_no_out
 from viewstack.frontends.numpy.operands import as_traced, cell_type, converted, recording_of
+from viewstack.frontends.numpy.table import implements
 from viewstack.graph.dtypes import BOOL, kind_of, named, native
 from viewstack.graph.nodes import Graph
 from viewstack.ops.arguments import ArraySpec
 from viewstack.ops.einsum import einsum_graph, parse_subscripts
 from viewstack.views.arguments import distinct_axes
-from viewstack.views.view import stack_of
+from viewstack.views.view import View
 
 
 @implements("graph")
 def run_graph(like: Traced, graph: Graph, inputs: Sequence[Any], outs: Sequence[Any] = ()) -> list[Traced]:
     recording, given = like.recording, list[Any](map(array_of, inputs))
-    for out in outs:
-        check_no_out(recording, out)
+    if any(out is not None for out in outs):
+        raise recording.refuse("`out`", "assign the result to out[...]")
     arrays = [as_traced(recording, own.array if type(own) is Placeholder else own) for own in given]
     return [Traced(recording, cells) for cells in recording.include(graph, [array.cells for array in arrays])]
 
@@ -72,18 +72,24 @@ def einsum(
 
 def _rearranged(array: Traced, labels: list[int], kept: Sequence[int]) -> Traced:
     """Where nothing is summed, NumPy gives a view."""
-    view = array.layout
+    labels, dims, diagonals = list(labels), list(array.dims), []
     while len(labels) > len(kept):
         label = max(labels, key=labels.count)
-        first, second = [axis for axis, own in enumerate(labels) if own == label][:2]
-        sizes = stack_of(view).shape[first], stack_of(view).shape[second]
-        if not array.recording.conditions.holds(sizes[0] - sizes[1], "=="):
-            raise ShapeError(f"axes with one subscript must have one size, not {' and '.join(map(show, sizes))}")
-        view, labels = (
-            view.diagonal(0, first, second),
-            [*(own for k, own in enumerate(labels) if k not in (first, second)), label],
-        )
-    return array.moved(view.permute([labels.index(label) for label in kept])).as_scalar()
+        first, second = [axis for axis, other in enumerate(labels) if other == label][:2]
+        if not array.recording.conditions.holds(dims[first] - dims[second], "=="):
+            raise ShapeError(
+                f"axes with one subscript must have one size, not {show(dims[first])} and {show(dims[second])}"
+            )
+        diagonals.append((first, second))
+        order = [*(k for k in range(len(labels)) if k not in (first, second)), first]
+        labels, dims = [labels[k] for k in order], [dims[k] for k in order]
+
+    def rearrange(view: View) -> View:
+        for first, second in diagonals:
+            view = view.diagonal(0, first, second)
+        return view.permute([labels.index(label) for label in kept])
+
+    return array.moved(rearrange).as_scalar()
 
 
 @implements((np.matmul, "__call__"), np.linalg.matmul)

@@ -1,5 +1,6 @@
 """NumPy's reductions."""
 
+import inspect
 from functools import partial
 from math import inf
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim, product
-from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.functions.movement import expand_dims
 from viewstack.frontends.numpy.operands import as_traced, broadcast, cell_type, compute, converted, recording_of
 from viewstack.frontends.numpy.recording import Recording
 from viewstack.frontends.numpy.sizes import size_of
+from viewstack.frontends.numpy.table import OUTSIDE, implements
 from viewstack.graph.dtypes import (
     BOOL,
     REDUCTION_UFUNCS,
@@ -30,6 +32,8 @@ from viewstack.views.arguments import distinct_axes
 from viewstack.views.construct import whole
 
 _I4, _I8, _F8 = map(named, ("int32", "int64", "float64"))
+# What stands for an argument that was left out, when one of NumPy's functions calls another with a traced `where`.
+_LEFT_OUT = inspect.signature(np.mean).parameters["keepdims"].default
 
 
 class Axes:
@@ -40,7 +44,7 @@ class Axes:
         self.reduced = tuple(range(array.ndim) if everything else sorted(distinct_axes(axis, array.ndim)))
         self.kept = tuple(k for k in range(array.ndim) if k not in self.reduced)
         self.count: Dim = product(array.dims[k] for k in self.reduced)
-        self._keepdims = bool(keepdims)
+        self._keepdims = keepdims is not _LEFT_OUT and bool(keepdims)
 
     def spread(self, result: Any) -> Traced:
         """With an axis of size 1 for each."""
@@ -188,8 +192,8 @@ def var(
     array = as_traced(recording := recording_of(a, where, mean, out), a)
     check_no_out(recording, out)
     axes, kind = Axes(array, axis, keepdims), mean_dtype(array, dtype)
-    count, ddof = _count(array, axes, where), ddof if correction is None else correction
-    if mean is None:
+    count, ddof = _count(array, axes, where), ddof if correction is None or correction is _LEFT_OUT else correction
+    if mean is None or mean is _LEFT_OUT:
         total = total_of("sum", converted(array, kind), axes, where)
         mean = axes.spread(converted(_divided(converted(converted(total, kind), total.dtype), count), kind))
     squares = np.square(array - mean)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from viewstack.frontends.numpy.array import OUTSIDE, Traced, implements
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.operands import (
     NUMBERS,
     as_operand,
+    as_target,
     as_traced,
     broadcast,
     cell_type,
@@ -22,6 +23,7 @@ from viewstack.frontends.numpy.operands import (
     sample,
 )
 from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.table import OUTSIDE, implements
 from viewstack.graph.dtypes import BOOL, DType, kind_of, named
 from viewstack.graph.elementwise.operations import OPERATIONS
 from viewstack.graph.elementwise.terms import Cell, call, where
@@ -91,8 +93,7 @@ def call_ufunc(
 ) -> Any:
     if not _is_known(ufunc):
         raise recording.refuse("", OUTSIDE)
-    if any(target is not None and type(target) is not Traced for target in out):
-        raise recording.refuse("a plain array as the target", "make the target with np.zeros_like(x, shape=...)")
+    out = [target if target is None else as_target(recording, target) for target in out]
     if where is not True and not out:
         raise recording.refuse("`where` and no `out`", "give an `out`, or use np.where")
     operands = [as_operand(recording, value) for value in inputs]
@@ -240,7 +241,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 @implements(np.round, np.around)
 def round_to(a: Traced, decimals: int = 0) -> Any:
     if a.dtype.kind in "iu" and decimals >= 0:
-        return a.moved(a.layout).as_scalar()
+        return a.maybe_copied().as_scalar()
     scale = 10.0 ** abs(operator.index(decimals))
     result: Any = (
         np.rint(a) if not decimals else np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale

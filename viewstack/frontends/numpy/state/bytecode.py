@@ -54,6 +54,12 @@ class Names:
     attributes: set[str] = field(default_factory=set)
     imports: set[tuple[str, int]] = field(default_factory=set)
     writes: list[Write] = field(default_factory=list)
+    # The globals that it does more with than call, and the variables of a closure that it assigns to.
+    passed_on: set[str] = field(default_factory=set)
+    rebound: set[str] = field(default_factory=set)
+    stores_globals: bool = False
+    # Whether it could tell an object from one that acts like it, by `is`, `id` or `type`.
+    tests_identity: bool = False
 
     def add(self, other: "Names") -> None:
         for name, use in other.uses.items():
@@ -62,6 +68,10 @@ class Names:
         self.attributes |= other.attributes
         self.imports |= other.imports
         self.writes += other.writes
+        self.passed_on |= other.passed_on
+        self.rebound |= other.rebound
+        self.stores_globals |= other.stores_globals
+        self.tests_identity |= other.tests_identity
 
 
 def names_in(code: CodeType) -> Names:
@@ -78,6 +88,7 @@ def _names_in(code: CodeType, file: str) -> Names:
             names.imports.add((instruction.argval, instructions[position - 2].argval))
         elif instruction.opcode in _NAME_OPCODES and instruction.opname not in _UNSEEING_OPS:
             _note_name(names, instruction, instructions[position + 1 : position + 3])
+        _note_identity(names, instruction, instructions[position - 1], code)
     if "super" in names.globals and code.co_argcount:
         names.uses[code.co_varnames[0]].attributes |= names.attributes
     if code.co_name != "__init__":
@@ -88,6 +99,20 @@ def _names_in(code: CodeType, file: str) -> Names:
         elif isinstance(constant, str):
             names.attributes.update(_names_in_text(constant))
     return names
+
+
+def _note_identity(names: Names, instruction: dis.Instruction, previous: dis.Instruction, code: CodeType) -> None:
+    op, name = instruction.opname, instruction.argval
+    if op in _GLOBAL_OPS:
+        # The low bit says that a call follows.
+        if op != "LOAD_GLOBAL" or not (instruction.arg or 0) & 1:
+            names.passed_on.add(name)
+        names.stores_globals |= "LOAD" not in op
+        names.tests_identity |= name in ("id", "type")
+    elif op in ("STORE_DEREF", "DELETE_DEREF") and name in code.co_freevars:
+        names.rebound.add(name)
+    elif op == "IS_OP" and "CONST" not in previous.opname:
+        names.tests_identity = True
 
 
 def _names_in_text(text: str) -> list[str]:

@@ -102,7 +102,7 @@ class Reach:
     def _mentions(self, names: Iterable[str]) -> bool:
         return any(name in self.names.globals or name in self.names.attributes for name in names)
 
-    def _is_users(self, module: object) -> bool:
+    def is_users(self, module: object) -> bool:
         """The package of the function itself counts, even if it is installed."""
         return not is_library(str(module)) or (package_of(module) == self._home and not is_pure(self._home))
 
@@ -167,7 +167,7 @@ class Reach:
 
     def _visit_function(self, function: Any, name: str) -> None:
         module = function.__globals__.get("__name__")
-        if self._is_users(module):
+        if self.is_users(module):
             self._visit_code(function)
         elif not is_pure(module, function.__name__):
             self._give_up(f"code of {package_of(module)}", name)
@@ -212,12 +212,12 @@ class Reach:
     def _visit_instance(self, value: Any, use: Use, name: str) -> None:
         """A module counts as one."""
         kind, descriptor = type(value), kinds.dict_descriptor(type(value))
-        is_foreign = not (self._is_users(kind.__module__) or is_pure(kind.__module__) or inspect.ismodule(value))
+        is_foreign = not (self.is_users(kind.__module__) or is_pure(kind.__module__) or inspect.ismodule(value))
         if is_foreign or any(map(kinds.is_opaque, kind.__mro__)) or not (descriptor is None or _is_field(descriptor)):
             self._give_up(f"a {kind.__name__}", name)
             return
         namespace = {} if descriptor is None else descriptor.__get__(value)
-        if inspect.ismodule(value) and not self._is_users(namespace.get("__name__")):
+        if inspect.ismodule(value) and not self.is_users(namespace.get("__name__")):
             self._visit_library(value, use, name)
             return
         members = {key: each for base in kind.__mro__[::-1] for key, each in kinds.members_of(base).items()}
@@ -236,7 +236,7 @@ class Reach:
             self._watch(value, key, places.member(value, members[key]), uses.get(key, _WHOLE))
         self._visit_methods(_Found(value, use, name), kind.__mro__, wanted)
         if "__class__" in use.attributes or (
-            use.whole and self._mentions(_TO_THE_CLASS) and self._is_users(kind.__module__)
+            use.whole and self._mentions(_TO_THE_CLASS) and self.is_users(kind.__module__)
         ):
             self._follow([kind], name)
 
@@ -250,7 +250,7 @@ class Reach:
         self._visit_namespace(module, vars(module), wanted | {"__getattr__"})
 
     def _visit_class(self, cls: type, use: Use, name: str) -> None:
-        if not self._is_users(cls.__module__):
+        if not self.is_users(cls.__module__):
             if not is_pure(cls.__module__, cls.__name__):
                 self._give_up(f"the class {cls.__name__}", name)
             return

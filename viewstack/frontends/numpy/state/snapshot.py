@@ -4,9 +4,12 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from viewstack.frontends.numpy.refusals import source_line
 from viewstack.frontends.numpy.state import places
 from viewstack.frontends.numpy.state.reach import Reach
+from viewstack.graph.dtypes import Array
 
 
 class Snapshot:
@@ -19,7 +22,17 @@ class Snapshot:
             arguments = {"an argument": (args, kwargs)}
         reach = Reach(function, arguments)
         self._function, self._writes, self._unknown = function, reach.names.writes, reach.unknown
+        self.names, self.is_users = reach.names, reach.is_users
         self._places = [places.error_handling(), *(make() for make in reach.places.values())]
+
+    @property
+    def can_be_restored(self) -> bool:
+        """Whether a trace that was refused can be tried again, as if it had not been."""
+        return not self._unknown
+
+    def arrays(self) -> list[Array]:
+        """Those whose cells it can reach."""
+        return [place.subject for place in self._places if isinstance(place.subject, np.ndarray)]
 
     def _changed(self) -> list[places.Place]:
         return [place for place in self._places if not place.unchanged()]
@@ -42,8 +55,8 @@ class Snapshot:
         for place in self._changed():
             place.restore()
 
-    def names_that_hold(self, kind: type) -> set[Any]:
-        return {name for place in self._changed() for name, value in place.held() if type(value) is kind}
+    def names_that_hold(self, kinds: Collection[type]) -> set[Any]:
+        return {name for place in self._changed() for name, value in place.held() if type(value) in kinds}
 
     def line_of_a_write(self, names: Collection[object]) -> str:
         """The line that is likeliest to write one of these names, or else one of those that have changed."""

@@ -6,11 +6,10 @@ import torch
 
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.numpy.lookups import put
+from viewstack.frontends.numpy.lookups import flat_index, positions, put
 from viewstack.frontends.numpy.operands import broadcast, converted
 from viewstack.frontends.torch.layouts import reshaped
-from viewstack.frontends.torch.operators.creation import positions
-from viewstack.frontends.torch.operators.lookups import flat_index, indexed_order
+from viewstack.frontends.torch.operators.lookups import indexed_order
 from viewstack.frontends.torch.operators.movement import along
 from viewstack.frontends.torch.operators.pointwise import choose
 from viewstack.frontends.torch.table import Result, converts, operator_named

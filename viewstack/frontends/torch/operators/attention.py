@@ -7,10 +7,11 @@ import numpy as np
 
 from viewstack.errors import ShapeError
 from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.lookups import positions
 from viewstack.frontends.numpy.operands import compute
 from viewstack.frontends.numpy.sizes import size_of
 from viewstack.frontends.torch.layouts import reshaped, widened
-from viewstack.frontends.torch.operators.creation import INT64, positions
+from viewstack.frontends.torch.operators.creation import INT64
 from viewstack.frontends.torch.table import Result, converts
 from viewstack.graph.dtypes import BOOL
 from viewstack.graph.elementwise.terms import Cell, call, where

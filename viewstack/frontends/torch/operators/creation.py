@@ -2,29 +2,18 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.lookups import positions
 from viewstack.frontends.numpy.operands import as_traced, broadcast, converted
-from viewstack.frontends.numpy.recording import Recording
 from viewstack.frontends.torch.layouts import elementwise
 from viewstack.frontends.torch.sizes import expression_of
 from viewstack.frontends.torch.table import Result, converts
 from viewstack.frontends.torch.tensors import to_array
 from viewstack.graph.dtypes import kind_of, named
-from viewstack.graph.nodes import Operand
-from viewstack.views.construct import whole
-from viewstack.views.stack import Shape
 
 INT64 = named("int64")
-
-
-def positions(recording: Recording, shape: Shape) -> Traced:
-    """The number of each cell, in row-major order."""
-    if all(isinstance(size, int) for size in shape) and np.prod(shape) <= 2**16:  # type: ignore[arg-type]
-        return as_traced(recording, np.arange(np.prod(shape), dtype=INT64).reshape(shape))  # type: ignore[arg-type]
-    return Traced(recording, recording.copy(Operand(None, whole(shape), read_as="int64"), INT64))
 
 
 def scalar(out: Result, number: Any) -> Traced:

@@ -1,18 +1,13 @@
 """Operators that read a table at the indices in a tensor. Every index is checked when the program runs."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from viewstack.errors import ShapeError
 from viewstack.expr.core import Dim
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.numpy.lookups import take
-from viewstack.frontends.numpy.operands import compute
-from viewstack.frontends.numpy.sizes import size_of
+from viewstack.frontends.numpy.lookups import flat_index, positions, take
 from viewstack.frontends.torch.layouts import memory_order, permuted, reshaped, restored
-from viewstack.frontends.torch.operators.creation import INT64, positions
 from viewstack.frontends.torch.table import Result, converts
-from viewstack.graph.elementwise.terms import Cell, where
 
 
 def take_along(table: Traced, index: Traced, axis: int) -> Traced:
@@ -28,23 +23,6 @@ converts("embedding")(lambda out, table, index, *_: take(table, index, 0))
 def index_select(out: Result, x: Traced, axis: int, index: Traced) -> Traced:
     table = x if x.ndim else reshaped(x, (1,))
     return reshaped(take_along(table, reshaped(index, (-1,)), axis % table.ndim), out.shape)
-
-
-def flat_index(indices: list[Traced], sizes: Sequence[Dim], wraps: bool) -> Traced:
-    """From an index for each of some axes. Where one is outside its axis, it is -1."""
-
-    def flat(*cells: Cell) -> Cell:
-        total, inside = cells[0].like(0), None
-        for index, size in zip(cells[::2], cells[1::2], strict=True):
-            own = where(index < 0, index + size, index) if wraps else index
-            total, fits = total * size + own, (own >= 0) & (own < size)
-            inside = fits if inside is None else inside & fits
-        assert inside is not None
-        return where(inside, total, cells[0] if len(indices) == 1 else -1)
-
-    recording = indices[0].recording
-    operands = [each for index, size in zip(indices, sizes, strict=True) for each in (index, size_of(recording, size))]
-    return compute(recording, flat, operands, [INT64] * len(operands))
 
 
 def _take_flat(x: Traced, first: int, indices: list[Traced], wraps: bool) -> Traced:

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from viewstack.expr.core import Dim, interval, product
-from viewstack.expr.facts import minimum
+from viewstack.expr.core import Dim, product
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.numpy.functions.movement import padded
+from viewstack.frontends.numpy.functions.scans import running
 from viewstack.frontends.numpy.operands import converted
 from viewstack.frontends.numpy.sizes import size_of
 from viewstack.frontends.torch.layouts import elementwise, memory_order, permuted, reduced, reshaped, restored, widened
@@ -19,7 +18,6 @@ from viewstack.frontends.torch.table import Result, converts
 from viewstack.graph.dtypes import BOOL, DType, named
 from viewstack.graph.elementwise.terms import Cell, call
 
-_LONGEST_SCAN = 2**32
 _FLOAT64 = named("float64")
 
 
@@ -198,16 +196,6 @@ def log_softmax(out: Result, x: Traced, axis: int, half_to_float: bool) -> Trace
 
 @converts("cumsum")
 def running_sum(out: Result, x: Traced, axis: int, _: Any) -> Traced:
-    """Each step adds up four sums of the last, so the steps are the logarithm of the axis's greatest length.
-
-    As in PyTorch, float32 is added up in float64.
-    """
-    total, step = as_type(as_type(x, out.dtype), _FLOAT64 if out.dtype == np.float32 else out.dtype), 1
-    length = x.dims[axis] if x.ndim else 1
-    out.recording.require(_LONGEST_SCAN - length)
-    while step < min(interval(length)[1], _LONGEST_SCAN):
-        gap = minimum(step, length, out.recording.conditions.facts)
-        wide = padded(total, [(3 * gap * (k == axis % x.ndim), 0) for k in range(x.ndim)], np.zeros((), total.dtype))
-        total = reshaped(reduced("sum", wide.copied(wide.layout.window(4, axis=axis, dilation=gap)), [x.ndim]), x.dims)
-        step *= 4
-    return total
+    """As in PyTorch, float32 is added up in float64."""
+    total = as_type(as_type(x, out.dtype), _FLOAT64 if out.dtype == np.float32 else out.dtype)
+    return running("sum", total, axis % x.ndim) if x.ndim else total

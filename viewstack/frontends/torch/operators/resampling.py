@@ -13,10 +13,11 @@ from viewstack.expr.core import Dim
 from viewstack.expr.division import divide
 from viewstack.expr.facts import maximum
 from viewstack.frontends.numpy.array import Traced
+from viewstack.frontends.numpy.lookups import positions
 from viewstack.frontends.numpy.operands import as_traced, compute
 from viewstack.frontends.numpy.sizes import size_of
 from viewstack.frontends.torch.layouts import elementwise, reshaped, widened
-from viewstack.frontends.torch.operators.creation import INT64, positions
+from viewstack.frontends.torch.operators.creation import INT64
 from viewstack.frontends.torch.operators.lookups import take_along
 from viewstack.frontends.torch.operators.movement import with_boundary
 from viewstack.frontends.torch.table import Result, arguments_of, converts

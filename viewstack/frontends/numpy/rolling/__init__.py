@@ -1,0 +1,1 @@
+"""Rolling the steps that a trace repeats into time loops."""
