@@ -37,7 +37,7 @@ UNROLLED_NODES = 2**16
 OPERANDS = 64
 MEDIAN_CELLS = 81
 # The operations of one traced function, and those that are left to fuse once its time loops are rolled.
-TRACED_OPERATIONS = 2**21
+TRACED_OPERATIONS = 2**20
 OPERATIONS = 2**16
 # Its writes of single cells that follow one another, with little work on whole arrays between them.
 CELL_WRITES = 2**10

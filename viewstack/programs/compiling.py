@@ -30,6 +30,7 @@ from viewstack.graph.dtypes import Array
 from viewstack.graph.names import distinct_names
 from viewstack.ops.lazy import LazyArray
 from viewstack.programs.arguments import STAND_INS, as_argument, check_callable, is_array
+from viewstack.programs.calling import check_writable
 from viewstack.programs.program import Program
 from viewstack.programs.structures import containers_in, flatten, key_of, seen_through, unflatten
 
@@ -129,7 +130,8 @@ class _Compiled:
             if type(leaf) not in FLOATS:
                 array = as_argument(leaf, given.executor)
                 arrays.append(array)
-                specs.append((array.shape, array.dtype, type(array) is np.ndarray and array.flags.c_contiguous))
+                is_numpy = type(array) is np.ndarray
+                specs.append((array.shape, array.dtype, is_numpy and array.flags.c_contiguous, is_numpy))
             elif position in fixed:
                 specs.append(key_of(leaf))
             else:
@@ -188,7 +190,7 @@ class _Compiled:
         made = trace(results, [Argument(*specs[k]) for k in positions], [given.leaves[k] for k in varying], state)
         names = self._names_of(given, positions)
         data = made.program._replace(input_names=distinct_names([*names, None][: len(made.program.shapes)], "x"))
-        traced = _Traced(Program(data), made, returned[0], state.checks(), state.arrays() if data.writes else [])
+        traced = _Traced(Program(data), made, returned[0], state.checks(), state.arrays() if made.written else [])
         if reason := state.why_not_repeatable():
             _log.info("%s will be traced again in its next call: %s", getattr(self, "__name__", "a function"), reason)
         return traced, not reason
@@ -243,19 +245,21 @@ def _is_leaf(value: object) -> bool:
 
 def _run(traced: _Traced, given: _Call, arrays: list[Any], values: list[Any]) -> Any:
     """`values` are those on the tape."""
-    program, (data, results, tape, checking_lines) = traced.program, traced.trace
+    program, (data, results, patches, tape, checking_lines) = traced.program, traced.trace
     outputs: Sequence[Any] = ()
-    originals = [leaf for leaf in given.leaves if type(leaf) not in FLOATS] if data.writes else []
+    originals = [leaf for leaf in given.leaves if type(leaf) not in FLOATS] if data.writes or patches else []
     if tape.inputs:
         arrays = [*arrays, np.array([values[position] for position in tape.inputs], np.float64)]
-    if data.writes:
-        _check_writable(traced, originals, arrays)
     try:
+        if originals:
+            _check_writable(traced, originals, arrays)
         if data.graph.outputs:
             outputs = program._run(arrays, None, given.executor, given.threads)
     except ShapeError as error:
         lines = checking_lines if isinstance(error, OutOfRangeError) else [users_line(), *checking_lines]
         raise type(error)(f"{error}\n  at " + "\n  or ".join(lines)) from None
+    for argument, key, output in patches:
+        arrays[argument][key] = outputs[output]
     leaves = []
     for kind, position in results:
         leaf = (values if kind == "float" else originals if kind == "argument" else outputs)[position]
@@ -264,17 +268,15 @@ def _run(traced: _Traced, given: _Call, arrays: list[Any], values: list[Any]) ->
 
 
 def _check_writable(traced: _Traced, originals: Sequence[Any], arrays: Sequence[Any]) -> None:
-    """The program itself checks the arrays against each other."""
-    for position in traced.trace.program.writes:
-        original, array, name = originals[position], arrays[position], traced.program._data.input_names[position]
+    names = traced.program._data.input_names
+    if traced.trace.patches:
+        check_writable(arrays, names, traced.trace.written)
+    for position in traced.trace.written:
+        original, array, name = originals[position], arrays[position], names[position]
         if type(original) is LazyArray or is_dask(original):
-            raise TraceError(
-                f"the function writes {name}, which is lazy: write to a .copy() of it\n  at {users_line()}"
-            )
+            raise ShapeError(f"the function writes {name}, which is lazy: write to a .copy() of it")
         if type(array) is np.ndarray and any(may_overlap(array, other) for other in traced.reached):
-            raise TraceError(
-                f"the function writes {name}, which it also reaches by another name: pass a copy\n  at {users_line()}"
-            )
+            raise ShapeError(f"the function writes {name}, which it also reaches by another name: pass a copy")
 
 
 def _check_unchanged(copy: Any, items: list[Any], state: Snapshot) -> None:

@@ -1,13 +1,15 @@
 """A program as text: its arrays, its guards, and a paragraph for each fused kernel."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 from viewstack.expr.text import show_comparison, show_shape
 from viewstack.graph.elementwise.terms import Expression
 from viewstack.graph.names import shown
-from viewstack.graph.nodes import Node, Operand
+from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.graph.program_file import ProgramData
+from viewstack.graph.time_loops import Section, sections_of
 from viewstack.programs.calling import graph_for_this_process
 
 
@@ -23,16 +25,37 @@ def listing(program: ProgramData) -> str:
     for k, constant in enumerate(constants, len(shapes)):
         lines.append(f"{'state' if k in writes else 'constant'} {names[k]}: {constant.dtype} {constant.shape}")
     lines += [f"needs {show_comparison(*guard)}" for guard in conditions.guards]
-    for number, node in enumerate(graph.nodes):
+    return "\n".join([*lines, *_paragraphs(sections_of(graph), graph, names, count())])
+
+
+def _paragraphs(
+    sections: Sequence[Section], graph: Graph, names: dict[int, str], numbers: Iterator[int]
+) -> Iterator[str]:
+    for section in sections:
+        if isinstance(section, list):
+            yield from _kernels(section, graph, names, numbers)
+            continue
+        loop, body = section
+        changes = [f"{names[old]} takes {names[new]}" for old, new in loop.carried]
+        changes += (f"{names[value]} moves on a row" for value in (*loop.sliced, *loop.stacked))
+        yield f"{loop.turns} turns, between which {', '.join(changes)}:"
+        yield from (f"  {line}" for line in _paragraphs(body, graph, names, numbers))
+
+
+def _kernels(nodes: Sequence[Node], graph: Graph, names: dict[int, str], numbers: Iterator[int]) -> list[str]:
+    lines = []
+    for node, number in zip(nodes, numbers, strict=False):
         part = "a part of " if len(graph.writers[node.result]) > 1 or node.reduction == "update" else ""
         written = f"{part}{names[node.result]}: {graph.dtypes[node.result]} {show_shape(graph.shapes[node.result])}"
         lines += [f"kernel {number} writes {written}", *(f"  {line}" for line in _kernel(node, names))]
-    return "\n".join(lines)
+    return lines
 
 
 def _kernel(node: Node, names: dict[int, str]) -> list[str]:
     sizes = {label: size for own in node.reads for label, size in zip(own.labels, own.view.shape, strict=False)}
     over = show_shape(size for label, size in sizes.items() if label not in node.target.labels)
+    if node.scans:
+        over = show_shape([sizes[max(sizes)]])
     steps = [_operations(node.body), f"{node.reduction} over {over}" * bool(node.reduction), _operations(node.epilogue)]
     computes = ", then ".join(filter(None, [*steps, "add to the target" * node.accumulates]))
     return [f"reads {_counted([_read(own, names) for own in node.reads]) or 'nothing'}", *[computes] * bool(computes)]
@@ -50,4 +73,4 @@ def _operations(expression: Expression) -> str:
 
 
 def _counted(names: Sequence[str]) -> str:
-    return ", ".join(f"{name} ({count} times)" if count > 1 else name for name, count in Counter(names).items())
+    return ", ".join(f"{name} ({times} times)" if times > 1 else name for name, times in Counter(names).items())

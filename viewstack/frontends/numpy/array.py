@@ -115,7 +115,7 @@ class Traced(Operators):
         self.recording, self.is_scalar, self.read_only, self.weak = recording, is_scalar, read_only, False
         self.memory, self._cells, self._version = Memory(recording, cells), cells, 0
         self.path: paths.Path = ()
-        self.dims: Shape = cells.view.shape
+        self.dims: Shape = self.memory.shape
         self.exact: Dim | None = None
 
     @property

@@ -10,7 +10,7 @@ from viewstack.expr.text import show_shape
 from viewstack.frontends.numpy.array import Deferred, Traced
 from viewstack.frontends.numpy.floats import Float
 from viewstack.frontends.numpy.masks import Selection, call_with_selections
-from viewstack.frontends.numpy.operands import as_target
+from viewstack.frontends.numpy.operands import as_target, as_traced
 from viewstack.frontends.numpy.recording import Cells, Recording
 from viewstack.frontends.numpy.steps import Form, Step
 from viewstack.frontends.numpy.table import IMPLEMENTATIONS, OUTSIDE, implements, signature_of
@@ -36,6 +36,8 @@ def call(recording: Recording, key: object, args: Sequence[Any], kwargs: dict[st
 
     def resolved(value: Any, is_written: bool = False) -> Any:
         kind = type(value)
+        if kind is Traced:
+            return value
         if kind is tuple or kind is list:
             return kind([resolved(item, is_written) for item in value])
         if kind is Selection:
@@ -78,12 +80,22 @@ def _checked_call(recording: Recording, key: object, args: Sequence[Any], kwargs
         raise recording.refuse(f"these arguments ({error})", OUTSIDE) from None
     if not takes_out and bound.arguments.get("out") is not None:
         out, bound.arguments["out"] = bound.arguments["out"], None
-    result = implementation(*bound.args, **bound.kwargs)
     if out is not None:
-        return _into(as_target(recording, out[0] if type(out) is tuple else out), result)
+        # It may be the only traced argument.
+        operands = [_traced_arrays(recording, value) for value in bound.args]
+        return _into(
+            as_target(recording, out[0] if type(out) is tuple else out), implementation(*operands, **bound.kwargs)
+        )
+    result = implementation(*args, **kwargs)
     if type(result) is Traced and _is_new(result, args) and result.ndim > 1:
         result.memory.is_row_major = _is_row_major(key, bound.arguments.get("order"), (*args, *kwargs.values()))
     return result
+
+
+def _traced_arrays(recording: Recording, value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_traced_arrays(recording, item) for item in value)
+    return as_traced(recording, value) if type(value) is np.ndarray and value.ndim else value
 
 
 def _into(out: Traced, result: Traced) -> Traced:

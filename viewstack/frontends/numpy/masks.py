@@ -10,6 +10,7 @@ from viewstack.expr.text import show_shape
 from viewstack.frontends.numpy.array import Operators, Traced
 from viewstack.frontends.numpy.lookups import checked
 from viewstack.frontends.numpy.operands import as_operand, as_traced, broadcast, converted
+from viewstack.frontends.numpy.refusals import TraceError, users_line
 from viewstack.frontends.numpy.table import IMPLEMENTATIONS
 from viewstack.graph.dtypes import neutral
 from viewstack.views.arguments import distinct_axes
@@ -17,16 +18,18 @@ from viewstack.views.arguments import distinct_axes
 _ELEMENTWISE = frozenset(("ufunc.__call__", "pow", "astype", "copy", np.astype, np.where, np.clip, np.round, np.around))
 _EXTREMES = {np.max: "max", np.amax: "max", np.min: "min", np.amin: "min"}
 _REDUCTIONS = frozenset((np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_EXTREMES))
+_CHOSEN = "the cells that a mask chooses, whose number depends on data"
 _KEEP_THE_SHAPE = "keep the array's shape, and choose its cells with np.where"
 
 
 class Selection(Operators):
     """The cells of `values` at which `mask` holds. The mask has some of their axes, and `trailing` others follow."""
 
-    __slots__ = ("mask", "recording", "trailing", "values")
+    __slots__ = ("line", "mask", "recording", "trailing", "values")
 
     def __init__(self, values: Traced, mask: Traced, trailing: int) -> None:
         self.recording, self.values, self.mask, self.trailing = values.recording, values, mask.copied(), trailing
+        self.line = users_line()
 
     @property
     def dtype(self) -> Any:
@@ -46,9 +49,16 @@ class Selection(Operators):
         return np.ndarray
 
     def refuse(self, *_: object, **__: object) -> NoReturn:
-        raise self.recording.refuse("the cells that a mask chooses, whose number depends on data", _KEEP_THE_SHAPE)
+        raise self.recording.refuse(_CHOSEN, _KEEP_THE_SHAPE)
 
-    __len__ = __iter__ = __bool__ = __array__ = __float__ = __int__ = __index__ = __format__ = __str__ = refuse
+    def refuse_as_a_result(self) -> NoReturn:
+        raise TraceError(f"cannot return {_CHOSEN}: {_KEEP_THE_SHAPE}\n  at {self.line}")
+
+    def _plain(self, *_: object, **__: object) -> NoReturn:
+        raise self.recording.refuse_plain(_CHOSEN, _KEEP_THE_SHAPE)
+
+    __len__ = __iter__ = __bool__ = __float__ = __int__ = __format__ = __str__ = refuse
+    __array__ = __index__ = _plain
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):

@@ -11,6 +11,7 @@ from viewstack.expr.walk import typical
 from viewstack.frontends.numpy.keys import Box, Region
 from viewstack.frontends.numpy.recording import Cells, Recording
 from viewstack.frontends.numpy.refusals import users_line
+from viewstack.frontends.numpy.steps import Step
 from viewstack.graph.nodes import Node
 from viewstack.views.construct import whole
 from viewstack.views.stack import Shape, Stack
@@ -32,10 +33,7 @@ class _Piece(NamedTuple):
     def within(self, box: Box) -> Cells:
         if box == self.around:
             return self.cells
-        inside = tuple(
-            (start - first, stop - first) for (start, stop), (first, _) in zip(box, self.around, strict=True)
-        )
-        return self.cells._replace(view=_cut(self.cells.view, inside))
+        return Cells(self.cells.value, _cut(self.cells.view, self.around, box), self.cells.dtype)
 
 
 @dataclass
@@ -53,7 +51,7 @@ class _UndecidedError(Exception):
 class Memory:
     """`version` counts its writes. If it `is_row_major`, NumPy's array would surely be so."""
 
-    __slots__ = ("_kin", "_pieces", "_recording", "_seen", "_whole", "is_row_major", "shape", "version")
+    __slots__ = ("_kin", "_pieces", "_recording", "_seen", "_whole", "_written", "is_row_major", "shape", "version")
 
     def __init__(self, recording: Recording, cells: Cells) -> None:
         self._recording, self.shape, self.version = recording, cells.view.shape, 0
@@ -63,6 +61,7 @@ class Memory:
         self._pieces: list[_Piece] = []
         self._kin: _Kin | None = None
         self._seen = 0
+        self._written: tuple[Box, ...] | None = ()
 
     @property
     def is_in_pieces(self) -> bool:
@@ -107,11 +106,11 @@ class Memory:
 
     def replace(self, cells: Cells) -> None:
         self._note_write()
-        self._whole, self._pieces = cells, []
+        self._whole, self._pieces, self._written = cells, [], None
 
     def write(self, region: Region, cells: Cells) -> None:
         """The cells have the region's counts as their shape."""
-        box = region.box
+        box, written = region.box, self._written
         if region.counts == self.shape:
             self.replace(cells)
         elif any(step > 1 for step in region.steps):
@@ -127,6 +126,15 @@ class Memory:
                 self._pieces = [_Piece(self._box, self._box, self.cells())]
                 self._put(box, cells)
             self._whole = None
+        if written is not None and box not in written:
+            written = (*written, box) if len(written) < _FEW_PIECES else None
+        self._written = written
+
+    def few_written(self) -> tuple[Box, ...] | None:
+        """The boxes that hold all of its writes, if those are few and small."""
+        if self._written is None or 4 * typical(sum(map(_volume, self._written))) > typical(product(self.shape)):
+            return None
+        return self._written
 
     def _note_write(self) -> None:
         self.check_known()
@@ -140,7 +148,7 @@ class Memory:
         return tuple([(0, size) for size in self.shape])
 
     def _is_most(self, box: Box) -> bool:
-        return 2 * typical(_volume(box)) > typical(product(self.shape))
+        return _is_most(box, self.shape)
 
     def _put(self, box: Box, cells: Cells) -> None:
         for position, common in self._overlaps(box):
@@ -185,7 +193,9 @@ class Memory:
 
     def _joined(self, box: Box, parts: Sequence[tuple[Box, _Piece]]) -> Cells:
         target = _Piece(box, box, Cells(0, whole(_shape_of(box)), parts[0][1].cells.dtype))
-        ordered = sorted(parts, key=lambda part: [typical(start) for start, _ in part[0]])
+        ordered = sorted(
+            parts, key=lambda part: [start if type(start) is int else typical(start) for start, _ in part[0]]
+        )
         return pieced(
             self._recording, [(target.within(common).view, piece.within(common)) for common, piece in ordered]
         )
@@ -209,15 +219,28 @@ def pieced(recording: Recording, pieces: Sequence[tuple[Stack, Cells]]) -> Cells
     """The value in which each of these views, which cover it once between them, holds the cells beside it."""
     dtype = pieces[0][1].dtype
     real = tuple(piece for piece in pieces if 0 not in piece[0].shape) or pieces[:1]
-    return recording.write(
-        dtype, *(Node(Cells(0, view, dtype).operand(), dtype, (cells.operand(),)) for view, cells in real)
-    )
+    key = dtype, *[(view, cells.view) for view, cells in real]
+    if recording.replays is not None and key in recording.replays:
+        form = recording.replays[key]
+        return Cells(recording.add(Step(form, tuple([cells.value for _, cells in real]))), form.whole, dtype)
+    nodes = (Node(Cells(0, view, dtype).operand(), dtype, (cells.operand(),)) for view, cells in real)
+    with recording.logging() as log:
+        joined = recording.write(dtype, *nodes)
+    if recording.replays is not None:
+        recording.replays[key] = log[0][1].form
+    return joined
+
+
+@lru_cache(maxsize=4096)
+def _is_most(box: Box, shape: Shape) -> bool:
+    return 2 * typical(_volume(box)) > typical(product(shape))
 
 
 def _shape_of(box: Box) -> Shape:
     return tuple([stop - start for start, stop in box])
 
 
+@lru_cache(maxsize=4096)
 def _volume(box: Box) -> Dim:
     return product(_shape_of(box))
 
@@ -231,8 +254,9 @@ def _without(box: Box, inner: Box) -> Iterator[Box]:
 
 
 @lru_cache(maxsize=4096)
-def _cut(view: Stack, box: Box) -> Stack:
-    return _within(view, tuple((((stop - start, 1),), start) for start, stop in box))
+def _cut(view: Stack, around: Box, box: Box) -> Stack:
+    spans = zip(box, around, strict=True)
+    return _within(view, tuple((((stop - start, 1),), start - first) for (start, stop), (first, _) in spans))
 
 
 @lru_cache(maxsize=4096)

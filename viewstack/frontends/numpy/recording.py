@@ -178,7 +178,7 @@ class Recording:
                 for layer in reversed(operand.layers):
                     self.note(layer.view)
         step = self.forms.step_of(dtype, nodes)
-        return Cells(self.add(step, fresh), whole(step.form.shape), dtype)
+        return Cells(self.add(step, fresh), step.form.whole, dtype)
 
     def add(self, step: Step, fresh: bool = False) -> int:
         value = None if fresh else self._known.get(step)

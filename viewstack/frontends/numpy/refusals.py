@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from viewstack.errors import ViewError
-from viewstack.frontends.numpy.state.libraries import is_library
+from viewstack.frontends.numpy.state.libraries import is_library, package_of
 
 _LIBRARIES = ("viewstack", "numpy", "scipy", "einops", "opt_einsum", "contextlib")
 PLAIN_TARGET = "make the target with np.zeros_like(x, shape=...), where x is a traced array"
@@ -24,6 +24,8 @@ class PlainArrayError(TraceError):
 
 def conversion_advice(frame: FrameType, otherwise: str) -> str:
     """The remedy for the code in this frame, which wants the cells of a traced array."""
+    if package_of(frame.f_globals.get("__name__")) == "viewstack":
+        return "a size, an axis or the end of a slice cannot depend on data, so choose cells with np.where"
     if not is_users(frame) or is_library(str(frame.f_globals.get("__name__"))):
         return "call that library outside the compiled function"
     running = (each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti)

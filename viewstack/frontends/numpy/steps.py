@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from viewstack.graph.dtypes import DType
 from viewstack.graph.nodes import Node, Operand, written_shape
+from viewstack.views.construct import whole
 
 
 class Form:
@@ -13,6 +14,7 @@ class Form:
 
     def __init__(self, dtype: DType, nodes: tuple[Node, ...]) -> None:
         self.dtype, self.nodes, self.shape = dtype, nodes, written_shape(nodes[0])
+        self.whole = whole(self.shape)
         self.reads = [operand for node in nodes for operand in node.reads if operand.value is not None]
         self.only_moves = all(node.only_moves for node in nodes)
         self.can_fail = any(node.is_indexed for node in nodes)

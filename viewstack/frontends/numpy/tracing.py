@@ -39,11 +39,12 @@ _MOST_LINES = 4
 
 
 class Argument(NamedTuple):
-    """An array. If it `is_row_major`, NumPy's reshape of it is a view."""
+    """An array. If it `is_row_major`, NumPy's reshape of it is a view. If it `takes_patches`, the caller applies those."""
 
     shape: Shape
     dtype: DType
     is_row_major: bool = False
+    takes_patches: bool = False
 
 
 class Result(NamedTuple):
@@ -56,13 +57,27 @@ class Result(NamedTuple):
     position: int
 
 
+class Patch(NamedTuple):
+    """An output that goes to a small part of an argument, where the program would copy all the other cells too."""
+
+    argument: int
+    key: tuple[slice, ...]
+    output: int
+
+
 class Trace(NamedTuple):
     """If the `tape` has inputs, they are the program's last. `checking_lines` are those at which a call may fail."""
 
     program: ProgramData
     results: list[Result]
+    patches: list[Patch]
     tape: Tape
     checking_lines: list[str]
+
+    @property
+    def written(self) -> set[int]:
+        """The positions of the arguments that it writes."""
+        return {*self.program.writes, *(patch.argument for patch in self.patches)}
 
 
 class FloatsNeededError(Exception):
@@ -164,7 +179,7 @@ def _recorded(
 ) -> tuple[Trace, Callable[[], object]]:
     """With a weak reference to the recording, which every traced array holds."""
     recording = _NumpyRecording(tape)
-    inputs = [recording.input(shape, dtype) for shape, dtype, _ in arguments]
+    inputs = [recording.input(shape, dtype) for shape, dtype, *_ in arguments]
     arrays = [Traced(recording, cells) for cells in inputs]
     for array, argument in zip(arrays, arguments, strict=True):
         array.memory.is_row_major = argument.is_row_major
@@ -177,21 +192,27 @@ def _recorded(
             array.memory.check_known()
         outputs: list[Cells] = []
         results = [_result(recording, value, arrays, outputs) for value in returned]
-        written = zip(inputs, arrays, strict=True)
-        writes = [(cells, recording.last_cells(array)) for cells, array in written if array.memory.version]
+        writes, patches = [], []
+        for position, (array, argument) in enumerate(zip(arrays, arguments, strict=True)):
+            boxes = array.memory.few_written() if argument.takes_patches else None
+            if boxes is None and array.memory.version:
+                writes.append((inputs[position], recording.last_cells(array)))
+            for box in boxes or ():
+                patches.append(Patch(position, tuple(slice(*span) for span in box), len(outputs)))
+                outputs.append(array.memory.read(box))
         program = recording.finish(outputs, writes)
     except ViewError as error:
         raise with_users_line(error, state.end) from None
     finally:
         recording.is_open = False
-    return Trace(program, results, tape, list(recording.checking_lines)), weakref.ref(recording)
+    return Trace(program, results, patches, tape, list(recording.checking_lines)), weakref.ref(recording)
 
 
 def _result(recording: Recording, value: Any, arguments: Sequence[Traced], outputs: list[Cells]) -> Result:
     if type(value) is Float:
         return Result("float", value.position)
     if type(value) is Selection:
-        value.refuse()
+        value.refuse_as_a_result()
     array = as_traced(recording, value.resolved(None, False) if issubclass(type(value), Deferred) else value)
     for position, argument in enumerate(arguments):
         if array is argument and array.memory.version:

@@ -66,7 +66,7 @@ def asarray(recording: Recording, a: Any, dtype: Any = None, order: Any = None, 
     if copy or array is not a or array.is_scalar:
         return array.copied()
     if order in (None, "K", "A"):
-        return array
+        return array  # type: ignore[no-any-return]
     return view_if(array, array.layout, is_dense) if order == "C" else array.maybe_copied()
 
 

@@ -111,7 +111,13 @@ def _advanced(array: Traced, entries: tuple[Any, ...]) -> _Advanced:
         if is_array or not (entry is None or entry is ... or type(entry) is slice):
             places.append(place)
             first = position if first < 0 else first
-        if is_array:
+        if is_array and not count and type(entry) is np.ndarray:
+            # True and False take all or none of a new axis.
+            key.append(None)
+            indices.append(np.zeros(int(entry), np.intp))
+            axes.append(position)
+            position += 1
+        elif is_array:
             key += [_ALL] * count
             indices.append(entry)
             axes += range(position, position + count)
@@ -145,7 +151,7 @@ def _flat_index(advanced: _Advanced) -> Traced:
     for entry in advanced.indices:
         if entry.dtype != bool:
             indices.append(entry)
-        elif type(entry) is Traced or not entry.ndim:
+        elif type(entry) is Traced:
             raise view.recording.refuse(
                 "a mask beside another index", "index by the others first, and then by the mask"
             )

@@ -182,7 +182,7 @@ class _Trace:
         return turns if on_a_grid else evenly
 
     def _cheapest_cut(self, start: int, period: int) -> tuple[int, int]:
-        """The place in a period across which the fewest bytes are live, and those bytes."""
+        """The place in a period at which a turn would store the fewest bytes for later ones, and those bytes."""
         reads, last_reader = self._reads_in(start, start + period), dict[int, int]()
         earlier = self._sources[self._reads_in(start - period, start)].tolist()
         for reader, source, before in zip(
@@ -192,12 +192,12 @@ class _Trace:
                 turn = (source - start) // period
                 position = source - turn * period
                 last_reader[position] = max(last_reader.get(position, 0), reader - turn * period)
-        changes = np.zeros((_MOST_AGE + 2) * period, np.int64)
+        changes = np.zeros(3 * period, np.int64)
         for position, reader in last_reader.items():
             form = self._steps[position].form
             size = typical(product(form.shape)) * form.dtype.itemsize
             changes[position - start + 1] += size
-            changes[reader - start + 1] -= size
+            changes[min(reader, position + period) - start + 1] -= size
         live = changes.cumsum().reshape(-1, period).sum(axis=0)
         return int(live.argmin()), int(live.min())
 

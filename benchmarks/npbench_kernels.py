@@ -13,6 +13,7 @@ from statistics import geometric_mean
 
 os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"], "1")
 
+import numpy as np
 from writing_calls import call_seconds, check, outcome, warm_seconds
 
 import viewstack as vs
@@ -32,6 +33,8 @@ def kernel_and_arguments(checkout, name, preset):
 def probe(checkout, name, preset):
     """The seconds of the first call, and then the speed-up or the refusal."""
     kernel, arguments = kernel_and_arguments(checkout, name, preset)
+    if not any(isinstance(argument, np.ndarray) for argument in arguments):
+        return 0, "not counted: it takes no array, so NumPy computes all of it during the trace"
     compiled, start = vs.jit(kernel, threads=1), time.perf_counter()
     try:
         first = call_seconds(compiled, arguments)
