@@ -11,7 +11,7 @@ from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.dtypes import neutral
 from viewstack.graph.elementwise.terms import Terms, call
 from viewstack.graph.nodes import SCANS, Graph, Node, Operand, TimeLoop
-from viewstack.graph.passes import compacted, rewritten
+from viewstack.graph.passes import compacted, rewritten, with_whole_lookups
 from viewstack.graph.time_loops import Repeated, Section, row_of, sections_of
 from viewstack.views.construct import whole
 
@@ -20,8 +20,8 @@ _OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minim
 
 @lru_cache(maxsize=32)
 def expanded(graph: Graph) -> Graph:
-    """Of a concrete graph."""
-    graph = unrolled(graph)
+    """Of a concrete graph. Each table of a lookup is a whole value too."""
+    graph = with_whole_lookups(unrolled(graph), keeps_tables=False)
     return rewritten(graph, _by_doubling) if any(node.scans for node in graph.nodes) else graph
 
 

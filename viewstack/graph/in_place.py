@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from viewstack.graph.fusion.operands import is_whole
-from viewstack.graph.nodes import Graph
+from viewstack.graph.fusion.operands import is_elementwise, is_whole
+from viewstack.graph.nodes import Graph, Node
 
 
 def updated_in_place(graph: Graph, writes: Sequence[int]) -> tuple[Graph, list[int]]:
@@ -13,15 +13,37 @@ def updated_in_place(graph: Graph, writes: Sequence[int]) -> tuple[Graph, list[i
     Each version of any other becomes an output that is `in_place`, and loses its copy of the version before.
     """
     versions: dict[int, int] = {}
-    copied = []
+    copied, pointwise = [], []
     for written, value in zip(writes, graph.outputs, strict=False):
         chain = _versions(graph, written, value)
+        if not chain and _is_pointwise(graph, written, value):
+            chain = [value]
+            pointwise.append(value)
         versions |= dict.fromkeys(chain, written)
         if not chain:
             copied.append(written)
-    nodes = tuple(node for node in graph.nodes if node.result not in versions or node.reduction == "update")
+    dtypes, nodes = list(graph.dtypes), list[Node]()
+    for node in graph.nodes:
+        if node.result in pointwise:
+            # A kernel may compute a cell twice, so each tile is finished before it is copied over what it read.
+            computed = node.target._replace(source=len(dtypes))
+            dtypes.append(dtypes[node.result])
+            nodes += node._replace(target=computed), Node(node.target, dtypes[-1], (computed,))
+        elif node.result not in versions or node.reduction == "update":
+            nodes.append(node)
     outputs = *(value for value in graph.outputs if value not in versions), *versions
-    return replace(graph, nodes=nodes, outputs=outputs, in_place=tuple(versions.values())), copied
+    return replace(
+        graph, dtypes=tuple(dtypes), nodes=tuple(nodes), outputs=outputs, in_place=tuple(versions.values())
+    ), copied
+
+
+def _is_pointwise(graph: Graph, written: int, value: int) -> bool:
+    """Whether each old cell is read only for its own new value, and nothing can fail or needs that value."""
+    node, *others = graph.writers[value]
+    if others or not is_elementwise(node) or node.only_moves or any(other.is_indexed for other in graph.nodes):
+        return False
+    reads = [(other, read) for other in graph.nodes for read in other.reads if read.value in (written, value)]
+    return bool(reads) and all(other is node and read.source == written and is_whole(read) for other, read in reads)
 
 
 def _versions(graph: Graph, written: int, last: int) -> list[int]:

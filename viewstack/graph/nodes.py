@@ -274,7 +274,7 @@ class Graph:
     bindings: tuple[tuple[str, int], ...] = ()
     # Whether it is a program's, and so likely to run so often that all of it is worth compiling, once for every size.
     reused: bool = False
-    # The last outputs lie in the arrays of these inputs. Each is one update, and starts as whatever its array holds.
+    # The last outputs lie in the arrays of these inputs. Each is an update or a copy, and starts as its array.
     in_place: Vector = ()
     time_loops: tuple[TimeLoop, ...] = ()
 

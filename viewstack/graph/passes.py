@@ -5,17 +5,21 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 
 from viewstack.errors import ShapeError
-from viewstack.expr.core import Dim
+from viewstack.expr.core import Dim, product
+from viewstack.expr.walk import typical
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
 from viewstack.graph.dtypes import SHORT_SUM, DType, long_sum_dtype, neutral
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
-from viewstack.graph.fusion.operands import is_whole, joined
+from viewstack.graph.fusion.operands import is_in_order, is_whole, joined
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand, TimeLoop
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble, whole
 from viewstack.views.draft import Draft
 from viewstack.views.stack import Level, Stack, row_major
+
+# A table is sparsely read if it has so many times the cells that are taken from it.
+_SPARSE = 4
 
 
 @lru_cache(maxsize=256)
@@ -32,8 +36,8 @@ def prepared(graph: Graph) -> Graph:
 
 
 def normalized(graph: Graph) -> Graph:
-    """With each view of a view as one, and lookups on whole values."""
-    return _with_whole_lookups(rewritten(graph, with_joined_views))
+    """With each view of a view as one, and lookups on whole values but for their tables."""
+    return with_whole_lookups(rewritten(graph, with_joined_views), keeps_tables=True)
 
 
 def bound_nodes(graph: Graph, bind: Callable[..., Stack]) -> tuple[Node, ...]:
@@ -147,8 +151,18 @@ def with_joined_views(_: GraphBuilder, node: Node) -> Node:
     return node.with_reads(joined)
 
 
-def _with_whole_lookups(graph: Graph) -> Graph:
-    """A lookup reads and writes whole values, and an update reads them. Other views and conversions become copies."""
+def with_whole_lookups(graph: Graph, keeps_tables: bool) -> Graph:
+    """A lookup reads and writes whole values, and an update reads them. Other views and conversions become copies.
+
+    If it `keeps_tables`, one that is only reshaped, or of which little is read, is left as a view.
+    """
+
+    def stays(node: Node) -> bool:
+        table = node.operands[0]
+        if node.reduction != "lookup" or not isinstance(table.source, int) or table.boundary or table.padded:
+            return False
+        is_sparse = _SPARSE * typical(product(node.target.shape)) < typical(product(table.shape))
+        return graph.dtypes[table.source] == node.dtype and (is_sparse or is_in_order(table.view))
 
     def stored(builder: GraphBuilder, operand: Operand, dtype: DType) -> Operand:
         alone = isinstance(operand.source, int) and graph.dtypes[operand.source] == dtype
@@ -161,7 +175,9 @@ def _with_whole_lookups(graph: Graph) -> Graph:
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
         if not node.is_indexed:
             return node
-        node = node._replace(operands=tuple(map(partial(stored, builder), node.operands, node.operand_types)))
+        (first, index), types = node.operands, node.operand_types
+        first = first if keeps_tables and stays(node) else stored(builder, first, types[0])
+        node = node._replace(operands=(first, stored(builder, index, types[1])))
         if is_whole(node.target) or node.reduction == "update":
             return node
         found = builder.target(node.dtype, node.target.labels, whole(node.target.shape))

@@ -39,7 +39,7 @@ _MOST_LINES = 4
 
 
 class Argument(NamedTuple):
-    """An array. If it `is_row_major`, NumPy's reshape of it is a view. If it `takes_patches`, the caller applies those."""
+    """An array. If it `is_row_major`, NumPy's reshape of it is a view. The caller applies any patches it takes."""
 
     shape: Shape
     dtype: DType
@@ -135,8 +135,9 @@ class _NumpyRecording(Recording):
     def last_cells(self, written: Traced) -> Cells:
         """An update in place could not be undone if a later index were out of range."""
         cells = written.cells
-        is_alone = sum(step.form.can_fail for step in self._steps.values()) < 2
-        return cells if is_alone else self.copy(cells.operand(), cells.dtype, fresh=True)
+        checking = [step.form for step in self._steps.values() if step.form.can_fail]
+        is_early = any(form.nodes[-1].reduction == "update" for form in checking[:-1])
+        return self.copy(cells.operand(), cells.dtype, fresh=True) if is_early else cells
 
 
 # It takes what gives the stand-in of a value, the arrays and the floats, and lists the results.

@@ -97,9 +97,9 @@ class _Stager:
             return
         entries = (label for label in node.sizes if label not in moved.labels)
         counters = label_counters((*moved.labels, *entries), node.sizes, len(moved.labels))
+        self.stored.update(value for value in (node.operands[0].value, node.result) if value is not None)
         places = [self._place(operand, counters) for operand in (*node.operands, node.target)]
         places = [(value, location._replace(conditions=())) for value, location in places]
-        self.stored.update(value for value, _ in (places[0], places[2]) if value is not None)
         self.stages.append(_stage(Formula.of(node), counters, places)._replace(failure=node.failure))
 
     def _add_scan(self, node: Node) -> None:
