@@ -49,6 +49,7 @@ bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/compiled.py
 	.venv-peers/bin/python benchmarks/drawn_layers.py
 	.venv-peers/bin/python benchmarks/jit.py
+	.venv-peers/bin/python benchmarks/programs.py
 	.venv-peers/bin/python benchmarks/pipelines.py
 	.venv-peers/bin/python benchmarks/sizes.py
 	.venv-peers/bin/python benchmarks/fusing.py

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from operator import attrgetter
 
+import numpy as np
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -13,6 +14,8 @@ import viewstack as vs
 from tests.support.pages import DOCS, ROOT, blocks, run_python
 from tests.support.programs import needs_cc
 from viewstack.cli.app import app
+from viewstack.frontends.numpy.functions.ufuncs import is_traced
+from viewstack.frontends.numpy.names import IMPLEMENTATIONS
 from viewstack.graph.elementwise.operations import OPERATIONS
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -81,6 +84,19 @@ def test_the_api_reference_is_whole_and_true():
         own = [p for p in inspect.signature(getattr(vs, name)).parameters.values() if p.name not in left_out]
         real = str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in own]))
         assert re.sub(r"(, \*)?, \.\.\.", "", quoted[name]).replace('"', "'") == real
+
+
+def test_the_table_of_what_is_traced_is_whole_and_true():
+    section = (DOCS / "numpy.md").read_text().split("## What is traced")[1].split("\n## ")[0]
+    traced, refused = ("".join(re.findall(r"(?m)^\|.*", part)) for part in section.split("| refused |"))
+    ufuncs = {ufunc.__name__ for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc) and is_traced(ufunc)}
+    functions = [key[0] if isinstance(key, tuple) else key for key in IMPLEMENTATIONS if not isinstance(key, str)]
+    names = ufuncs | {each.__name__ for each in functions}
+    listed = set(re.findall(r"`([\w.]+)`", traced))
+    assert {name.removeprefix("linalg.") for name in listed} == names
+    for row in refused.split("||"):
+        for name in re.findall(r"`np\.([\w.]+)`", row.split(" | ")[0]):
+            assert attrgetter(name)(np) not in IMPLEMENTATIONS
 
 
 def test_the_protocol_names_every_operation():

@@ -28,9 +28,10 @@ def test_a_function_is_traced_once_for_each_signature(traces):
         for x in (X.astype("i1"), X.T.astype("i1").T):
             found, expected = compiled(x, k), x * k
             assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
-    assert len(traces) == len(constants)
+    # All of Python's floats share one.
+    assert len(traces) == 5
     compiled(X, 1), compiled(X[1:], 1)
-    assert len(traces) == len(constants) + 2
+    assert len(traces) == 7
 
 
 def test_equal_constants_that_act_differently_are_told_apart():

@@ -16,6 +16,7 @@ from tests.support.drawn import randoms
 from tests.support.guard_pages import guarded
 from tests.support.numpy_functions import check_function, check_symbolic_function
 from tests.support.schedulers import Drawn
+from tests.support.writing_functions import check_writing_function, check_writing_program
 from viewstack.backends.cpu import target
 from viewstack.backends.cpu.executable import InProcess
 
@@ -40,6 +41,30 @@ def test_any_function_with_symbolic_sizes():
 @given(rnd=randoms)
 def test_any_function_under_any_schedule_stays_inside_its_buffers(guarded_scratch, rnd):
     check_function(rnd, InProcess(Drawn(rnd.getrandbits(32))), relay=lambda x: guarded(rnd, x))
+
+
+def test_any_function_that_writes():
+    assert sum(check_writing_function(random.Random(seed)) for seed in range(100, 170)) > 64
+
+
+def test_any_function_that_writes_large_arrays():
+    assert sum(check_writing_function(random.Random(seed), large=True) for seed in range(4)) > 2
+
+
+def test_any_program_that_writes():
+    assert sum(check_writing_program(random.Random(seed)) for seed in range(200, 240)) > 25
+
+
+@settings(max_examples=25)
+@given(rnd=randoms)
+def test_any_function_that_writes_under_any_schedule(guarded_scratch, rnd):
+    check_writing_function(rnd, InProcess(Drawn(rnd.getrandbits(32))))
+
+
+@settings(max_examples=10)
+@given(rnd=randoms)
+def test_any_function_that_writes_in_the_executor(worker, rnd):
+    check_writing_function(rnd, worker)
 
 
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma,+f16c"), ("ivybridge", "+avx,+f16c")])

@@ -78,7 +78,7 @@ class Driver:
             outputs = [np.zeros(shape, y.dtype) for shape, y in zip(shapes, program.outputs, strict=True)]
             assert self.call(number, sizes, [*inputs, *outputs], threads).status, (sizes, note)
             return None
-        results = [results] if len(program.outputs) == 1 else list(results)
+        results = [results] if len(program.outputs) == 1 else list(results or ())
         junk = [np.frombuffer(b"\xa5" * y.nbytes, y.dtype).reshape(y.shape) for y in results]
         reply = self.call(number, sizes, [*inputs, *junk], threads)
         assert (reply.status, reply.shapes_status) == (0, 0), (reply.message, sizes, note)

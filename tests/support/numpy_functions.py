@@ -105,6 +105,7 @@ class _Drawer:
         if x.error is None:
             kinds += [self.unary, self.binary, self.binary, self.binary, self.rounded, self.choice, self.cast]
             kinds += [self.reduce, self.reduce, self.statistic, self.product, self.join, self.assign, self.stencil]
+            kinds += [self.scan, self.look_up]
         new, scope = f"v{len(self.variables)}", NAMES | {own.name: own.value for own in self.variables}
         with suppress(TypeError, ValueError, IndexError, ArithmeticError, AttributeError):
             text, error = self.rnd.choice(kinds)(x)
@@ -311,6 +312,20 @@ class _Drawer:
         value = rnd.choice([f"{x}[{key}]", f"np.flip({x}[{key}])", "1", f"{{new}}[{key}] * 2"])
         change = rnd.choice([f"[{key}] = {value}"] * 3 + [f"[{key}] += {value}", f" *= {x}", f"[{x} > 2] = 1"])
         return f"{{new}} = {start}\n{{new}}{change}", None
+
+    def scan(self, x):
+        if x.value.dtype.kind == "f" and _error_of_sums(x.value) is not None:
+            raise ValueError
+        names = ["np.cumsum", "np.cumsum", "np.maximum.accumulate", "np.minimum.accumulate", "np.logical_or.accumulate"]
+        names += [] if x.value.dtype.kind == "f" else ["np.cumprod"]
+        return f"{self.rnd.choice(names)}({x}, {self.axis(x)}) + False", None
+
+    def look_up(self, x):
+        axis = self.axis(x)
+        size = x.value.shape[axis]
+        listed = [self.rnd.randrange(-size, size) for _ in range(self.rnd.randint(0, 4))]
+        options = [f"np.take({x}, np.array({listed}, int), {axis})", f"np.take_along_axis({x}, ({x} > 2) * -1, {axis})"]
+        return self.rnd.choice([*options, f"{x}[({x}[..., :2] > 0) * -1]"]), None
 
     def stencil(self, x):
         before = ":, " * (self.axis(x) % x.value.ndim)

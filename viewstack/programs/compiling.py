@@ -21,13 +21,12 @@ from viewstack.backends.overlap import may_overlap
 from viewstack.errors import OutOfRangeError, ShapeError
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.floats import FLOATS
-from viewstack.frontends.numpy.plain_arrays import recording_of_any
+from viewstack.frontends.numpy.plain_arrays import Plain, recording_of_any
 from viewstack.frontends.numpy.refusals import TraceError, users_line
 from viewstack.frontends.numpy.state.places import acts_alike, items_of
 from viewstack.frontends.numpy.state.snapshot import Snapshot
-from viewstack.frontends.numpy.tracing import Argument, FloatsNeededError, Trace, trace
+from viewstack.frontends.numpy.tracing import LAYOUTS, Argument, DetailsNeededError, Trace, trace
 from viewstack.graph.dtypes import Array
-from viewstack.graph.names import distinct_names
 from viewstack.ops.lazy import LazyArray
 from viewstack.programs.arguments import STAND_INS, as_argument, check_callable, is_array
 from viewstack.programs.calling import check_writable
@@ -85,7 +84,7 @@ class _Call(NamedTuple):
         return given if self.has_keywords else (given, {})
 
 
-# The latest trace of a signature, if that may be used again, or the positions of the floats that must be constants.
+# The latest trace of a signature, if that may be used again, or the details that a trace needs.
 _Slot = list[_Traced | frozenset[int] | None]
 
 
@@ -113,25 +112,30 @@ class _Compiled:
 
     def _inside_a_trace(self, leaves: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """It is traced with the function that calls it. Its results are new, but for an argument that it writes."""
-        versions = {id(leaf): leaf.memory.version for leaf in leaves if type(leaf) is Traced}
+        arrays = {id(leaf): leaf.as_argument() if type(leaf) is Plain else leaf for leaf in leaves}
+        versions = {key: array.memory.version for key, array in arrays.items() if type(array) is Traced}
         function = recording_of_any(leaves).stand_in(self._function, True)
         returned = flatten(function(*args, **kwargs), is_array, results := list[Any]())
 
         def new(result: Any) -> Any:
-            is_written = id(result) in versions and result.memory.version > versions[id(result)]
+            is_written = id(result) in versions and arrays[id(result)].memory.version > versions[id(result)]
             return result.copy() if isinstance(result, np.ndarray) and not is_written else result
 
         return unflatten(returned, map(new, results))
 
     def _call(self, given: _Call, held: Sequence[Any], fixed: frozenset[int]) -> Any:
-        """The floats at the `fixed` positions among the leaves are constants. `held` are the arguments themselves."""
+        """The floats at the `fixed` positions among the leaves are constants. With `LAYOUTS`, a trace is told those.
+
+        `held` are the arguments themselves.
+        """
         arrays, varying, specs = [], [], list[Any]()
         for position, leaf in enumerate(given.leaves):
             if type(leaf) not in FLOATS:
                 array = as_argument(leaf, given.executor)
                 arrays.append(array)
                 is_numpy = type(array) is np.ndarray
-                specs.append((array.shape, array.dtype, is_numpy and array.flags.c_contiguous, is_numpy))
+                is_row_major = (is_numpy and array.flags.c_contiguous) if LAYOUTS in fixed else None
+                specs.append((array.shape, array.dtype, is_row_major, is_numpy))
             elif position in fixed:
                 specs.append(key_of(leaf))
             else:
@@ -151,12 +155,12 @@ class _Compiled:
                 traced, is_repeatable = self._trace(given, held, arrays, specs, varying)
                 latest[0] = traced if is_repeatable else None
                 self._make_room_for(latest)
-            except FloatsNeededError as error:
+            except DetailsNeededError as error:
                 traced = error.positions
         values = traced.trace.tape.run([given.leaves[k] for k in varying]) if isinstance(traced, _Traced) else traced
         if isinstance(traced, _Traced) and isinstance(values, list):
             return _run(traced, given, arrays, values)
-        result = self._call(given, held, fixed | {varying[k] for k in values})
+        result = self._call(given, held, fixed | {k if k == LAYOUTS else varying[k] for k in values})
         # Not before now, since the trace may have failed for another cause.
         if values is traced:
             latest[0] = traced
@@ -184,23 +188,26 @@ class _Compiled:
             return found
 
         state = Snapshot(self._function, *given.arguments(repeat(None)))
+        arguments = [Argument(*specs[k]) for k in positions]
+        if not state.can_be_restored and any(argument.is_row_major is None for argument in arguments):
+            raise DetailsNeededError(frozenset([LAYOUTS]))
         # `type` would tell a float from what stands for it.
-        if varying and not (state.can_be_restored and "type" not in state.names.globals):
-            raise FloatsNeededError(frozenset(range(len(varying))))
-        made = trace(results, [Argument(*specs[k]) for k in positions], [given.leaves[k] for k in varying], state)
+        if varying and (not state.can_be_restored or "type" in state.names.identity_tests):
+            raise DetailsNeededError(frozenset(range(len(varying))))
+        made = trace(results, arguments, [given.leaves[k] for k in varying], state)
         names = self._names_of(given, positions)
-        data = made.program._replace(input_names=distinct_names([*names, None][: len(made.program.shapes)], "x"))
+        data = made.program._replace(input_names=(*names, "floats")[: len(made.program.shapes)])
         traced = _Traced(Program(data), made, returned[0], state.checks(), state.arrays() if made.written else [])
         if reason := state.why_not_repeatable():
             _log.info("%s will be traced again in its next call: %s", getattr(self, "__name__", "a function"), reason)
         return traced, not reason
 
-    def _names_of(self, given: _Call, positions: Sequence[int]) -> list[str | None]:
+    def _names_of(self, given: _Call, positions: Sequence[int]) -> list[str]:
         """For messages: the parameters that are the leaves at these positions."""
         leaves = [object() for _ in given.leaves]
         args, kwargs = given.arguments(iter(leaves))
         named = {id(value): name for name, value in (*zip(self._own, args, strict=False), *kwargs.items())}
-        return [named.get(id(leaves[position])) for position in positions]
+        return [named.get(id(leaves[position]), f"array_{k}") for k, position in enumerate(positions)]
 
     def _make_room_for(self, newest: _Slot) -> None:
         """The oldest traces go once their constants are too large."""

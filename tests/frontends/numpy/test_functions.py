@@ -9,7 +9,6 @@ import pytest
 import viewstack as vs
 from tests.support.numpy_functions import assert_lawful, draw_array
 from viewstack import limits
-from viewstack.frontends.numpy.names import function_keys
 
 FLOATS = ["float16", "float32", "float64"]
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", *FLOATS * 3]
@@ -284,14 +283,24 @@ def test_an_infinite_tap_meets_no_padding(mode):
     assert_lawful(vs.jit(np.convolve)(signal, kernel, mode), np.convolve(signal, kernel, mode))
 
 
+@pytest.mark.parametrize("function", [np.nanargmin, np.nanargmax])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_the_position_of_an_extreme_skips_nans(function, axis):
+    x = np.where(np.eye(*X.shape), np.nan, X * 7 % 5)
+    assert_lawful(vs.jit(function)(x, axis), function(x, axis))
+
+
+def test_traced_bins():
+    assert_lawful(vs.jit(np.digitize)(X, np.sort(X[1])), np.digitize(X, np.sort(X[1])))
+
+
 def test_weights_that_sum_to_zero_raise_when_the_program_runs():
     average = vs.jit(lambda x, weights: np.average(x, 1, weights))
     assert_lawful(average(X, np.ones(4)), X.mean(1))
-    with pytest.raises(vs.ViewError, match="divided by zero"):
+    with pytest.raises(vs.ViewError, match="weights sum to zero"):
         average(X, np.array([1.0, -1, 2, -2]))
 
 
-@pytest.mark.skipif("np.cumsum" not in function_keys(), reason="running totals are not traced")
 @pytest.mark.parametrize("function", [np.nancumsum, np.nancumprod])
 def test_a_running_total_skips_nans(function):
     x = np.where(X % 5, X, np.nan)
@@ -325,13 +334,15 @@ def test_a_size_may_be_symbolic(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("np.nanargmax(x)", r"np.argmax\(np.where"),
+        ("np.nanargmax(x * np.nan, 1)", "only NaN"),
         ("np.sort(np.tile(x, 21))", "84 cells: the limit is 81"),
         ("np.sort(x, order='a')", "these arguments"),
         ("np.quantile(x, x[0, 0])", "a traced `q`"),
         ("np.quantile(x, 0.5, method='hazen')", "use one of linear"),
         ("np.quantile(x, 1.5)", "range"),
-        ("np.digitize(x, x[0])", "use np.searchsorted"),
+        ("np.digitize(x, x[0] * [1, -1, 1, -1])", "not in rising order"),
+        ("np.searchsorted(x[0] * [1, -1, 1, -1], x)", "not in rising order"),
+        ("np.interp(x, x[0] * [1, -1, 1, -1], x[1])", "not in rising order"),
         ("np.searchsorted([2, 1], x)", "not in order"),
         ("np.interp(x, [2, 1], [1, 2])", "not in order"),
         ("np.interp(x, [1, 2], [1, 2], period=3)", "these arguments"),
@@ -339,8 +350,6 @@ def test_a_size_may_be_symbolic(text):
         ("np.cross(x[:, :2], x[:, 2:])", "give each 3"),
         ("np.linalg.matrix_power(x[:, :3], -1)", "a negative power"),
         ("np.vecdot(x, x, keepdims=True)", "these arguments"),
-        ("np.fill_diagonal(x, 0)", "an input as the target"),
-        ("x.sort()", "an input as the target"),
     ],
 )
 def test_what_cannot_be_as_in_numpy_is_refused(text, message):

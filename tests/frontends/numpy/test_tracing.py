@@ -44,6 +44,13 @@ def scalars_never_change(x):
     return column * total + other
 
 
+def its_conjugate_is_itself(x):
+    y = x[0, 0, ...].copy()
+    same = y.conj().astype(y.dtype, copy=False)
+    same += 1
+    return y + 1
+
+
 def filled(x):
     y = np.empty_like(x, dtype=int, shape=(2, 3))
     y.fill(2.9)
@@ -56,6 +63,7 @@ def filled(x):
     [
         in_place,
         filled,
+        its_conjugate_is_itself,
         scalars_never_change,
         lambda x: x.astype("u1").var(mean=100) + x.astype(int).std(mean=2),
         lambda x: (g := x.astype(ml_dtypes.bfloat16)) @ g.T + np.clip(g, 0, 1)[:, :1],
@@ -116,15 +124,15 @@ def unknown_ufunc(x):
 
 
 def unknown_method(x):
-    return x.cumsum()  # the attribute cumsum
+    return x.argsort()  # the attribute argsort
 
 
 def accumulate(x):
-    return np.add.accumulate(x)  # np.add.accumulate
+    return np.subtract.accumulate(x)  # np.subtract.accumulate
 
 
 def other_library(x):
-    return scipy.ndimage.median_filter(x, 3)  # a conversion to a plain array
+    return scipy.ndimage.median_filter(x, 3)  # a conversion to a plain array: call that library outside
 
 
 def strides(x):
@@ -136,7 +144,7 @@ def number(x):
 
 
 def mask(x):
-    return x[x > 0]  # indexing with an array
+    return x[x > 0]  # whose number depends on data: keep the array's shape
 
 
 def order(x):
@@ -159,60 +167,62 @@ def complex_number(x):
     return x * 1j  # np.multiply with the dtype complex64
 
 
-def writes_an_input(x):
-    x[1:][0] = 0  # an assignment with an input as the target
-    return x
+def writes_a_window(x):
+    sliding_window_view(x, 2, 0)[0] = 0  # an assignment with a window view as the target
 
 
-def adds_to_an_input(x):
-    x += 1  # np.add with an input as the target
-    return x
+def writes_a_global(x):
+    X[0] = x[1]  # an array from outside the function: return the new value
 
 
-def writes_a_plain_array(x):
-    out = np.zeros(x.shape)
-    out[1:] = x[1:]  # np.zeros_like
+def writes_a_librarys_array(x):
+    out = scipy.special.erf([1.0, 2.0])
+    out[:] = x[0, :2]  # a conversion to a plain array: make the target with np.zeros_like[^:;]*array$
     return out
 
 
-def adds_to_a_plain_array(x):
-    out = np.zeros(x.shape)
-    out += x  # np.zeros_like
-    return out
+def indexes_a_librarys_array(x):
+    return scipy.special.erf([1.0, 2.0])[(x > 0) * 1]  # pass what is indexed as an argument
 
 
-def writes_a_plain_cell(x):
-    out = np.zeros(2)
-    out[0] = x.sum()  # as a Python number
-    return out
+def slices_by_data(x):
+    return x[: x.argmax()]  # the end of a slice cannot depend on data
+
+
+def sets_a_shape(x):
+    x.shape = -1  # use .reshape
+
+
+def two_masks(x):
+    x[x > 0] = x[x > 1]  # whose number depends on data
+
+
+def reads_what_it_writes(x):
+    x[X > 5] = x[3, :2]  # a view of its target: assign a .copy
+
+
+def another_dtype_out(x):
+    np.sum(x, 0, out=x[0].astype("f8"))  # an `out` of float64 for a result of float32
+
+
+def cell_by_cell(x):
+    for k in range(10**9):
+        x[k % 4, 0] += 1  # single cells.*Numba
 
 
 def conjugates(x):
     return vs.gather(x, vs.View.contiguous(24), dtype="c8").conj()  # conjugate with complex numbers
 
 
-def its_conjugate_is_itself(x):
-    y = x[0, 0, ...].copy()
-    same = y.conj().astype(y.dtype, copy=False)
-    same += 1
-    return y + 1  # may have seen the assignment
-
-
 def wraps_on_the_way(x):
     return np.einsum("ij,kj,kl", *[x.astype("u1")] * 2, x, optimize=True)  # narrower dtype
 
 
-def a_view_sees_it(x):
-    y = x * 2
-    rest = y[1:]
+def a_reshape_may_be_a_view(x):
+    y = x.T * 2
+    flat = y.reshape(-1)
     y[1] = 0
-    return rest + 1  # may have seen the assignment at .*y\[1\] = 0
-
-
-def its_base_sees_it(x):
-    y = x * 2
-    y.T[0] = 0
-    return y + 1  # may have seen the assignment
+    return flat + 1  # may or may not have seen the write at .*y\[1\] = 0
 
 
 def a_lazy_is_made_plain(x):

@@ -23,7 +23,7 @@ class _Step(Movements):
         super().__init__()
         self._name = name
 
-    def refuse(self, what: str, advice: str) -> ViewError:
+    def refuse(self, what: str, advice: str, kind: type = ViewError) -> ViewError:
         """Advice to the author of a function is of no use in a chain."""
         if not what:
             return FormatError(f"{self._name} does more than move data, so it cannot be in a chain")
@@ -31,8 +31,6 @@ class _Step(Movements):
         if advice == WITHOUT_A_NUMBER:
             return ShapeError(f"{cause}: give it a value with --bind")
         return ShapeError(cause if advice.endswith(OUTSIDE) else f"{cause}: {advice}")
-
-    refuse_plain = refuse
 
     def pieces(self, piece: Callable[[int], Any], count: Any, container: type = list) -> Pieces:
         return Pieces(lambda number: self.outcome(piece(number)), count if type(count) is int else None)

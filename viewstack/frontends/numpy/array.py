@@ -13,7 +13,7 @@ from viewstack.expr.public import HeldDim
 from viewstack.frontends.numpy import paths
 from viewstack.frontends.numpy.memory import Memory
 from viewstack.frontends.numpy.recording import Cells, Recording
-from viewstack.frontends.numpy.refusals import conversion_advice, is_users
+from viewstack.frontends.numpy.refusals import PlainArrayError, conversion_advice, is_users
 from viewstack.frontends.numpy.table import IMPLEMENTATIONS, OUTSIDE, dispatch, dispatch_function, dispatch_ufunc
 from viewstack.graph.dtypes import DType
 from viewstack.views.construct import whole
@@ -264,13 +264,15 @@ class Traced(Operators):
     __contains__ = _refused("`in` on an array", "use np.any")
 
     def _number(self, *_: object, **__: object) -> NoReturn:
-        raise self.recording.refuse_plain("an array as a Python number", conversion_advice(sys._getframe(1), _NUMBER))
+        raise self.recording.refuse(
+            "an array as a Python number", conversion_advice(sys._getframe(1), _NUMBER), PlainArrayError
+        )
 
     __int__ = __index__ = __float__ = __complex__ = __round__ = item = tolist = _number
 
     def _plain(self, *_: object, **__: object) -> NoReturn:
         advice = conversion_advice(sys._getframe(1), "use .astype to convert it, and np.stack to join several")
-        raise self.recording.refuse_plain("a conversion to a plain array", advice)
+        raise self.recording.refuse("a conversion to a plain array", advice, PlainArrayError)
 
     __array__ = __dlpack__ = _plain
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from viewstack.frontends.numpy.array import Deferred, Traced
 from viewstack.frontends.numpy.recording import Cells, Recording
-from viewstack.frontends.numpy.refusals import is_users
+from viewstack.frontends.numpy.refusals import PlainArrayError, is_users
 from viewstack.frontends.numpy.state.places import acts_alike
 from viewstack.frontends.numpy.table import dispatch_function, dispatch_ufunc
 from viewstack.graph.dtypes import named
@@ -123,7 +123,9 @@ class Float(Deferred):
     def need(self, *_: object, **__: object) -> NoReturn:
         """The function is then traced again, with the real numbers."""
         self.tape.needed |= self.roots
-        raise self.recording.refuse_plain("a float argument as a plain number", "it is traced again for each value")
+        raise self.recording.refuse(
+            "a float argument as a plain number", "it is traced again for each value", PlainArrayError
+        )
 
     def resolved(self, key: object, is_written: bool) -> Traced:
         if key not in _TAKE_SCALARS or is_written:

@@ -10,7 +10,7 @@ from viewstack.expr.text import show_shape
 from viewstack.frontends.numpy.array import Operators, Traced
 from viewstack.frontends.numpy.lookups import checked
 from viewstack.frontends.numpy.operands import as_operand, as_traced, broadcast, converted
-from viewstack.frontends.numpy.refusals import TraceError, users_line
+from viewstack.frontends.numpy.refusals import PlainArrayError, TraceError, users_line
 from viewstack.frontends.numpy.table import IMPLEMENTATIONS
 from viewstack.graph.dtypes import neutral
 from viewstack.views.arguments import distinct_axes
@@ -55,7 +55,7 @@ class Selection(Operators):
         raise TraceError(f"cannot return {_CHOSEN}: {_KEEP_THE_SHAPE}\n  at {self.line}")
 
     def _plain(self, *_: object, **__: object) -> NoReturn:
-        raise self.recording.refuse_plain(_CHOSEN, _KEEP_THE_SHAPE)
+        raise self.recording.refuse(_CHOSEN, _KEEP_THE_SHAPE, PlainArrayError)
 
     __len__ = __iter__ = __bool__ = __float__ = __int__ = __format__ = __str__ = refuse
     __array__ = __index__ = _plain

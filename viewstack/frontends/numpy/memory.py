@@ -10,7 +10,7 @@ from viewstack.expr.core import Dim, product
 from viewstack.expr.walk import typical
 from viewstack.frontends.numpy.keys import Box, Region
 from viewstack.frontends.numpy.recording import Cells, Recording
-from viewstack.frontends.numpy.refusals import users_line
+from viewstack.frontends.numpy.refusals import UnknownLayoutError, users_line
 from viewstack.frontends.numpy.steps import Step
 from viewstack.graph.nodes import Node
 from viewstack.views.construct import whole
@@ -81,6 +81,7 @@ class Memory:
             raise self._recording.refuse(
                 f"an array that may or may not have seen the write at {self._kin.last_write}",
                 "NumPy's reshape is a view only of some layouts, so make the array row-major first, with .copy()",
+                UnknownLayoutError,
             )
 
     def cells(self) -> Cells:

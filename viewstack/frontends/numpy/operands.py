@@ -13,7 +13,7 @@ from viewstack.expr.public import is_sympy
 from viewstack.expr.text import show_shape
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.recording import Recording
-from viewstack.frontends.numpy.refusals import PLAIN_TARGET
+from viewstack.frontends.numpy.refusals import PLAIN_TARGET, PlainArrayError
 from viewstack.frontends.numpy.sizes import Size, size_of
 from viewstack.frontends.numpy.table import OUTSIDE
 from viewstack.graph.dtypes import CELL_TYPES, DType, can_read_as, native
@@ -73,7 +73,7 @@ def as_traced(recording: Recording, value: Any) -> Traced:
 
 def as_target(recording: Recording, value: Any) -> Traced:
     if type(value) is not Traced:
-        raise recording.refuse_plain("a plain array as the target", PLAIN_TARGET)
+        raise recording.refuse("a plain array as the target", PLAIN_TARGET, PlainArrayError)
     return value
 
 

@@ -79,6 +79,10 @@ class Plain(NDArrayOperatorsMixin, Deferred):
             object.__setattr__(self, "_traced", self._follow(base.traced))
         return self._traced
 
+    def as_argument(self) -> Any:
+        """A compiled function that is called with it traces it, unless it could not be written."""
+        return self.resolved(None, not (self._base.is_outside or any(held() is not None for held in self._base.lent)))
+
     def _lend(self) -> Any:
         """Every view of what this gives keeps that alive."""
         if self._base.traced is not None:

@@ -9,7 +9,7 @@ from viewstack.errors import ShapeError, ViewError
 from viewstack.expr.core import Dim
 from viewstack.expr.text import show_comparison
 from viewstack.expr.walk import symbols_in
-from viewstack.frontends.numpy.refusals import PlainArrayError, TraceError
+from viewstack.frontends.numpy.refusals import TraceError
 from viewstack.frontends.numpy.steps import Forms, Step, needed_steps
 from viewstack.graph.constant import Constant, shared_constant
 from viewstack.graph.dtypes import Array, DType
@@ -77,15 +77,8 @@ class Recording:
         self._log: list[tuple[int, Step]] | None = None
         self._known: dict[object, int] = {}
 
-    def refuse(self, what: str, advice: str) -> ViewError:
-        return self.remember(TraceError(self._cause(what, advice)))
-
-    def _cause(self, what: str, advice: str) -> str:
-        return f"cannot trace {' with '.join(filter(None, (self.operation, what)))}: {advice}"
-
-    def refuse_plain(self, what: str, advice: str) -> ViewError:
-        """Where something plain, such as an array of `np.zeros`, would have to take a traced value."""
-        return self.remember(PlainArrayError(self._cause(what, advice)))
+    def refuse(self, what: str, advice: str, kind: type[TraceError] = TraceError) -> ViewError:
+        return self.remember(kind(f"cannot trace {' with '.join(filter(None, (self.operation, what)))}: {advice}"))
 
     def count_write(self, is_one_cell: bool) -> None:
         """Each write of the user's."""

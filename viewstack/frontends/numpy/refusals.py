@@ -22,6 +22,10 @@ class PlainArrayError(TraceError):
     """Something that is not traced would have to take a traced value."""
 
 
+class UnknownLayoutError(TraceError):
+    """Whether two arrays share their memory depends on strides that are not known."""
+
+
 def conversion_advice(frame: FrameType, otherwise: str) -> str:
     """The remedy for the code in this frame, which wants the cells of a traced array."""
     if package_of(frame.f_globals.get("__name__")) == "viewstack":

@@ -15,7 +15,7 @@ from viewstack.expr.public import HeldDim, is_sympy
 from viewstack.expr.text import show, show_comparison
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.recording import Recording
-from viewstack.frontends.numpy.refusals import TraceError
+from viewstack.frontends.numpy.refusals import PlainArrayError, TraceError
 from viewstack.frontends.numpy.table import dispatch, implements
 from viewstack.graph.dtypes import named
 from viewstack.graph.nodes import number_operand
@@ -133,7 +133,7 @@ class Size(HeldDim):
         return self.decide(self.dim, "!=")
 
     def __index__(self, *_: object, **__: object) -> NoReturn:
-        raise self.recording.refuse_plain(f"the symbolic size {self} as a plain number", WITHOUT_A_NUMBER)
+        raise self.recording.refuse(f"the symbolic size {self} as a plain number", WITHOUT_A_NUMBER, PlainArrayError)
 
     __int__ = __float__ = __array__ = __round__ = __invert__ = __index__
     __and__ = __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __index__

@@ -18,7 +18,7 @@ import numpy as np
 from viewstack.frontends.numpy.floats import Float
 from viewstack.frontends.numpy.plain_arrays import Plain, call_numpy
 from viewstack.frontends.numpy.recording import Recording
-from viewstack.frontends.numpy.state.bytecode import Names, names_in
+from viewstack.frontends.numpy.state.bytecode import GIVEN_REAL_OBJECTS, Names, names_in
 from viewstack.frontends.numpy.state.kinds import ATOMS
 from viewstack.frontends.numpy.state.libraries import package_of
 from viewstack.frontends.numpy.state.places import MISSING, cell
@@ -45,7 +45,7 @@ class StandIns:
     def of(self, value: Any, is_only_called: bool = False) -> Any:
         """Code that compares objects by identity would tell a stand-in from its object, unless it only calls that."""
         kind = type(value)
-        if kind in ATOMS or (self._names.tests_identity and not (is_only_called or kind is ModuleType)):
+        if kind in ATOMS or (self._names.identity_tests and not (is_only_called or kind is ModuleType)):
             return value
         if id(value) not in self._made:
             self._made[id(value)] = value, self._stand_in(value)
@@ -198,7 +198,7 @@ def _proxy_type(kind: type) -> type:
         def method(self: _Proxy, *args: Any, **kwargs: Any) -> Any:
             stand_ins, target = _held_by(self)
             found = getattr(kind, name)
-            if type(found) is FunctionType:
+            if type(found) is FunctionType and name not in GIVEN_REAL_OBJECTS:
                 return stand_ins.of(found, True)(self, *args, **kwargs)
             return stand_ins.of(found(target, *map(_real, args), **kwargs))
 

@@ -18,7 +18,13 @@ from viewstack.frontends.numpy.masks import Selection
 from viewstack.frontends.numpy.operands import STORING, as_traced
 from viewstack.frontends.numpy.plain_arrays import Plain
 from viewstack.frontends.numpy.recording import Cells, Recording
-from viewstack.frontends.numpy.refusals import PlainArrayError, TraceError, users_line, with_users_line
+from viewstack.frontends.numpy.refusals import (
+    PlainArrayError,
+    TraceError,
+    UnknownLayoutError,
+    users_line,
+    with_users_line,
+)
 from viewstack.frontends.numpy.rolling.graphs import rolled_nodes
 from viewstack.frontends.numpy.stand_ins import StandIns
 from viewstack.frontends.numpy.state.snapshot import Snapshot
@@ -36,14 +42,15 @@ for _module in iter_modules(functions.__path__):
 # A write of many cells makes up for so many of single ones.
 _CELLS_FOR_AN_ARRAY = 16
 _MOST_LINES = 4
+LAYOUTS = -1
 
 
 class Argument(NamedTuple):
-    """An array. If it `is_row_major`, NumPy's reshape of it is a view. The caller applies any patches it takes."""
+    """An array. Whether it `is_row_major` is None while the caller has not said. The caller applies any patches."""
 
     shape: Shape
     dtype: DType
-    is_row_major: bool = False
+    is_row_major: bool | None = False
     takes_patches: bool = False
 
 
@@ -80,8 +87,8 @@ class Trace(NamedTuple):
         return {*self.program.writes, *(patch.argument for patch in self.patches)}
 
 
-class FloatsNeededError(Exception):
-    """The function may be traced if the floats at these `positions` are constants."""
+class DetailsNeededError(Exception):
+    """The function may be traced if the floats at these `positions` are constants, and with `LAYOUTS` the layouts."""
 
     def __init__(self, positions: frozenset[int]) -> None:
         self.positions = positions
@@ -164,13 +171,16 @@ def _attempt(
             line = state.line_of_a_write(state.names_that_hold((Traced, Plain)))
             raise TraceError(f"cannot trace storing a computed array outside the function: {STORING}\n  at {line}")
     except BaseException as error:
-        is_retried = isinstance(error, PlainArrayError) and not has_stand_ins
-        blames_floats = floats and isinstance(error, Exception) and not is_retried
+        details = frozenset[int]()
+        if isinstance(error, UnknownLayoutError) and any(argument.is_row_major is None for argument in arguments):
+            details = frozenset([LAYOUTS])
+        elif isinstance(error, Exception) and (has_stand_ins or not isinstance(error, PlainArrayError)):
+            details = tape.needed or frozenset(range(len(floats)))
         # After an error of its own, the plain function too would leave what it had written.
-        if blames_floats or isinstance(error, ViewError) or state.names_that_hold((Traced, Plain)):
+        if details or isinstance(error, ViewError) or state.names_that_hold((Traced, Plain)):
             state.restore()
-        if blames_floats:
-            raise FloatsNeededError(tape.needed or frozenset(range(len(floats)))) from None
+        if details:
+            raise DetailsNeededError(details) from None
         raise
     return traced
 
@@ -183,7 +193,7 @@ def _recorded(
     inputs = [recording.input(shape, dtype) for shape, dtype, *_ in arguments]
     arrays = [Traced(recording, cells) for cells in inputs]
     for array, argument in zip(arrays, arguments, strict=True):
-        array.memory.is_row_major = argument.is_row_major
+        array.memory.is_row_major = bool(argument.is_row_major)
     floats = [Float(recording, tape, position, frozenset([position])) for position in range(len(tape.values))]
     if has_stand_ins:
         recording.stand_in = StandIns(recording, state.names, state.is_users).of

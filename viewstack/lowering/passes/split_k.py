@@ -30,7 +30,7 @@ _MOST_PARTS, _MOST_TOTALS, _CELLS_IN_A_PART = 32, 2**15, 2**16
 def is_deep(stage: Stage, pipeline: Pipeline, hints: Hints) -> bool:
     extents = list(map(hints, stage.extents))
     depth, results = prod(extents[stage.kept :]), prod(extents[: stage.kept])
-    if results > _MOST_RESULTS:
+    if results > _MOST_RESULTS or stage.formula.is_indexed:
         return False
     if depth > _LONG or (stage.formula.multiplies and depth > _FAIRLY_LONG and results <= _FEW_RESULTS):
         return True

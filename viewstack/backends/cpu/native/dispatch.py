@@ -24,7 +24,7 @@ from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.nodes import Graph
 from viewstack.graph.program_file import ProgramData
-from viewstack.loops.tree import dims_of
+from viewstack.loops.tree import dims_of, walk
 from viewstack.lowering.lower import Module, Prepack
 from viewstack.lowering.size_classes import Variant, classing_of
 from viewstack.lowering.variants import other_variants, usual_variants
@@ -99,7 +99,7 @@ class Dispatcher:
     def _places(self, module: Module, graph: Graph) -> list[int]:
         """For each array of the entry, its offset in the weights, or the complement of its number in the call."""
         entry = module.run.entry
-        used = set(symbols_in(dim for statement in entry.body for dim in dims_of(statement)))
+        used = set(symbols_in(dim for statement in walk(entry.body) for dim in dims_of(statement)))
         places = [~number for number in range(graph.inputs + len(graph.outputs))]
         for value, constant in self._constants.items():
             is_read = entry.parameters[value] in used

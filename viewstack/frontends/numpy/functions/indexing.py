@@ -90,6 +90,10 @@ def assign(array: Traced, key: Any, value: Any) -> None:
     for entry in advanced.indices:
         if type(entry) is Selection:
             entry.refuse()
+    # Through a mask of every axis, NumPy reads cells that it has already written.
+    is_shared = type(value) is Traced and value.ndim and value.memory is array.memory
+    if is_shared and mask is not None and mask.ndim == view.ndim:
+        raise array.recording.refuse("a mask, and a value that is a view of its target", "assign a .copy() of that")
     new = value if type(value) is Selection else assignable_value(view, value)
     if type(mask) is Traced or (mask is not None and type(new) is Traced and not new.ndim):
         assign_all(view, selection(view, as_traced(array.recording, mask), advanced.first).assigned(new))

@@ -91,7 +91,7 @@ def call_ufunc(
     order: Any = "K",
     subok: bool = True,
 ) -> Any:
-    if not _is_known(ufunc):
+    if not is_traced(ufunc):
         raise recording.refuse("", OUTSIDE)
     out = [target if target is None else as_target(recording, target) for target in out]
     if where is not True and not out:
@@ -116,7 +116,7 @@ def call_ufunc(
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _is_known(ufunc: np.ufunc) -> bool:
+def is_traced(ufunc: np.ufunc) -> bool:
     """SciPy's two are known only by their names."""
     name = ufunc.__name__
     return name in ("erf", "expit") or (getattr(np, name, None) is ufunc and (name in _UFUNCS or name in _ON_BOOLEANS))

@@ -87,6 +87,7 @@ class _Trace:
         self._tokens = _numbered(
             (patterns[step.form], readers[value]) for value, step in zip(values, steps, strict=True)
         )
+        self._reader_counts = np.array([readers[value] for value in values])
         counts = [len(step.sources) for step in steps]
         self._first_reads = np.cumsum([0, *counts])
         self._readers = np.repeat(np.arange(len(steps)), counts)
@@ -208,7 +209,11 @@ class _Trace:
         return count > _FEW_POINTWISE_STEPS or not self._is_pointwise(stretch)
 
     def _is_pointwise(self, stretch: Stretch) -> bool:
-        for position in range(stretch.stop - stretch.period, stretch.stop):
+        """Whether a turn is all elementwise, and only the next turn reads it, at the same cells."""
+        start, stop = stretch.stop - stretch.period, stretch.stop
+        if self._reader_counts[start:stop].sum() > (self._sources[self._reads_in(start, stop)] >= stretch.start).sum():
+            return False
+        for position in range(start, stop):
             form, sources = self._steps[position].form, self._sources[self._reads_in(position, position + 1)]
             if len(form.nodes) > 1 or not is_elementwise(form.nodes[0]):
                 return False

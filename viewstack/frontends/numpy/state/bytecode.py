@@ -18,6 +18,10 @@ _WRITING_OPS = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "ST
 _WRITING_NAMES = frozenset(
     "add append appendleft clear extend insert pop remove reverse setattr setdefault sort update".split()  # noqa: SIM905
 )
+# These methods never get a stand-in for their object.
+GIVEN_REAL_OBJECTS = frozenset(
+    f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "hash", "setattr", "delattr")
+)
 
 
 @dataclass
@@ -58,8 +62,8 @@ class Names:
     passed_on: set[str] = field(default_factory=set)
     rebound: set[str] = field(default_factory=set)
     stores_globals: bool = False
-    # Whether it could tell an object from one that acts like it, by `is`, `id` or `type`.
-    tests_identity: bool = False
+    # Those of `is`, `id` and `type` by which it could tell an object from one that acts like it.
+    identity_tests: set[str] = field(default_factory=set)
 
     def add(self, other: "Names") -> None:
         for name, use in other.uses.items():
@@ -71,7 +75,7 @@ class Names:
         self.passed_on |= other.passed_on
         self.rebound |= other.rebound
         self.stores_globals |= other.stores_globals
-        self.tests_identity |= other.tests_identity
+        self.identity_tests |= other.identity_tests
 
 
 def names_in(code: CodeType) -> Names:
@@ -89,6 +93,8 @@ def _names_in(code: CodeType, file: str) -> Names:
         elif instruction.opcode in _NAME_OPCODES and instruction.opname not in _UNSEEING_OPS:
             _note_name(names, instruction, instructions[position + 1 : position + 3])
         _note_identity(names, instruction, instructions[position - 1], code)
+    if code.co_name in GIVEN_REAL_OBJECTS:
+        names.identity_tests.clear()
     if "super" in names.globals and code.co_argcount:
         names.uses[code.co_varnames[0]].attributes |= names.attributes
     if code.co_name != "__init__":
@@ -108,11 +114,11 @@ def _note_identity(names: Names, instruction: dis.Instruction, previous: dis.Ins
         if op != "LOAD_GLOBAL" or not (instruction.arg or 0) & 1:
             names.passed_on.add(name)
         names.stores_globals |= "LOAD" not in op
-        names.tests_identity |= name in ("id", "type")
+        names.identity_tests |= {name} & {"id", "type"}
     elif op in ("STORE_DEREF", "DELETE_DEREF") and name in code.co_freevars:
         names.rebound.add(name)
     elif op == "IS_OP" and "CONST" not in previous.opname:
-        names.tests_identity = True
+        names.identity_tests.add("is")
 
 
 def _names_in_text(text: str) -> list[str]:
