@@ -12,7 +12,7 @@ import viewstack as vs
 from tests.support.guard_pages import guarded_bytes
 from viewstack.backends.cpu import executable, routine
 from viewstack.backends.cpu.runtime import jobs, memory
-from viewstack.programs import compiling
+from viewstack.programs import traces as tracing
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -100,8 +100,8 @@ def new_worker():
 @pytest.fixture
 def traces(monkeypatch):
     """An entry for each time that a function is traced."""
-    found, trace = [], compiling.trace
-    monkeypatch.setattr(compiling, "trace", lambda *arguments: found.append(None) or trace(*arguments))
+    found, trace = [], tracing.trace
+    monkeypatch.setattr(tracing, "trace", lambda *arguments: found.append(None) or trace(*arguments))
     return found
 
 

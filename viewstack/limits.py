@@ -30,8 +30,9 @@ NODES = 2**14
 NODE_OPERANDS = 128
 LAYERS = 8
 EXPRESSION_TERMS = 4096
-# The time loops inside each other, and the nodes that a back end without loops may have to write out.
+# The time loops inside each other, the nodes in all their turns, and those for a back end that has no loops.
 LOOP_DEPTH = 16
+LOOP_RUNS = 2**24
 UNROLLED_NODES = 2**16
 # Those of one `einsum`, and the cells of one median.
 OPERANDS = 64

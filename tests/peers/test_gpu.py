@@ -361,6 +361,17 @@ def test_any_numpy_function(gpu, rnd):
     numpy_functions.check_function(rnd, gpu)
 
 
+def test_a_function_that_writes_in_a_loop(gpu):
+    def function(u, dt):
+        for step in range(40):
+            u[1:] += dt * (u[:-1] - u[1:]) + step
+        return u.cumsum()[[3, 0, 4]]
+
+    expected, found = np.arange(9.0), on_device(np.arange(9.0))
+    np.testing.assert_allclose(vs.jit(function)(found, 0.5, executor=gpu).tolist(), function(expected, 0.5))
+    np.testing.assert_allclose(found.tolist(), expected)
+
+
 def test_a_compiled_function_of_tensors_gives_tensors(gpu):
     x = np.arange(12, dtype="f4").reshape(3, 4)
     scaled, places = vs.export(lambda x: (x / x.max(), x.argmax(0)), x)(on_device(x), executor=gpu)

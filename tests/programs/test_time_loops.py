@@ -16,7 +16,12 @@ from tests.support.memory import traced_once_compiled
 from tests.support.numpy_functions import assert_lawful
 from tests.support.programs import needs_cc
 from tests.support.writing_functions import draw_function, exported
+from viewstack.backends.dispatch import run_graph
 from viewstack.graph.checks import check_structure
+from viewstack.graph.nodes import Graph, Node, Operand, TimeLoop
+from viewstack.graph.time_loops import row_of
+from viewstack.views.construct import whole
+from viewstack.views.view import stack_of
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 from whole_programs import PROGRAMS
@@ -140,6 +145,7 @@ def test_a_built_library_runs_loops_scans_and_writes(tmp_path):
         lambda loop: loop._replace(turns=loop.turns + 1),
         lambda loop: loop._replace(last=loop.entering[0]),
         lambda loop: loop._replace(last=10**6),
+        lambda loop: loop._replace(turns=2**62, sliced=(), stacked=()),
         lambda loop: loop._replace(carried=(), sliced=()),
         lambda loop: loop._replace(carried=((loop.carried[0][0], loop.stacked[0]),)),
         lambda loop: loop._replace(carried=(*loop.carried, loop.carried[0][::-1])),
@@ -153,6 +159,19 @@ def test_a_loop_that_would_leave_its_buffers_is_refused(damage):
     check_structure(graph)
     with pytest.raises(vs.ViewError, match="time loop"):
         check_structure(replace(graph, time_loops=(damage(*graph.time_loops),)))
+
+
+def test_an_inner_loop_slices_a_row_by_its_real_strides():
+    def copy(target, source, view):
+        labels = tuple(range(len(view.shape)))
+        return Node(Operand(target, whole(view.shape), labels), U.dtype, (Operand(source, view, labels),))
+
+    spread = stack_of(vs.View.contiguous(1, 1, 1).expand(2, 3, 4))
+    nodes = copy(1, 0, spread), copy(2, 1, row_of(2, (3, 4))), copy(3, 2, row_of(3, (4,)))
+    nodes += copy(4, 3, whole((4,))), copy(5, 4, whole((4,)))
+    loops = TimeLoop(3, (), (3,), (), 4), TimeLoop(2, (), (2,), (), 4)
+    graph = Graph((U.dtype,) * 6, 1, nodes, (5,), time_loops=loops)
+    assert run_graph(graph, [U[:1, :1, None]], [None])[0].tolist() == [U[0, 0]] * 4
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -124,6 +124,74 @@ def test_a_plain_array_is_seen_wherever_the_users_code_has_it(function):
     assert np.zeros is zeros is blank
 
 
+def picks_a_row(x):
+    row = x[abs(x[:, 0]).argmax()]
+    row /= 2
+    row[1:3] = 0
+    x[:, 0] += 1
+    x[x[0].argmin() % 4] -= row
+    return row + 0
+
+
+def ravels_a_copy(x):
+    first, column = x[:, 0].ravel(), x[:, 0].copy()
+    column.ravel()[:] = 0
+    return first + column
+
+
+def views_by_what_then_changes(x):
+    out, shape, start = np.zeros(6), [2, 3], np.array(1)
+    table, rest, bits = out.reshape(shape), out[start:], np.ones(3).view("i4")
+    shape.reverse()
+    start += 2
+    out += x[0]
+    return table * rest[:3] + (x[0] * bits).reshape(2, 3)
+
+
+def uses_containers(x):
+    out = np.zeros(20)
+    out += x.sum()
+    match OPTIONS.tables:
+        case {"squares": table}:
+            return np.stack([out] + TABLES) + table  # noqa: RUF005
+
+
+class FinerGrid(Grid):
+    def __init__(self, x):
+        super().__init__(x)
+        self.cells += x
+
+
+def noisy(x):
+    return shifted(x) + np.random.default_rng(0).random(6)
+
+
+TABLES = [TABLE, TABLE + 1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(picks_a_row, ravels_a_copy, views_by_what_then_changes, uses_containers, noisy),
+        lambda x: FinerGrid(x).doubled,
+        lambda x: x * (type(x) is np.ndarray),
+    ],
+)
+def test_what_stands_for_an_array_acts_as_one(function):
+    check(function, X)
+
+
+def test_an_index_raises_even_if_nothing_needs_its_cells():
+    def function(x, rows):
+        x[rows] = 1
+        x[:] = 0
+
+    check(function, X, np.array([0, 3]))
+    with pytest.raises(IndexError):
+        vs.jit(function)(x := X.copy(), np.array([0, 9]))
+    assert_lawful(x, X)
+
+
 def test_a_function_and_an_object_as_arguments():
     check(lambda x, step, solver: step(solver(x)), X, shifted, Solver(TABLE[::-1]))
 
@@ -160,12 +228,26 @@ def test_an_array_that_a_library_still_holds_is_not_written():
 def test_what_a_first_attempt_changed_is_put_back():
     calls, rng = [], np.random.default_rng(0)
 
-    def noisy(x):
+    def counted(x):
         calls.append(rng.random())
         return shifted(x) + calls[-1]
 
-    assert_lawful(vs.jit(noisy)(X), shifted(X) + np.random.default_rng(0).random())
+    assert_lawful(vs.jit(counted)(X), shifted(X) + np.random.default_rng(0).random())
     assert len(calls) == 1
+
+
+def test_a_trace_that_is_not_used_changes_nothing():
+    calls = []
+
+    def function(x, power, rows):
+        calls.append(1)
+        return x[rows] ** power
+
+    compiled = vs.jit(function)
+    assert_lawful(compiled(X, 2.0, np.array([1])), X[[1]] ** 2)
+    with pytest.raises(IndexError):
+        compiled(X, 2.5, np.array([9]))
+    assert calls == [1]
 
 
 def test_a_function_that_takes_from_an_iterator_is_not_run_twice():
@@ -241,6 +323,11 @@ def warps(x):
     return out
 
 
+def bounces_back(x):
+    walls = x[:, 0] > 0
+    x[walls] = x[walls][:, [1, 0, 3, 2, 5, 4]] + x[walls, :][..., ::-1]
+
+
 def scatters(x):
     x[[0, 0, 2], :, None][..., 0] = 1
     x[[3, 3, 0], [1, 1, 5]] = x[1, :3]
@@ -252,6 +339,8 @@ def scatters(x):
     "function",
     [
         warps,
+        bounces_back,
+        lambda x: np.nanmean(x - np.nanmean(x, 0), 0) + np.nanstd(x[x[:, 0] > 0], axis=0) + x[x[:, 1] > 0][:, 2].sum(),
         scatters,
         lambda x: x[x > 0].mean() + x[x > 0].std(ddof=1) + x[x < 0].max() + x[x[:, 0] > 0].sum(0),
         lambda x: x.reshape(2, 2, 6)[[1, 0, 1], :, [0, 5, -1]] + x.reshape(2, 6, 2)[0, [1, 3, 5]],
@@ -304,6 +393,23 @@ def test_a_float_that_changes_costs_no_trace(function, kind, traces):
     assert len(traces) == 1
 
 
+def test_the_floats_of_a_frozen_dataclass_cost_no_trace(traces):
+    @dataclass(frozen=True)
+    class Options:
+        rate: float
+        steps: int = 2
+
+        def relax(self, x):
+            out = np.zeros(x.shape)
+            out += x * self.rate * self.steps
+            return out
+
+    compiled = vs.jit(lambda x, options: options.relax(x))
+    for options in (Options(0.5), Options(0.5), Options(0.25), Options(0.25, 3)):
+        assert_lawful(compiled(X, options), options.relax(X))
+    assert len(traces) == 2
+
+
 def test_only_the_floats_that_decide_a_size_or_a_branch_are_constants(traces):
     def function(x, width, gain):
         return x[:, : int(width)] * gain, gain / 2
@@ -339,6 +445,35 @@ def test_pythons_own_errors_on_floats_are_raised():
         compiled(X, 0.0)
     with pytest.raises(ValueError, match=r"domain|nonnegative"):
         compiled(X, -1.0)
+
+
+def test_an_error_on_a_float_may_be_caught_or_asked_for():
+    def cautious(x, dt):
+        try:
+            return x * (1 / dt)
+        except ZeroDivisionError:
+            return x
+
+    def strict(x, dt):
+        with np.errstate(all="raise"):
+            gain = np.log(dt)
+        return x * gain
+
+    compiled = vs.jit(cautious)
+    for dt in (0.0, 2.0, 0.0):
+        assert_lawful(compiled(X, dt), cautious(X, dt))
+    compiled = vs.jit(strict)
+    compiled(X, 2.0)
+    with pytest.raises(FloatingPointError):
+        compiled(X, 0.0)
+
+
+def test_a_float_that_an_integer_cannot_hold_raises():
+    compiled, x = vs.jit(lambda x, value: x.fill(value)), np.zeros(3, "u1")
+    compiled(x, 7.5)
+    with pytest.raises(vs.ViewError, match="300"):
+        compiled(x, 300.0)
+    assert x.tolist() == [7] * 3
 
 
 @pytest.mark.parametrize(("chunks", "dask"), [(None, "forbidden"), ({"y": 2}, "parallelized"), ({"x": 4}, "allowed")])

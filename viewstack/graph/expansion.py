@@ -12,7 +12,7 @@ from viewstack.graph.dtypes import neutral
 from viewstack.graph.elementwise.terms import Terms, call
 from viewstack.graph.nodes import SCANS, Graph, Node, Operand, TimeLoop
 from viewstack.graph.passes import compacted, rewritten, with_whole_lookups
-from viewstack.graph.time_loops import Repeated, Section, row_of, sections_of
+from viewstack.graph.time_loops import Repeated, Section, count_runs, row_of, sections_of
 from viewstack.views.construct import whole
 
 _OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
@@ -30,19 +30,12 @@ def unrolled(graph: Graph) -> Graph:
     if not graph.time_loops:
         return graph
     sections = sections_of(graph)
-    limits.check(_count_nodes(sections), limits.UNROLLED_NODES, "the number of kernels with the time loops unrolled")
+    limits.check(count_runs(sections), limits.UNROLLED_NODES, "the number of kernels with the time loops unrolled")
     unroller = _Unroller(graph)
     unroller.add(sections)
     outputs = [unroller.latest[value] for value in graph.outputs]
     flat = compacted(unroller.dtypes, range(graph.inputs), unroller.nodes, outputs)
     return replace(flat, bindings=graph.bindings, reused=graph.reused)
-
-
-def _count_nodes(sections: Sequence[Section]) -> int:
-    return sum(
-        len(section) if isinstance(section, list) else section.loop.turns * _count_nodes(section.body)
-        for section in sections
-    )
 
 
 class _Unroller:

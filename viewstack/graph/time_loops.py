@@ -77,6 +77,14 @@ def nodes_in(sections: Sequence[Section]) -> list[Node]:
     return [node for nodes in straight_sections(sections) for node in nodes]
 
 
+def count_runs(sections: Sequence[Section]) -> int:
+    """Those of all the nodes, in all the turns."""
+    return sum(
+        len(section) if isinstance(section, list) else section.loop.turns * count_runs(section.body)
+        for section in sections
+    )
+
+
 def _written_directly(sections: Sequence[Section]) -> set[int]:
     return {node.result for section in sections if isinstance(section, list) for node in section}
 
@@ -84,6 +92,7 @@ def _written_directly(sections: Sequence[Section]) -> set[int]:
 def check_time_loops(graph: Graph) -> None:
     """Generated code steps through the rows and the buffers of a loop by these shapes."""
     sections = sections_of(graph)
+    limits.check(count_runs(sections), limits.LOOP_RUNS, "the number of kernels that the time loops run")
     written = [value for nodes in straight_sections(sections) for value in {node.result for node in nodes}]
     if len(written) > len(graph.writers):
         raise ShapeError("a time loop may not start or end among the nodes of one value")

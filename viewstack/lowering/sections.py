@@ -91,6 +91,10 @@ class _Sections:
         stacks = {value: self._buffers.new(self._values[value].nbytes) for value in loop.stacked}
         rows = {value: self._rows_of(value) for value in loop.sliced}
         in_place = {rows[value] for value in loop.sliced if self._slices_in_place(value, loop, before)}
+        for value, source in rows.items():
+            strides = self._values[source].whole_strides[1:]
+            if strides != self._values[value].whole_strides:
+                self._values[value] = self._values[value]._replace(strides=strides)
 
         def enter(turn: Dim) -> None:
             for ring, place in rings:
@@ -139,8 +143,6 @@ class _Sections:
         self._stored.add(source)
         self._places[rows] = self._place(source).moved(level.offset * value.dtype.itemsize)
         self._values[rows] = value._replace(strides=strides)
-        if strides[1:] != self._values[sliced].whole_strides:
-            self._values[sliced] = self._values[sliced]._replace(strides=strides[1:])
         return True
 
     def _row_major_copy(self, source: int, nodes: list[Node]) -> int:

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import is_dataclass
 from enum import Enum
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from viewstack import limits
 from viewstack.frontends.numpy.state.libraries import is_library
 
 _EXACT = frozenset((type(None), bool, int, str, bytes))
+_FIELDS = _EXACT | {float, np.float64, np.float32}
 # What lies deeper in an object is keyed by its identity, since it may lead back to the object.
 _DEEPEST_KEY = 12
 
@@ -29,6 +30,10 @@ def flatten(value: Any, is_array: Callable[[Any], bool], arrays: list[Any], dept
         return kind, tuple([flatten(item, is_array, arrays, depth + 1) for item in value])
     if kind is dict:
         return dict, flatten(list(value.items()), is_array, arrays, depth + 1)[1]
+    if _is_parameters(value):
+        return _Parameters(kind, tuple(vars(value))), flatten(list(vars(value).values()), is_array, arrays, depth + 1)[
+            1
+        ]
     return _Constant, _Constant(value)
 
 
@@ -38,7 +43,9 @@ def unflatten(structure: Any, arrays: Iterator[Any]) -> Any:
     kind, content = structure
     if kind is _Constant:
         return content.value
-    return getattr(kind, "_make", kind)([unflatten(item, arrays) for item in content])
+    return (kind.filled if type(kind) is _Parameters else getattr(kind, "_make", kind))(
+        [unflatten(item, arrays) for item in content]
+    )
 
 
 def seen_through(structure: Any, change: Callable[[Any], Any]) -> Any:
@@ -50,6 +57,8 @@ def seen_through(structure: Any, change: Callable[[Any], Any]) -> Any:
         changed = copy(content)
         changed.value = change(content.value)
         return kind, changed
+    if type(kind) is _Parameters:
+        kind = kind._replace(change=change)
     return kind, tuple([seen_through(item, change) for item in content])
 
 
@@ -65,6 +74,27 @@ def containers_in(value: Any) -> Iterator[Any]:
 def _is_sequence(value: Any) -> bool:
     kind = type(value)
     return kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+
+
+def _is_parameters(value: Any) -> bool:
+    """Whether it is a frozen dataclass of numbers and text, so that a copy with other floats can stand for it."""
+    kind: Any = type(value)
+    options = getattr(kind, "__dataclass_params__", None)
+    if options is None or not (options.frozen and options.eq) or not hasattr(value, "__dict__"):
+        return False
+    is_all_in_its_dict = kind.__new__ is object.__new__ and not copyreg._slotnames(kind)  # type: ignore[attr-defined]
+    return is_all_in_its_dict and all(type(field) in _FIELDS for field in vars(value).values())
+
+
+class _Parameters(NamedTuple):
+    cls: type
+    names: tuple[str, ...]
+    change: Callable[[Any], Any] | None = None
+
+    def filled(self, values: list[Any]) -> Any:
+        instance: Any = object.__new__(self.cls)
+        vars(instance).update(zip(self.names, values, strict=True))
+        return instance if self.change is None else self.change(instance)
 
 
 class _Constant:

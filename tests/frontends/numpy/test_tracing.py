@@ -140,7 +140,7 @@ def strides(x):
 
 
 def number(x):
-    return x * math.sqrt(x.max())  # as a Python number
+    return x * math.sqrt(x.max())  # as a Python number: its value is not known.*use NumPy's functions
 
 
 def mask(x):

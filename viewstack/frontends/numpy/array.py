@@ -118,6 +118,12 @@ class Traced(Operators):
         self.dims: Shape = self.memory.shape
         self.exact: Dim | None = None
 
+    @classmethod
+    def of_memory(cls, recording: Recording, memory: Memory, read_only: str) -> "Traced":
+        array = cls(recording, memory.cells(), read_only=read_only)
+        array.memory, array._version = memory, memory.version
+        return array
+
     @property
     def cells(self) -> Cells:
         """As they are now."""

@@ -19,6 +19,8 @@ from viewstack.frontends.numpy.table import IMPLEMENTATIONS, OUTSIDE, implements
 WRITERS = frozenset(("setitem", "fill", "sort", np.copyto, np.fill_diagonal, np.putmask, np.put_along_axis))
 # These read no more of their first argument than they must, or take `out` themselves.
 _DIRECT = WRITERS | {"getitem", "graph", np.shape, np.ndim, np.size}
+# These give a view or a copy by the strides, which their cells do not tell.
+_DIRECT |= {"reshape", np.reshape, np.ravel, np.array, np.asarray, np.asanyarray, np.ascontiguousarray}
 # NumPy's results are row-major where the arguments are.
 _KEEP_ORDER = frozenset(
     (
@@ -121,7 +123,7 @@ def _is_row_major(key: object, order: object, arguments: Sequence[Any]) -> bool:
 
 
 def _is_new(result: Traced, args: Sequence[Any]) -> bool:
-    is_given = any(type(value) is Traced and value.memory is result.memory for value in args)
+    is_given = any(type(value) is Traced and value.memory.root is result.memory.root for value in args)
     return not (is_given or result.path or result.memory.has_kin or result.read_only)
 
 
@@ -163,7 +165,7 @@ def _remembered(recording: Recording, key: object, args: Sequence[Any], kwargs: 
         is_new = type(result) is Traced and _is_new(result, arrays) and not result.weak
         cells = result.cells if is_new and versions == [array.memory.version for array in arrays] else None
     if cells is not None and values.keys().isdisjoint(value for value, _ in log):
-        places = {value: k for k, value in enumerate([*values, *(value for value, _ in log)])}
+        places = {value: k for k, value in reversed(list(enumerate([*values, *(value for value, _ in log)])))}
         places |= {value: ~value for _, step in log for value in step.sources if value in recording.constants}
         steps = [(step.form, [places[source] for source in step.sources]) for _, step in log]
         if len(recording.replays) >= _MOST_REMEMBERED:

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -118,7 +119,12 @@ class Float(Deferred):
         self.recording, self.tape, self.position, self.roots = recording, tape, position, roots
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
-        return self.tape.record(function, operands, self.recording)
+        """The function may catch an error here, or ask for one of NumPy, and a later call would not."""
+        with suppress(Exception):
+            if all(action in ("ignore", "warn") for action in np.geterr().values()):
+                return self.tape.record(function, operands, self.recording)
+        self.tape.needed = self.tape.needed.union(*(each.roots for each in operands if type(each) is Float))
+        self.need()
 
     def need(self, *_: object, **__: object) -> NoReturn:
         """The function is then traced again, with the real numbers."""

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from viewstack.expr.core import Dim
+from viewstack.expr.core import Dim, product
+from viewstack.expr.walk import typical
 from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.operands import as_traced, compute, converted
-from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.recording import Cells, Recording
 from viewstack.frontends.numpy.sizes import size_of
+from viewstack.frontends.numpy.steps import Step, needed_steps
 from viewstack.graph.checks import OUTSIDE_AN_AXIS
-from viewstack.graph.dtypes import DType, kind_of, named
+from viewstack.graph.dtypes import CELL_TYPES, DType, kind_of, named
 from viewstack.graph.elementwise.terms import Cell, where
 from viewstack.graph.nodes import Failure, Node, Operand
 from viewstack.views.construct import whole
@@ -79,3 +81,32 @@ def assignable(value: Traced, dtype: DType) -> Traced:
     number: Any = np.trunc(converted(value, "float64")) if kind_of(value.dtype) == "f" else value
     bound = 2 ** (8 * dtype.itemsize - 1)
     return checked(result, ~((number >= -bound) & (number < bound)), "assignment")
+
+
+def with_unread_checks(recording: Recording, results: list[Cells]) -> list[Cells]:
+    """NumPy raises for an index even if nothing needs what it names. So the smallest result waits for those checks."""
+    needed = needed_steps(recording.steps, [cells.value for cells in results])
+    checks = {_check_of(step): None for step in recording.steps.values() if step.form.can_fail}
+    unread = checks.keys() - {_check_of(step) for step in needed.values() if step.form.can_fail}
+    carriers = [k for k, cells in enumerate(results) if cells.dtype.name in CELL_TYPES and 0 not in cells.view.shape]
+    outside: dict[Failure, Any] = {}
+    for index, size, failure in (check for check in checks if check in unread):
+        if index.value not in recording.constants or not isinstance(size, int):
+            cells: Any = Traced(recording, index)
+            outside[failure] = outside.get(failure, False) | ((cells < 0) | (cells >= size_of(recording, size))).any()
+    if not (outside and carriers):
+        return results
+    position = min(carriers, key=lambda k: typical(product(results[k].view.shape)))
+    result: Any = Traced(recording, results[position])
+    for failure, fails in outside.items():
+        passed = take(as_traced(recording, np.ones(1, bool)), np.where(fails, OUTSIDE_AN_AXIS, 0), 0, failure)  # type: ignore[arg-type]
+        result = converted(np.where(passed, result, result), result.dtype)
+    return [*results[:position], result.cells, *results[position + 1 :]]
+
+
+def _check_of(step: Step) -> tuple[Cells, Dim, Failure]:
+    """The index of a lookup or an update, and the size of its table."""
+    node = step.form.nodes[-1]
+    table, moved = (node.operands[0], node.target) if node.reduction == "lookup" else (node.target, node.operands[0])
+    (label,) = set(table.labels) - set(moved.labels)
+    return Cells(step.sources[-1], node.operands[1].view, _INT64), node.sizes[label], node.failure

@@ -18,6 +18,7 @@ from viewstack.views.arguments import distinct_axes
 _ELEMENTWISE = frozenset(("ufunc.__call__", "pow", "astype", "copy", np.astype, np.where, np.clip, np.round, np.around))
 _EXTREMES = {np.max: "max", np.amax: "max", np.min: "min", np.amin: "min"}
 _REDUCTIONS = frozenset((np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_EXTREMES))
+_REDUCTIONS |= {np.nansum, np.nanprod, np.nanmean, np.nanvar, np.nanstd}
 _CHOSEN = "the cells that a mask chooses, whose number depends on data"
 _KEEP_THE_SHAPE = "keep the array's shape, and choose its cells with np.where"
 
@@ -25,11 +26,11 @@ _KEEP_THE_SHAPE = "keep the array's shape, and choose its cells with np.where"
 class Selection(Operators):
     """The cells of `values` at which `mask` holds. The mask has some of their axes, and `trailing` others follow."""
 
-    __slots__ = ("line", "mask", "recording", "trailing", "values")
+    __slots__ = ("is_shared", "line", "mask", "recording", "trailing", "values")
 
     def __init__(self, values: Traced, mask: Traced, trailing: int) -> None:
         self.recording, self.values, self.mask, self.trailing = values.recording, values, mask.copied(), trailing
-        self.line = users_line()
+        self.line, self.is_shared = users_line(), False
 
     @property
     def dtype(self) -> Any:
@@ -104,10 +105,20 @@ def selection(array: Traced, mask: Traced, axis: int) -> Selection:
 def call_with_selections(first: Selection, key: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if key in ("getitem", "setitem") and type(args[0]) is Traced:
         return IMPLEMENTATIONS[key](*args)
+    if key == "getitem" and args[0] is first:
+        return _indexed(first, args[1] if type(args[1]) is tuple else (args[1],))
     if key in _REDUCTIONS and args[0] is first and len(args) <= 2 and kwargs.keys() <= {"axis", "dtype", "ddof"}:
         return _reduced(first, key, *args[1:], **kwargs)
     out = kwargs.pop("out", ()) if key == "ufunc.__call__" else ()
-    if key not in _ELEMENTWISE or "out" in kwargs or "where" in kwargs or any(target is not first for target in out):
+    if (
+        key not in _ELEMENTWISE
+        or "out" in kwargs
+        or "where" in kwargs
+        or "copy" in kwargs
+        or any(target is not first for target in out)
+    ):
+        first.refuse()
+    if out and first.is_shared:
         first.refuse()
     if out:
         # It is a copy, so `+=` changes only this one.
@@ -118,6 +129,23 @@ def call_with_selections(first: Selection, key: object, args: Sequence[Any], kwa
         first.values = result
         return first
     return tuple(map(first.like, result)) if type(result) is tuple else first.like(result)
+
+
+def _indexed(cells: Selection, key: tuple[Any, ...]) -> Selection:
+    """Only the axes after the mask's can be. The result may be a view, so neither is written from then on."""
+    count = cells.ndim - cells.trailing
+    if key and key[0] is ...:
+        key = *[slice(None)] * (cells.ndim - len(key) + 1), *key[1:]
+    takes_all = len(key) >= count and all(type(entry) is slice and entry == slice(None) for entry in key[:count])
+    arrays = [entry for entry in key[count:] if type(entry) is not slice]
+    is_simple = all(type(entry) is int for entry in arrays) or (len(arrays) == 1 and type(arrays[0]) is not Selection)
+    leading = cells.values.ndim - cells.trailing
+    values = cells.values[(*[slice(None)] * leading, *key[count:])] if takes_all and is_simple else None
+    if type(values) is not Traced:
+        cells.refuse()
+    result = Selection(values, cells.mask, values.ndim - leading)
+    cells.is_shared = result.is_shared = True
+    return result
 
 
 def _reduced(cells: Selection, function: Any, axis: Any = None, **options: Any) -> Any:

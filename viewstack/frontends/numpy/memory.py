@@ -1,6 +1,6 @@
 """What an array and its views share. A write replaces one piece of it, and records nothing until that is read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -49,12 +49,12 @@ class _UndecidedError(Exception):
 
 
 class Memory:
-    """`version` counts its writes. If it `is_row_major`, NumPy's array would surely be so."""
+    """If it `is_row_major`, NumPy's array would surely be so."""
 
-    __slots__ = ("_kin", "_pieces", "_recording", "_seen", "_whole", "_written", "is_row_major", "shape", "version")
+    __slots__ = ("_kin", "_pieces", "_recording", "_seen", "_whole", "_writes", "_written", "is_row_major", "shape")
 
     def __init__(self, recording: Recording, cells: Cells) -> None:
-        self._recording, self.shape, self.version = recording, cells.view.shape, 0
+        self._recording, self.shape, self._writes = recording, cells.view.shape, 0
         self.is_row_major = len(self.shape) < 2
         # It has all its cells as one, or pieces that cover it once between them, or both.
         self._whole: Cells | None = cells
@@ -64,15 +64,25 @@ class Memory:
         self._written: tuple[Box, ...] | None = ()
 
     @property
+    def version(self) -> int:
+        """The number of its writes."""
+        return self._writes
+
+    @property
+    def root(self) -> "Memory":
+        return self
+
+    @property
     def is_in_pieces(self) -> bool:
         return self._whole is None
 
     @property
     def has_kin(self) -> bool:
-        return self._kin is not None
+        return self.root._kin is not None
 
     def may_be(self, other: "Memory") -> None:
         """From now on a write to either leaves the other's cells unknown."""
+        other = other.root
         self._kin = other._kin = other._kin or _Kin()
         self._seen = other._seen
 
@@ -139,7 +149,7 @@ class Memory:
 
     def _note_write(self) -> None:
         self.check_known()
-        self.version += 1
+        self._writes += 1
         if self._kin is not None:
             self._kin.writes = self._seen = self._seen + 1
             self._kin.last_write = users_line()
@@ -214,6 +224,38 @@ class Memory:
                     pieces.append((_within(all_cells, spans), old._replace(view=_within(old.view, spans))))
             chosen = *chosen, (((count, step),), first)
         return pieced(self._recording, [(_within(all_cells, chosen), cells), *pieces])
+
+
+class Picked(Memory):
+    """What NumPy gives as a view, at an index that is data. It reads and writes the `source` by these functions."""
+
+    __slots__ = ("_read", "_source", "_write")
+
+    def __init__(
+        self, recording: Recording, source: Memory, read: Callable[[], Cells], write: Callable[[Cells], None]
+    ) -> None:
+        self._source, self._read, self._write = source, read, write
+        super().__init__(recording, read())
+        self.is_row_major = False
+
+    @property
+    def version(self) -> int:
+        return self._source.version
+
+    @property
+    def root(self) -> Memory:
+        return self._source.root
+
+    def cells(self) -> Cells:
+        return self._read()
+
+    def replace(self, cells: Cells) -> None:
+        self._write(cells)
+
+    def write(self, region: Region, cells: Cells) -> None:
+        changed = Memory(self._recording, self._read())
+        changed.write(region, cells)
+        self._write(changed.cells())
 
 
 def pieced(recording: Recording, pieces: Sequence[tuple[Stack, Cells]]) -> Cells:

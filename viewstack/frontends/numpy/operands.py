@@ -158,6 +158,8 @@ def converted(array: Traced, dtype: Any) -> Traced:
     """A new array."""
     recording, wanted = array.recording, as_dtype(dtype)
     _check_fits(array, wanted)
+    if array.is_scalar and wanted.kind in "iu" and recording.is_a_float_argument(array.cells):
+        raise recording.refuse("a float argument as an integer", "NumPy checks its value, so it must be a constant")
     if wanted == array.dtype:
         return array.copied()
     if not can_read_as(native(array.dtype), native(wanted)):

@@ -20,7 +20,7 @@ from viewstack.frontends.numpy.sizes import Size
 from viewstack.frontends.numpy.table import CONSTRUCTORS, dispatch_function, dispatch_ufunc
 from viewstack.graph.dtypes import Array
 
-_LAYOUT = frozenset(("shape", "dtype", "ndim", "size", "itemsize", "nbytes"))
+_LAYOUT = frozenset(("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"))
 _VIEWS = frozenset(("T", "mT", "real"))
 # All their cells are alike.
 _FILLERS = frozenset((np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like, np.ndarray))
@@ -50,7 +50,8 @@ class _Base:
         self.traced.memory.is_row_major = self.array.flags.c_contiguous
 
     def constant(self, view: Array) -> Array:
-        return np.broadcast_to(view[(0,) * view.ndim + (...,)], view.shape) if self.is_uniform and view.size else view
+        is_uniform = self.is_uniform and view.size and view.dtype == self.array.dtype
+        return np.broadcast_to(view[(0,) * view.ndim + (...,)], view.shape) if is_uniform else view
 
 
 class Plain(NDArrayOperatorsMixin, Deferred):
@@ -182,6 +183,18 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return value if all(map(operator.is_, items, value)) else type(value)(items)
 
 
+def _frozen(value: Any, base: _Base) -> Any:
+    """The arguments of a call as they are now, but for the views of this base."""
+    kind = type(value)
+    if kind in (tuple, list):
+        return kind(_frozen(item, base) for item in value)
+    if kind is dict:
+        return {key: _frozen(item, base) for key, item in value.items()}
+    if kind is slice:
+        return slice(*_frozen((value.start, value.stop, value.step), base))
+    return np.array(value) if kind is np.ndarray or (kind is Plain and value._base is not base) else value
+
+
 def has_traced(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     return any(
         type(leaf) in (Traced, Selection, Float, Size) or (type(leaf) is Plain and leaf._base.traced is not None)
@@ -210,7 +223,7 @@ def with_numpy(recording: Recording, function: Any, args: Sequence[Any], kwargs:
     """A call that has no traced argument. Each array that it gives is new, or is a view of one that it was given."""
     given = [leaf for leaf in _leaves([*args, *kwargs.values()]) if type(leaf) in (Plain, np.ndarray)]
 
-    def call(replacing: Callable[[Plain], Any]) -> Any:
+    def call(replacing: Callable[[Plain], Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         def change(leaf: Any) -> Any:
             return replacing(leaf) if type(leaf) is Plain else leaf
 
@@ -225,16 +238,16 @@ def with_numpy(recording: Recording, function: Any, args: Sequence[Any], kwargs:
             if type(source) is Plain and result is source._array:
                 return source
             if type(source) is Plain and np.may_share_memory(result, source._array):
-                return Plain(result, source._base, partial(follow, source._base, position))
+                return Plain(result, source._base, partial(follow, position, _frozen((args, kwargs), source._base)))
         if function in (np.empty, np.empty_like):
             result.fill(np.zeros((), result.dtype)[()])
         return Plain(result, _Base(recording, result, False, function in _FILLERS))
 
-    def follow(base: _Base, position: int | None, traced: Traced) -> Any:
-        result = call(lambda plain: plain._follow(traced) if plain._base is base else plain._array)
+    def follow(position: int | None, arguments: Any, traced: Traced) -> Any:
+        result = call(lambda plain: plain._follow(traced), *arguments)
         return result if position is None else result[position]
 
-    returned = call(lambda plain: plain._array)
+    returned = call(lambda plain: plain._array, args, kwargs)
     gives_a_view = type(returned) is np.ndarray and any(
         type(source) is Plain and returned is not source._array and np.may_share_memory(returned, source._array)
         for source in given

@@ -73,7 +73,7 @@ class Recording:
         self.constants: dict[int, Constant] = {}
         self._states: set[int] = set()
         self._updates: dict[object, Update] = {}
-        self._steps: dict[int, Step] = {}
+        self.steps: dict[int, Step] = {}
         self._log: list[tuple[int, Step]] | None = None
         self._known: dict[object, int] = {}
 
@@ -82,6 +82,9 @@ class Recording:
 
     def count_write(self, is_one_cell: bool) -> None:
         """Each write of the user's."""
+
+    def is_a_float_argument(self, cells: Cells) -> bool:
+        return False
 
     def floats(self) -> int:
         """The input that holds the float arguments."""
@@ -177,8 +180,8 @@ class Recording:
         value = None if fresh else self._known.get(step)
         if value is None:
             self._known[step] = value = self.new_value(step.form.dtype)
-            self._steps[value] = step
-            limits.check(len(self._steps), limits.TRACED_OPERATIONS, "the number of operations")
+            self.steps[value] = step
+            limits.check(len(self.steps), limits.TRACED_OPERATIONS, "the number of operations")
         if self._log is not None:
             self._log.append((value, step))
         return value
@@ -226,7 +229,7 @@ class Recording:
             given = cells.value in (*self._inputs, *self.constants, *outputs)
             is_whole = cells.view.levels == whole(cells.view.source).levels
             outputs.append((cells if is_whole and not given else self.copy(cells.operand(), cells.dtype, True)).value)
-        nodes, outputs, loops = self._nodes_for(needed_steps(self._steps, outputs), outputs)
+        nodes, outputs, loops = self._nodes_for(needed_steps(self.steps, outputs), outputs)
         limits.check(len(nodes), limits.NODES, "the number of kernels")
         written = [old.value for old, _ in writes]
         read = {*written, *(operand.value for node in nodes for operand in node.reads)}

@@ -11,6 +11,7 @@ from viewstack.errors import ViewError
 from viewstack.frontends.numpy.state.libraries import is_library, package_of
 
 _LIBRARIES = ("viewstack", "numpy", "scipy", "einops", "opt_einsum", "contextlib")
+_PASSING_ON = ("numpy.stand_ins", "numpy.plain_arrays")
 PLAIN_TARGET = "make the target with np.zeros_like(x, shape=...), where x is a traced array"
 
 
@@ -28,8 +29,10 @@ class UnknownLayoutError(TraceError):
 
 def conversion_advice(frame: FrameType, otherwise: str) -> str:
     """The remedy for the code in this frame, which wants the cells of a traced array."""
+    while frame.f_back and str(frame.f_globals.get("__name__")).endswith(_PASSING_ON):
+        frame = frame.f_back
     if package_of(frame.f_globals.get("__name__")) == "viewstack":
-        return "a size, an axis or the end of a slice cannot depend on data, so choose cells with np.where"
+        return "a size, a shift or the end of a slice cannot depend on data, so index by positions: a[i + np.arange(n)]"
     if not is_users(frame) or is_library(str(frame.f_globals.get("__name__"))):
         return "call that library outside the compiled function"
     running = (each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti)

@@ -8,6 +8,7 @@ import builtins
 import enum
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -15,13 +16,16 @@ from typing import Any
 
 import numpy as np
 
+from viewstack.frontends.numpy.array import Traced
 from viewstack.frontends.numpy.floats import Float
+from viewstack.frontends.numpy.masks import Selection
 from viewstack.frontends.numpy.plain_arrays import Plain, call_numpy
 from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.sizes import Size
 from viewstack.frontends.numpy.state.bytecode import GIVEN_REAL_OBJECTS, Names, names_in
 from viewstack.frontends.numpy.state.kinds import ATOMS
 from viewstack.frontends.numpy.state.libraries import package_of
-from viewstack.frontends.numpy.state.places import MISSING, cell
+from viewstack.frontends.numpy.state.places import MISSING, acts_alike, cell, items_of
 from viewstack.frontends.numpy.table import CONSTRUCTORS
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
@@ -40,6 +44,7 @@ class StandIns:
     def __init__(self, recording: Recording, names: Names, is_users: Callable[[object], bool]) -> None:
         self._recording, self._names, self._is_users = recording, names, is_users
         self._made: dict[int, tuple[Any, Any]] = {}
+        self._containers: list[tuple[Any, list[Any]]] = []
         self._copies: dict[FunctionType, FunctionType] = {}
 
     def of(self, value: Any, is_only_called: bool = False) -> Any:
@@ -63,7 +68,36 @@ class StandIns:
             return partial(self.of(value.func, True), *map(self.of, value.args), **keywords)
         if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
             return getattr(kind, "_make", tuple)(map(self.of, value))
-        return _proxy_type(kind)(self, value) if self._leads_further(value) else value
+        if not self._leads_further(value):
+            return value
+        return self._copy_of_items(value) if kind in (list, dict) else _proxy_type(kind)(self, value)
+
+    def _copy_of_items(self, container: Any) -> Any:
+        """It is noted before it is filled, since it may hold itself."""
+        copy = container.copy()
+        self._made[id(container)] = container, copy
+        for key in range(len(copy)) if type(copy) is list else container:
+            copy[key] = self.of(container[key])
+        self._containers += ((held, items_of(held)) for held in (container, copy))
+        return copy
+
+    def check_containers(self) -> None:
+        """A list or a dict and its copy would miss each other's changes."""
+        for container, items in self._containers:
+            if len(now := items_of(container)) != len(items) or not all(map(acts_alike, now, items)):
+                raise self._recording.refuse(
+                    f"a change of a {type(container).__name__} that holds plain arrays", "change a copy of it"
+                )
+
+    def builtin(self, name: str) -> Any:
+        """For one that is only called. A `KeyError` leaves it to Python."""
+        return self.of(float, True) if name == "float" else {"type": _type, "super": self._super}[name]
+
+    def _super(self, *args: Any) -> Any:
+        """With no arguments, Python's own looks for the class and the object in its caller's frame."""
+        caller = sys._getframe(1)
+        cls, instance = args or (caller.f_locals["__class__"], caller.f_locals[caller.f_code.co_varnames[0]])
+        return _Proxy(self, super(_real(cls), _real(instance)))
 
     def _leads_further(self, value: Any) -> bool:
         kind = type(value)
@@ -111,9 +145,9 @@ class StandIns:
         return self.of(value, is_a_constructor or _is_maths(value))
 
     def copy_of(self, function: FunctionType) -> FunctionType:
-        """One that stores a global must do so in the real ones, so it stays as it is."""
+        """One that stores a global must do so in the real ones, so it stays as it is, as does one that a copy made."""
         names = names_in(function.__code__)
-        if names.stores_globals:
+        if names.stores_globals or type(function.__globals__) is _Globals:
             return function
         if function not in self._copies:
             closure = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -131,6 +165,11 @@ class StandIns:
     def _cell(self, name: str, held: CellType) -> CellType:
         value = cell(held).get()
         return held if value is MISSING or name in self._names.rebound else CellType(self.of(value))
+
+
+def _type(value: Any, *more: Any) -> Any:
+    is_a_stand_in = type(value) in (Traced, Plain, Selection, Size) or issubclass(type(value), _Proxy)
+    return type(value, *more) if more or not is_a_stand_in else value.__class__
 
 
 def _is_numpys(value: Any) -> bool:
@@ -152,11 +191,11 @@ class _Globals(dict[str, Any]):
         self["__builtins__"] = vars(builtins) | {"__import__": self._import}
 
     def __missing__(self, name: str) -> Any:
-        value = float if name == "float" and name not in self._real else self._real[name]
+        if name not in self._real and name not in self._names.passed_on:
+            return self._stand_ins.builtin(name)
+        value = self._real[name]
         use = self._names.uses[name]
-        is_only_called = name not in self._names.passed_on or (
-            type(value) is type and not (use.whole or value is float)
-        )
+        is_only_called = name not in self._names.passed_on or (type(value) is type and not use.whole)
         return self._stand_ins.of(value, is_only_called)
 
     def _import(self, *args: Any, **kwargs: Any) -> Any:

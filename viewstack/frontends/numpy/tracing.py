@@ -3,6 +3,7 @@
 import gc
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from viewstack.errors import LimitError, ViewError
 from viewstack.frontends.numpy import functions
 from viewstack.frontends.numpy.array import Deferred, Traced
 from viewstack.frontends.numpy.floats import ANY_LENGTH, Float, Tape
+from viewstack.frontends.numpy.lookups import with_unread_checks
 from viewstack.frontends.numpy.masks import Selection
 from viewstack.frontends.numpy.operands import STORING, as_traced
 from viewstack.frontends.numpy.plain_arrays import Plain
@@ -119,6 +121,9 @@ class _NumpyRecording(Recording):
                 f"a loop that writes over {limits.CELL_WRITES} single cells is not traced: compile it with Numba"
             )
 
+    def is_a_float_argument(self, cells: Cells) -> bool:
+        return cells.value == self._floats
+
     def floats(self) -> int:
         if self._floats < 0:
             self._floats = self.input((ANY_LENGTH,), named("float64")).value
@@ -139,10 +144,9 @@ class _NumpyRecording(Recording):
 
         return [node.with_reads(fitted) for node in nodes], outputs, loops
 
-    def last_cells(self, written: Traced) -> Cells:
+    def last_cells(self, cells: Cells) -> Cells:
         """An update in place could not be undone if a later index were out of range."""
-        cells = written.cells
-        checking = [step.form for step in self._steps.values() if step.form.can_fail]
+        checking = [step.form for step in self.steps.values() if step.form.can_fail]
         is_early = any(form.nodes[-1].reduction == "update" for form in checking[:-1])
         return self.copy(cells.operand(), cells.dtype, fresh=True) if is_early else cells
 
@@ -153,6 +157,10 @@ Function = Callable[[Callable[[Any], Any], list[Traced], list[Any]], Sequence[An
 
 def trace(function: Function, arguments: Sequence[Argument], floats: Sequence[Any], state: Snapshot) -> Trace:
     """A refusal puts the `state` back. If a plain array caused it, the function is run again with stand-ins."""
+    if "type" in state.names.identity_tests and state.can_be_restored:
+        # Only a stand-in for `type` can give that of a real array.
+        with suppress(ViewError):
+            return _attempt(function, arguments, floats, state, has_stand_ins=True)
     try:
         return _attempt(function, arguments, floats, state, has_stand_ins=False)
     except PlainArrayError:
@@ -195,23 +203,27 @@ def _recorded(
     for array, argument in zip(arrays, arguments, strict=True):
         array.memory.is_row_major = bool(argument.is_row_major)
     floats = [Float(recording, tape, position, frozenset([position])) for position in range(len(tape.values))]
+    stand_ins = StandIns(recording, state.names, state.is_users)
     if has_stand_ins:
-        recording.stand_in = StandIns(recording, state.names, state.is_users).of
+        recording.stand_in = stand_ins.of
     try:
         returned = unless_refused(recording, lambda: function(recording.stand_in, arrays, floats))
+        stand_ins.check_containers()
         for array in arrays:
             array.memory.check_known()
         outputs: list[Cells] = []
         results = [_result(recording, value, arrays, outputs) for value in returned]
-        writes, patches = [], []
+        written, patches = {}, []
         for position, (array, argument) in enumerate(zip(arrays, arguments, strict=True)):
             boxes = array.memory.few_written() if argument.takes_patches else None
             if boxes is None and array.memory.version:
-                writes.append((inputs[position], recording.last_cells(array)))
+                written[inputs[position]] = array.cells
             for box in boxes or ():
                 patches.append(Patch(position, tuple(slice(*span) for span in box), len(outputs)))
                 outputs.append(array.memory.read(box))
-        program = recording.finish(outputs, writes)
+        kept = with_unread_checks(recording, [*written.values(), *outputs])
+        writes = [(old, recording.last_cells(new)) for old, new in zip(written, kept, strict=False)]
+        program = recording.finish(kept[len(written) :], writes)
     except ViewError as error:
         raise with_users_line(error, state.end) from None
     finally:

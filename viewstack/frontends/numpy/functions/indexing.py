@@ -14,7 +14,9 @@ from viewstack.frontends.numpy.functions.assignment import assign_all, assignabl
 from viewstack.frontends.numpy.functions.movement import ravel
 from viewstack.frontends.numpy.keys import basic_key
 from viewstack.frontends.numpy.masks import Selection, selection
+from viewstack.frontends.numpy.memory import Picked
 from viewstack.frontends.numpy.operands import as_target, as_traced, broadcast, converted, recording_of
+from viewstack.frontends.numpy.recording import Cells
 from viewstack.frontends.numpy.sizes import Size, size_of
 from viewstack.frontends.numpy.table import implements
 from viewstack.views.arguments import axis_number
@@ -67,6 +69,8 @@ def index(array: Traced, key: Any) -> Any:
     if type(advanced.mask) is Traced:
         return selection(advanced.view, advanced.mask, advanced.first)
     chosen = next((entry for entry in advanced.indices if type(entry) is Selection), None)
+    if chosen is None and advanced.view.ndim > len(advanced.axes) and all(map(_is_an_integer, advanced.indices)):
+        return _picked(advanced)
     if chosen is None:
         return _looked_up(advanced).as_scalar(not any(entry is ... for entry in entries))
     # Where the mask does not hold, an index may be anything.
@@ -101,6 +105,21 @@ def assign(array: Traced, key: Any, value: Any) -> None:
         new.refuse()
     else:
         assign_all(view, _updated(advanced, new))  # type: ignore[arg-type]
+
+
+def _is_an_integer(entry: Any) -> bool:
+    return type(entry) is Traced and entry.is_scalar and entry.dtype != bool
+
+
+def _picked(advanced: _Advanced) -> Traced:
+    """To NumPy a scalar is a basic index, so the result is a view."""
+    view = advanced.view
+
+    def write(cells: Cells) -> None:
+        view.assign(_updated(advanced, Traced(view.recording, cells)).cells)
+
+    memory = Picked(view.recording, view.memory, lambda: _looked_up(advanced).cells, write)
+    return Traced.of_memory(view.recording, memory, view.read_only)
 
 
 def _advanced(array: Traced, entries: tuple[Any, ...]) -> _Advanced:
@@ -230,7 +249,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     if mode != "raise" and table.dims[axis] != 0:
         size, chosen = size_of(recording, table.dims[axis]), converted(as_traced(recording, chosen), "int64")
         chosen = chosen % size if mode == "wrap" else np.clip(chosen, 0, size - 1)
-    return index(table, (*[_ALL] * axis, chosen))
+    return index(table, (*[_ALL] * axis, chosen)).copied().as_scalar()
 
 
 def _along(array: Traced, indices: Traced, axis: int) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ def _entries_before(table: Any, keys: Any, side: str) -> Any:
     start: Any = np.zeros_like(keys, "int64")
     while length:
         step = (length + 1) // 2
-        start = np.where(is_before(take(table[step - 1 :], start, 0), keys), start + step, start)
+        start = np.where(is_before(take(table, start + (step - 1), 0), keys), start + step, start)
         length -= step
     return start
 

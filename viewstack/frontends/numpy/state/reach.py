@@ -73,7 +73,7 @@ class Reach:
 
     def _walk(self) -> None:
         self.places: dict[object, Callable[[], Place]] = {}
-        self.unknown = ""
+        self.unknown, self.can_run_twice = "", True
         seen: dict[tuple[int, int], Any] = {}
         while self._pending:
             found = self._pending.pop()
@@ -84,7 +84,9 @@ class Reach:
                 self._give_up(f"over {limits.REACHED_OBJECTS} objects", found.name)
                 return
 
-    def _give_up(self, what: str, name: str) -> None:
+    def _give_up(self, what: str, name: str, module: object = None) -> None:
+        """A second run cannot tell that there was a first by the clock, or by a new random generator."""
+        self.can_run_twice &= str(module).startswith("numpy.random") or module in ("time", "datetime")
         self.unknown = self.unknown or f"{what}, through `{name}`"
 
     def _follow(self, values: Iterable[Any], name: str, use: Use = _WHOLE) -> None:
@@ -163,14 +165,14 @@ class Reach:
         elif (owner := getattr(value, "__self__", None)) is not None and not inspect.ismodule(owner):
             self._follow([owner], name)
         elif not is_pure(getattr(getattr(value, "__objclass__", value), "__module__", None), value.__name__):
-            self._give_up(f"the function {value.__name__}", name)
+            self._give_up(f"the function {value.__name__}", name, getattr(value, "__module__", None))
 
     def _visit_function(self, function: Any, name: str) -> None:
         module = function.__globals__.get("__name__")
         if self.is_users(module):
             self._visit_code(function)
         elif not is_pure(module, function.__name__):
-            self._give_up(f"code of {package_of(module)}", name)
+            self._give_up(f"code of {package_of(module)}", name, module)
         elif "<locals>" in function.__qualname__ or not is_pure(function.__module__):
             # A decorator's wrapper holds the user's function.
             self._follow((places.cell(cell).get() for cell in function.__closure__ or ()), name)
@@ -252,7 +254,7 @@ class Reach:
     def _visit_class(self, cls: type, use: Use, name: str) -> None:
         if not self.is_users(cls.__module__):
             if not is_pure(cls.__module__, cls.__name__):
-                self._give_up(f"the class {cls.__name__}", name)
+                self._give_up(f"the class {cls.__name__}", name, cls.__module__)
             return
         classes = [*cls.__mro__, *inspect.getmro(type(cls))]
         wanted = self._wanted(use, list(map(vars, classes)))

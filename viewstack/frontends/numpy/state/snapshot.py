@@ -23,12 +23,9 @@ class Snapshot:
         reach = Reach(function, arguments)
         self._function, self._writes, self._unknown = function, reach.names.writes, reach.unknown
         self.names, self.is_users = reach.names, reach.is_users
+        # Whether a trace that was refused can be tried again, as if it had not been.
+        self.can_be_restored = reach.can_run_twice
         self._places = [places.error_handling(), *(make() for make in reach.places.values())]
-
-    @property
-    def can_be_restored(self) -> bool:
-        """Whether a trace that was refused can be tried again, as if it had not been."""
-        return not self._unknown
 
     def arrays(self) -> list[Array]:
         """Those whose cells it can reach."""
