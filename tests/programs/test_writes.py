@@ -1,5 +1,6 @@
 """Functions that write their arguments and their own arrays, where the drawn ones do not go."""
 
+import itertools
 import math
 import pickle
 from dataclasses import dataclass
@@ -350,6 +351,25 @@ def scatters(x):
 )
 def test_masks_and_index_arrays(function):
     check(function, X)
+
+
+def test_vectors_of_one_array_are_copied_as_numpy_does_or_refused():
+    def function(x, target, source):
+        x[target] = x[source]
+
+    compiled, refused = vs.jit(function), 0
+    spans = [slice(start, start + 3 * step, step) for start in (3, 4, 5, 6, 10) for step in (1, 2, -1)]
+    lines = [(k, slice(3)) for k in range(3)] + [(slice(3), k) for k in range(3)]
+    for keys, shape in ((spans, 24), (lines, (4, 6))):
+        for target, source in itertools.product(keys, keys):
+            found, expected = X.reshape(shape).copy(), X.reshape(shape).copy()
+            try:
+                compiled(found, target, source)
+                function(expected, target, source)
+            except vs.ViewError:
+                refused += 1
+            assert_lawful(found, expected, note=(target, source))
+    assert 0 < refused < 15
 
 
 def test_the_extreme_of_no_chosen_cell_raises():

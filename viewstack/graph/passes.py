@@ -11,7 +11,7 @@ from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.checks import check_graph, check_operand
 from viewstack.graph.dtypes import SHORT_SUM, DType, long_sum_dtype, neutral
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
-from viewstack.graph.fusion.operands import is_in_order, is_whole, joined
+from viewstack.graph.fusion.operands import is_whole, joined
 from viewstack.graph.nodes import WHOLE, Graph, Node, Operand, TimeLoop
 from viewstack.views.binding import bind_all
 from viewstack.views.construct import assemble, whole
@@ -154,7 +154,7 @@ def with_joined_views(_: GraphBuilder, node: Node) -> Node:
 def with_whole_lookups(graph: Graph, keeps_tables: bool) -> Graph:
     """A lookup reads and writes whole values, and an update reads them. Other views and conversions become copies.
 
-    If it `keeps_tables`, one that is only reshaped, or of which little is read, is left as a view.
+    If it `keeps_tables`, one that has strides, or of which little is read, is left as a view.
     """
 
     def stays(node: Node) -> bool:
@@ -162,7 +162,7 @@ def with_whole_lookups(graph: Graph, keeps_tables: bool) -> Graph:
         if node.reduction != "lookup" or not isinstance(table.source, int) or table.boundary or table.padded:
             return False
         is_sparse = _SPARSE * typical(product(node.target.shape)) < typical(product(table.shape))
-        return graph.dtypes[table.source] == node.dtype and (is_sparse or is_in_order(table.view))
+        return graph.dtypes[table.source] == node.dtype and (is_sparse or len(table.view.levels) == 1)
 
     def stored(builder: GraphBuilder, operand: Operand, dtype: DType) -> Operand:
         alone = isinstance(operand.source, int) and graph.dtypes[operand.source] == dtype

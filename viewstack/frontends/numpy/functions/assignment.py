@@ -16,7 +16,10 @@ from viewstack.frontends.numpy.operands import (
     recording_of,
     sample,
 )
+from viewstack.frontends.numpy.paths import followed
+from viewstack.frontends.numpy.refusals import UnknownLayoutError
 from viewstack.frontends.numpy.table import implements
+from viewstack.views.construct import whole
 
 
 def assignable_value(array: Traced, value: Any) -> Traced:
@@ -33,11 +36,33 @@ def assign_all(array: Traced, value: Any) -> None:
     # `a[key] += b` writes to a view, and then assigns that view to itself.
     if type(value) is Traced and value.memory is array.memory and value.path == array.path and not array.read_only:
         return
+    if type(value) is Traced and value.memory is array.memory and value.ndim == array.ndim == 1:
+        _check_order(array, value)
     is_ready = type(value) is Traced and value.dtype == array.dtype and value.recording is array.recording
     part = value if is_ready and not value.weak else assignable_value(array, value)
     while part.ndim > array.ndim and part.dims[0] == 1:
         part = part[0, ...]
     array.assign(broadcast(part, array.dims).cells)
+
+
+def _check_order(target: Traced, source: Traced) -> None:
+    """NumPy copies between two vectors of one array with no buffer, so it may read a cell that it has written."""
+    memory = target.memory
+    views = [followed(whole(memory.shape), array.path) for array in (target, source)]
+    if any(len(view.levels) > 1 or view.symbols or view.shape != target.dims for view in views):
+        return
+    strides: Any = [view.levels[0].axes[0].stride for view in views]
+    is_known = memory.is_row_major or len(memory.shape) < 2
+    if strides[0] == strides[1] or 0 in strides or (strides[0] * strides[1] < 0 and is_known):
+        return
+    steps = np.arange(target.size)[:: -1 if strides[0] < 0 else 1]
+    written, read = (view.levels[0].offset + stride * steps for view, stride in zip(views, strides, strict=True))
+    _, writes, reads = np.intersect1d(written, read, return_indices=True)
+    if not is_known and (writes != reads).any():
+        raise target.recording.refuse("a value that overlaps its target", "assign a .copy() of it", UnknownLayoutError)
+    # It goes backwards if the source starts first.
+    if (writes > reads if read[0] < written[0] else writes < reads).any():
+        raise target.recording.refuse("a value that overlaps its target", "assign a .copy() of it")
 
 
 @implements(np.copyto)
