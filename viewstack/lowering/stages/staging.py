@@ -11,6 +11,7 @@ from viewstack.expr.grid import exact_dtype
 from viewstack.expr.walk import variables_in
 from viewstack.graph.dtypes import DType, native
 from viewstack.graph.elementwise.expressions import FIRST
+from viewstack.graph.fusion.operands import is_in_order
 from viewstack.graph.nodes import Graph, Node, Operand, written_shape
 from viewstack.lowering.hints import Hints
 from viewstack.lowering.stages.bounds import is_negative
@@ -28,6 +29,8 @@ from viewstack.views.construct import whole
 from viewstack.views.stack import Shape
 
 _Place = tuple[int | None, Location]
+# A lookup of longer rows gains little from the tiles of its readers.
+_SHORT_ROW = 16
 
 
 def staged(graph: Graph, given: Mapping[int, Value], hints: Hints, margins: frozenset[int]) -> Pipeline:
@@ -60,6 +63,15 @@ def _live_across_updates(stages: Sequence[Stage]) -> set[int]:
     return {source for source, reader in reads if finished[source] != finished[reader]}
 
 
+def _all_read(graph: Graph) -> set[int | None]:
+    """Some of the values of which the outputs need every cell."""
+    found = set[int | None](graph.outputs)
+    for node in reversed(graph.nodes):
+        if node.result in found and not node.target.padded and 0 not in node.sizes.values():
+            found.update(read.source for read in node.reads if is_in_order(read.view) and isinstance(read.source, int))
+    return found
+
+
 def target_stage(node: Node) -> Stage:
     """One with a loop for each label of a concrete node's target, which reads nothing."""
     counters = label_counters(node.target.labels, node.sizes, len(node.target.labels))
@@ -72,7 +84,7 @@ class _Stager:
         self.values = [given.get(k) or Value(dtype, graph.shapes.get(k, ())) for k, dtype in enumerate(graph.dtypes)]
         self.stages: list[Stage] = []
         self.stored, self.constants = set(given), constants
-        self._hints = hints
+        self._hints, self._all_read = hints, _all_read(graph)
         self._copies: dict[tuple[Operand, DType], int] = {}
 
     def add(self, node: Node, alone: bool) -> None:
@@ -97,7 +109,11 @@ class _Stager:
             return
         entries = (label for label in node.sizes if label not in moved.labels)
         counters = label_counters((*moved.labels, *entries), node.sizes, len(moved.labels))
-        self.stored.update(value for value in (node.operands[0].value, node.result) if value is not None)
+        self.stored.update(value for value in (node.operands[0].value,) if value is not None)
+        row = self._hints(product(moved.shape)) // max(self._hints(product(node.operands[1].shape)), 1)
+        # Tiles would check only the indices that they need.
+        if node.reduction == "update" or not moved.shape or row > _SHORT_ROW or node.result not in self._all_read:
+            self.stored.add(node.result)
         places = [self._place(operand, counters) for operand in (*node.operands, node.target)]
         places = [(value, location._replace(conditions=())) for value, location in places]
         self.stages.append(_stage(Formula.of(node), counters, places)._replace(failure=node.failure))

@@ -12,7 +12,7 @@ from viewstack.frontends.numpy.operands import as_traced, converted
 from viewstack.frontends.numpy.table import implements
 
 # Up to this length, comparing with every entry is quicker than a binary search.
-_SHORT_TABLE = 128
+_SHORT_TABLE = 48
 
 
 @implements(np.searchsorted)
