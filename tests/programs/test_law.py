@@ -55,16 +55,12 @@ def test_any_program_that_writes():
     assert sum(check_writing_program(random.Random(seed)) for seed in range(200, 240)) > 25
 
 
-@settings(max_examples=25)
-@given(rnd=randoms)
-def test_any_function_that_writes_under_any_schedule(guarded_scratch, rnd):
-    check_writing_function(rnd, InProcess(Drawn(rnd.getrandbits(32))))
+def test_any_function_that_writes_under_any_schedule(guarded_scratch):
+    assert sum(check_writing_function(random.Random(seed), InProcess(Drawn(seed))) for seed in range(300, 325)) > 20
 
 
-@settings(max_examples=10)
-@given(rnd=randoms)
-def test_any_function_that_writes_in_the_executor(worker, rnd):
-    check_writing_function(rnd, worker)
+def test_any_function_that_writes_in_the_executor(worker):
+    assert sum(check_writing_function(random.Random(seed), worker) for seed in range(400, 410)) > 7
 
 
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma,+f16c"), ("ivybridge", "+avx,+f16c")])

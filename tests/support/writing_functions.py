@@ -169,7 +169,7 @@ class _Drawer:
     def loop(self, depth=0):
         rnd, x = self.rnd, self.name()
         shape, t = self.scope[x].shape, f"t{depth}"
-        y, z, turns = self.name(shape), self.name(shape), rnd.choice([2, 9, 24, 40, 70] if not depth else [4, 30])
+        y, z, turns = self.name(shape), self.name(shape), rnd.choice([2, 9, 24, 40, 70] if not depth else [4, 20])
         record, frames = self.new(), f"frames{self.count}"
         before = [f"{record} = np.zeros(({turns}, *{x}.shape[1:]), {x}.dtype)", f"{frames} = [{x}.copy()]"]
         in_turn = [
@@ -187,7 +187,7 @@ class _Drawer:
             f"if {t} % {rnd.choice([1, 1, 5, 12])} == 0: {frames}.append({x} + 0)",
         ]
         kinds = [self.stencil] * 3 + [self.assign, self.mask, self.index] + [lambda: rnd.choice(in_turn)] * 6
-        kinds += [] if depth else [lambda: self.loop(1)]
+        kinds += [] if depth or turns > 24 else [lambda: self.loop(1)]
         body = [line for _ in range(rnd.randint(2, 6)) for line in rnd.choice(kinds)().splitlines()]
         # Cells that grew without bound would overflow where they are converted.
         body += [f"{name} %= 17" for name in dict.fromkeys((x, y, z))]

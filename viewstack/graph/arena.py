@@ -64,8 +64,9 @@ def stack_values(
 
 def _greatest(ends: Iterable[Dim]) -> Dim:
     """Of sums whose atoms are never negative."""
-    kept: list[Dim] = [0]
-    for end in dict.fromkeys(ends):
+    distinct = dict.fromkeys(ends)
+    kept: list[Dim] = [max((end for end in distinct if isinstance(end, int)), default=0)]
+    for end in (end for end in distinct if not isinstance(end, int)):
         if not any(_covers(other, end) for other in kept):
             kept = [*(other for other in kept if not _covers(end, other)), end]
     return reduce(partial(call, "max"), kept)

@@ -51,7 +51,18 @@ class _UndecidedError(Exception):
 class Memory:
     """If it `is_row_major`, NumPy's array would surely be so."""
 
-    __slots__ = ("_kin", "_pieces", "_recording", "_seen", "_whole", "_writes", "_written", "is_row_major", "shape")
+    __slots__ = (
+        "_kin",
+        "_parts",
+        "_pieces",
+        "_recording",
+        "_seen",
+        "_whole",
+        "_writes",
+        "_written",
+        "is_row_major",
+        "shape",
+    )
 
     def __init__(self, recording: Recording, cells: Cells) -> None:
         self._recording, self.shape, self._writes = recording, cells.view.shape, 0
@@ -59,6 +70,8 @@ class Memory:
         # It has all its cells as one, or pieces that cover it once between them, or both.
         self._whole: Cells | None = cells
         self._pieces: list[_Piece] = []
+        # What has been read of the pieces since the last write. Two masks are the same only if their cells are.
+        self._parts: dict[Box, Cells] | None = None
         self._kin: _Kin | None = None
         self._seen = 0
         self._written: tuple[Box, ...] | None = ()
@@ -74,7 +87,7 @@ class Memory:
 
     @property
     def is_in_pieces(self) -> bool:
-        return self._whole is None
+        return self._whole is None or self._parts is not None
 
     @property
     def has_kin(self) -> bool:
@@ -103,6 +116,14 @@ class Memory:
     def read(self, box: Box) -> Cells:
         """Of a box that has cells. Most of the memory is read from all of it, so that a stencil has one source."""
         self.check_known()
+        if not self.is_in_pieces:
+            return self._find(box)
+        self._parts = self._parts or {}
+        if box not in self._parts:
+            self._parts[box] = self._find(box)
+        return self._parts[box]
+
+    def _find(self, box: Box) -> Cells:
         if self._whole is None:
             with suppress(_UndecidedError):
                 found = [(common, self._pieces[k]) for k, common in self._overlaps(box)]
@@ -149,7 +170,7 @@ class Memory:
 
     def _note_write(self) -> None:
         self.check_known()
-        self._writes += 1
+        self._writes, self._parts = self._writes + 1, None
         if self._kin is not None:
             self._kin.writes = self._seen = self._seen + 1
             self._kin.last_write = users_line()
