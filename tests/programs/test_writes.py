@@ -340,6 +340,7 @@ def scatters(x):
     "function",
     [
         warps,
+        lambda x: np.std(x, 0, None, x[0]) + np.cumsum(x, 1, out=x)[1] + np.matmul(x[:, :4], x, out=x)[2],
         bounces_back,
         lambda x: np.nanmean(x - np.nanmean(x, 0), 0) + np.nanstd(x[x[:, 0] > 0], axis=0) + x[x[:, 1] > 0][:, 2].sum(),
         scatters,

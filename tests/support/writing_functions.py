@@ -172,7 +172,11 @@ class _Drawer:
         y, z, turns = self.name(shape), self.name(shape), rnd.choice([2, 9, 24, 40, 70] if not depth else [4, 20])
         record, frames = self.new(), f"frames{self.count}"
         before = [f"{record} = np.zeros(({turns}, *{x}.shape[1:]), {x}.dtype)", f"{frames} = [{x}.copy()]"]
+        old, new = self.new(), self.new()
+        before.append(f"{old}, {new} = {x}.copy(), {y}.copy()")
         in_turn = [
+            f"{old}, {new} = {new}, (np.roll({new}, 1, 0) + {old} + {x}) % 11",
+            f"{old}, {new} = {new}, (np.flip({new}) - {old}) % 11",
             f"{x}, {y} = {y}, {x}",
             f"{x}, {y}, {z} = {y}, {z}, {x}",
             f"{x} = np.roll({x}, 1, 0) + {y}",

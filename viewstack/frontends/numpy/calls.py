@@ -1,7 +1,7 @@
-"""One operation of the user's: its arguments as traced arrays, its `out`, and its steps again if it was seen before."""
+"""One operation of the user's: its arguments as traced arrays, its `out`, and the layout of its result."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from viewstack.frontends.numpy.array import Deferred, Traced
 from viewstack.frontends.numpy.floats import Float
 from viewstack.frontends.numpy.masks import Selection, call_with_selections
 from viewstack.frontends.numpy.operands import as_target, as_traced
-from viewstack.frontends.numpy.recording import Cells, Recording
-from viewstack.frontends.numpy.steps import Form, Step
+from viewstack.frontends.numpy.recording import Recording
+from viewstack.frontends.numpy.replays import is_new_array, replayed
 from viewstack.frontends.numpy.table import IMPLEMENTATIONS, OUTSIDE, implements, signature_of
 
 # These write their first argument.
 WRITERS = frozenset(("setitem", "fill", "sort", np.copyto, np.fill_diagonal, np.putmask, np.put_along_axis))
-# These read no more of their first argument than they must, or take `out` themselves.
+# These are not replayed, since they read no more of their first argument than they must.
 _DIRECT = WRITERS | {"getitem", "graph", np.shape, np.ndim, np.size}
 # These give a view or a copy by the strides, which their cells do not tell.
 _DIRECT |= {"reshape", np.reshape, np.ravel, np.array, np.asarray, np.asanyarray, np.ascontiguousarray}
@@ -29,7 +29,6 @@ _KEEP_ORDER = frozenset(
     )
 )
 _NEW = frozenset(("copy", np.zeros, np.ones, np.empty, np.full))
-_FEW_ITEMS, _MOST_REMEMBERED = 256, 2**14
 
 
 @implements("call")
@@ -55,7 +54,7 @@ def call(recording: Recording, key: object, args: Sequence[Any], kwargs: dict[st
         return call_with_selections(selections[0], key, args, kwargs)
     if key == "ufunc.__call__" and kwargs.keys() == {"out"} and args[1].nout == 1:
         # The usual `a += b` is `a + b` and an assignment.
-        out, result = as_target(recording, kwargs["out"][0]), _remembered(recording, key, args, {})
+        out, result = as_target(recording, kwargs["out"][0]), _replayed_call(recording, key, args, {})
         if (out.dims, out.dtype) == (result.dims, result.dtype):
             out.assign(result.cells)
             return out
@@ -63,7 +62,11 @@ def call(recording: Recording, key: object, args: Sequence[Any], kwargs: dict[st
         as_target(recording, args[0])
     if key in _DIRECT or "out" in kwargs:
         return _checked_call(recording, key, args, kwargs)
-    return _remembered(recording, key, args, kwargs)
+    return _replayed_call(recording, key, args, kwargs)
+
+
+def _replayed_call(recording: Recording, key: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return replayed(recording, key, (args, *kwargs.items()), lambda: _checked_call(recording, key, args, kwargs))
 
 
 def _is_default(keyword: str, value: object) -> bool:
@@ -89,7 +92,7 @@ def _checked_call(recording: Recording, key: object, args: Sequence[Any], kwargs
             as_target(recording, out[0] if type(out) is tuple else out), implementation(*operands, **bound.kwargs)
         )
     result = implementation(*args, **kwargs)
-    if type(result) is Traced and _is_new(result, args) and result.ndim > 1:
+    if type(result) is Traced and is_new_array(result, args) and result.ndim > 1:
         result.memory.is_row_major = _is_row_major(key, bound.arguments.get("order"), (*args, *kwargs.values()))
     return result
 
@@ -120,93 +123,3 @@ def _is_row_major(key: object, order: object, arguments: Sequence[Any]) -> bool:
         if type(value) in (Traced, np.ndarray)
     )
     return order in (None, "K") and key in _KEEP_ORDER and all(in_order)
-
-
-def _is_new(result: Traced, args: Sequence[Any]) -> bool:
-    is_given = any(type(value) is Traced and value.memory.root is result.memory.root for value in args)
-    return not (is_given or result.path or result.memory.has_kin or result.read_only)
-
-
-class _Replay(NamedTuple):
-    """A source is a position among the arguments' values and then the steps' own, or the complement of a constant."""
-
-    steps: list[tuple[Form, list[int]]]
-    result: Cells
-    is_scalar: bool
-    is_row_major: bool
-
-
-class _UnknownError(Exception):
-    """An argument is of no use in a key."""
-
-
-def _remembered(recording: Recording, key: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A time loop does the same to other values in each turn, which is much quicker to replay than to derive."""
-    if recording.replays is None:
-        return _checked_call(recording, key, args, kwargs)
-    arrays: list[Traced] = []
-    values: dict[int, int] = {}
-    try:
-        described = key, _described((args, *kwargs.items()), _describer(recording, arrays, values))
-    except _UnknownError:
-        return _checked_call(recording, key, args, kwargs)
-    replay: _Replay | None = recording.replays.get(described)
-    if replay is not None:
-        known = list(values)
-        for form, sources in replay.steps:
-            known.append(recording.add(Step(form, tuple([known[k] if k >= 0 else ~k for k in sources]))))
-        value, view, dtype = replay.result
-        result = Traced(recording, Cells(known[value] if value >= 0 else ~value, view, dtype), replay.is_scalar)
-        result.memory.is_row_major = replay.is_row_major
-        return result
-    versions = [array.memory.version for array in arrays]
-    with recording.logging() as log:
-        result = _checked_call(recording, key, args, kwargs)
-        is_new = type(result) is Traced and _is_new(result, arrays) and not result.weak
-        cells = result.cells if is_new and versions == [array.memory.version for array in arrays] else None
-    if cells is not None and values.keys().isdisjoint(value for value, _ in log):
-        places = {value: k for k, value in reversed(list(enumerate([*values, *(value for value, _ in log)])))}
-        places |= {value: ~value for _, step in log for value in step.sources if value in recording.constants}
-        steps = [(step.form, [places[source] for source in step.sources]) for _, step in log]
-        if len(recording.replays) >= _MOST_REMEMBERED:
-            recording.replays.clear()
-        recording.replays[described] = _Replay(
-            steps,
-            cells._replace(value=places.get(cells.value, ~cells.value)),
-            result.is_scalar,
-            result.memory.is_row_major,
-        )
-    return result
-
-
-def _describer(recording: Recording, arrays: list[Traced], values: dict[int, int]) -> Callable[[Traced], object]:
-    """It notes each array, and numbers the values that are not constants."""
-
-    def describe(array: Traced) -> object:
-        if array.recording is not recording:
-            raise _UnknownError
-        arrays.append(array)
-        value, view, dtype = array.cells
-        place = ~value if value in recording.constants else values.setdefault(value, len(values))
-        return place, view, dtype, array.is_scalar, array.weak, array.exact, array.keeps_row_major_order
-
-    return describe
-
-
-def _described(value: Any, describe: Callable[[Traced], object]) -> object:
-    kind = type(value)
-    if kind is Traced:
-        return describe(value)
-    if kind in (tuple, list) and len(value) <= _FEW_ITEMS:
-        return kind, *[_described(item, describe) for item in value]
-    if kind in (int, bool, str, np.ufunc, type) or value is None:
-        return kind, value
-    if kind is float:
-        return value.hex()
-    if (kind is np.ndarray or issubclass(kind, np.generic)) and value.size <= _FEW_ITEMS:
-        return kind, value.dtype, value.shape, value.strides, value.tobytes()
-    if issubclass(kind, np.dtype):
-        return kind, value
-    if issubclass(kind, Recording):
-        return None
-    raise _UnknownError

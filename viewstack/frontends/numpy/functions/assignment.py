@@ -53,7 +53,7 @@ def _check_order(target: Traced, source: Traced) -> None:
         return
     strides: Any = [view.levels[0].axes[0].stride for view in views]
     is_known = memory.is_row_major or len(memory.shape) < 2
-    if strides[0] == strides[1] or 0 in strides or (strides[0] * strides[1] < 0 and is_known):
+    if abs(strides[0]) == abs(strides[1]) or 0 in strides or (strides[0] * strides[1] < 0 and is_known):
         return
     steps = np.arange(target.size)[:: -1 if strides[0] < 0 else 1]
     written, read = (view.levels[0].offset + stride * steps for view, stride in zip(views, strides, strict=True))

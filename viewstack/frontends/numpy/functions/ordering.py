@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from viewstack.frontends.numpy.array import Traced
-from viewstack.frontends.numpy.functions.reductions import Axes, check_no_out, extreme, mean_dtype, total_of
+from viewstack.frontends.numpy.functions.reductions import Axes, extreme, mean_dtype, total_of
 from viewstack.frontends.numpy.functions.sorting import compared_as, in_order, short_count, taps_of
 from viewstack.frontends.numpy.operands import as_traced, broadcast, compute
 from viewstack.frontends.numpy.table import implements
@@ -51,7 +51,6 @@ def median(
 ) -> Traced:
     """By a sorting network, of which only the part that leads to the middle is kept."""
     axes, kind, recording = Axes(a, axis, keepdims), mean_dtype(a, None), a.recording
-    check_no_out(recording, out)
     count = short_count(a, axes)
     if not count:
         return axes.finish(broadcast(as_traced(recording, np.array(nan)), [a.dims[k] for k in axes.kept]), kind)

@@ -1,7 +1,7 @@
-"""NumPy's reductions."""
+"""NumPy's reductions. An `out` only keeps its place among the parameters, since `calls` writes it."""
 
 import inspect
-from functools import partial
+from functools import partial, wraps
 from math import inf
 from typing import Any
 
@@ -88,7 +88,6 @@ def _reduction(
     where: Any = True,
 ) -> Traced:
     array = as_traced(recording := recording_of(a, where, initial, out), a)
-    check_no_out(recording, out)
     axes, kind = Axes(array, axis, keepdims), REDUCTION_UFUNCS[op].reduce(np.ones(1, array.dtype), dtype=dtype).dtype
     if op in ("max", "min") and initial is None and (where is not True or axes.count == 0):
         raise ShapeError("a maximum or a minimum of what may be no cells needs an `initial`")
@@ -98,11 +97,6 @@ def _reduction(
             converted(total, kind), converted(initial, kind) if type(initial) is Traced else np.array(initial, kind)
         )
     return axes.finish(total, kind)
-
-
-def check_no_out(recording: Recording, out: object) -> None:
-    if out is not None:
-        raise recording.refuse("`out`", "use the result that it returns")
 
 
 def extreme(
@@ -169,7 +163,6 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Traced:
     array = as_traced(recording := recording_of(a, where, out), a)
-    check_no_out(recording, out)
     axes, kind = Axes(array, axis, keepdims), mean_dtype(array, dtype)
     total = converted(_sum(array, axes, kind, where), arithmetic_dtype(kind))
     return axes.finish(_divided(total, _count(array, axes, where)), kind)
@@ -190,7 +183,6 @@ def var(
 ) -> Traced:
     """In two passes, as in NumPy. The mean of the squares less the squared mean can even be negative."""
     array = as_traced(recording := recording_of(a, where, mean, out), a)
-    check_no_out(recording, out)
     axes, kind = Axes(array, axis, keepdims), mean_dtype(array, dtype)
     count, ddof = _count(array, axes, where), ddof if correction is None or correction is _LEFT_OUT else correction
     if mean is None or mean is _LEFT_OUT:
@@ -203,7 +195,7 @@ def var(
     return axes.finish(_divided(converted(converted(total, kind), total.dtype), freedom), kind)
 
 
-implements(np.std)(lambda *args, **kwargs: np.sqrt(var(*args, **kwargs)))
+implements(np.std)(wraps(var)(lambda *args, **kwargs: np.sqrt(var(*args, **kwargs))))
 
 
 @implements(np.linalg.norm)

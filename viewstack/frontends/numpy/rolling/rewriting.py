@@ -53,26 +53,24 @@ class _Row(NamedTuple):
 
 
 class Roller:
-    """`stacks` has the values that its loops stack."""
+    """Its loops have `named` some values, among them their `stacks`. `rows` has the values that now lie in those."""
 
     def __init__(self, values: Values) -> None:
-        self._values, self._variation = values, cache(variation_of)
-        self._rows: dict[int, _Row] = {}
-        self._carried: set[int] = set()
+        self.values, self.variation = values, cache(variation_of)
+        self.rows: dict[int, _Row] = {}
+        self.named: set[int] = set()
         self.stacks: set[int] = set()
 
     def rolled(self, steps: Mapping[int, Step], outputs: Sequence[int]) -> tuple[list[Part], list[int]]:
         """With the values that then are the outputs."""
-        parts = self._parts(dict(steps), set(outputs))
+        parts = self.parts(dict(steps), set(outputs))
         shapes = {value: steps[value].form.shape for value in outputs}
-        return parts, [
-            self._apart(value, shapes[value], parts) if value in self._carried else value for value in outputs
-        ]
+        return parts, [self.apart(value, shapes[value], parts) if value in self.named else value for value in outputs]
 
-    def _parts(self, steps: dict[int, Step], needed: set[int]) -> list[Part]:
+    def parts(self, steps: dict[int, Step], needed: set[int]) -> list[Part]:
         """`needed` are the values that something after these steps reads as they are."""
         values = list(steps)
-        stretches = find_stretches(values, list(steps.values()), self._values.constants, self._variation)
+        stretches = find_stretches(values, list(steps.values()), self.values.constants, self.variation)
         if not stretches:
             return list(steps.items())
         last_reads = {source: position for position, step in enumerate(steps.values()) for source in step.sources}
@@ -81,13 +79,13 @@ class Roller:
 
         def add_straight(stop: int) -> None:
             straight = self._reading_rows({value: steps[value] for value in values[done:stop]}, parts)
-            parts.extend(self._parts(straight, {value for value in straight if last_reads[value] >= stop}))
+            parts.extend(self.parts(straight, {value for value in straight if last_reads[value] >= stop}))
 
         for stretch in stretches:
             add_straight(stretch.start)
             inside = values[stretch.start : stretch.stop]
             # What an earlier loop has stacked is read in another way now, so this stretch may no longer repeat.
-            if any(source in self._rows for value in inside for source in steps[value].sources):
+            if any(source in self.rows for value in inside for source in steps[value].sources):
                 done = stretch.start
                 break
             escaping = {value for value in inside if last_reads[value] >= stretch.stop}
@@ -100,36 +98,36 @@ class Roller:
         """A boundary lies around a whole value, so a row that has one is first copied, by one more of the parts."""
 
         def redirect(layer: Operand) -> Operand:
-            if not (isinstance(layer.source, int) and layer.source in self._rows):
+            if not (isinstance(layer.source, int) and layer.source in self.rows):
                 return layer
             if layer.boundary is not None:
-                parts.append(self._copy_of_row(layer.source))
+                parts.append(self.copy_of_row(layer.source))
                 return layer
-            stack, shape, turn = self._rows[layer.source]
+            stack, shape, turn = self.rows[layer.source]
             view = starting_at(layer.view, layer.view.levels[0].offset + turn * product(shape[1:]))
             return layer._replace(source=stack, view=view._replace(source=shape))
 
         for value, step in steps.items():
-            if not self._rows.keys().isdisjoint(step.sources):
+            if not self.rows.keys().isdisjoint(step.sources):
                 steps[value] = self.step(step.form.dtype, *(node.with_reads(redirect) for node in step.nodes()))
         return steps
 
-    def _copy_of_row(self, value: int) -> tuple[int, Step]:
-        stack, (turns, *shape), turn = self._rows.pop(value)
+    def copy_of_row(self, value: int) -> tuple[int, Step]:
+        stack, (turns, *shape), turn = self.rows.pop(value)
         assert isinstance(turns, int)
         return value, self.copy(stack, row_of(turns, tuple(shape), turn))
 
-    def _apart(self, value: int, shape: Shape, parts: list[Part]) -> int:
+    def apart(self, value: int, shape: Shape, parts: list[Part]) -> int:
         """A copy, by one more of the parts, since a value has at most one part in a loop."""
-        copy = self._values.new_value(self._values.dtypes[value])
+        copy = self.values.new_value(self.values.dtypes[value])
         parts.append((copy, self.copy(value, whole(shape))))
         return copy
 
     def step(self, dtype: DType, *nodes: Node) -> Step:
-        return self._values.forms.step_of(dtype, nodes)
+        return self.values.forms.step_of(dtype, nodes)
 
     def copy(self, source: int, view: Stack, target: Stack | None = None) -> Step:
-        dtype, labels = self._values.dtypes[source], tuple(range(len(view.shape)))
+        dtype, labels = self.values.dtypes[source], tuple(range(len(view.shape)))
         written = Operand(None, target or whole(view.shape), labels)
         return self.step(dtype, Node(written, dtype, (Operand(source, view, labels),)))
 
@@ -138,7 +136,7 @@ class _Loop:
     """One stretch. Its body keeps the values of the last turn, and carries those of the turns before it."""
 
     def __init__(self, roller: Roller, values: Sequence[int], steps: Mapping[int, Step], stretch: Stretch) -> None:
-        self._roller, self._values, self._stretch = roller, roller._values, stretch
+        self._roller, self._values, self._stretch = roller, roller.values, stretch
         self._order, self._steps = values, steps
         self._before: list[Part] = []
         self._rows: list[Node] = []
@@ -153,15 +151,15 @@ class _Loop:
             versions = self._order[position:stop:period]
             if not kept.issuperset(escaping.intersection(versions)):
                 stacked.append(self._stack(versions, kept, body))
-        parts = roller._parts(body, {*escaping, *stacked, *(ring[-1] for ring in rings)})
+        parts = roller.parts(body, {*escaping, *stacked, *(ring[-1] for ring in rings)})
         direct = {part[0] for part in parts if not isinstance(part, Rolled)}
         for ring in rings:
-            if ring[-1] in roller._carried or ring[-1] not in direct:
-                ring[-1] = roller._apart(ring[-1], self._steps[ring[-1]].form.shape, parts)
-            roller._carried.update(ring)
+            if ring[-1] in roller.named or ring[-1] not in direct:
+                ring[-1] = roller.apart(ring[-1], self._steps[ring[-1]].form.shape, parts)
+            roller.named.update(ring)
         carried = tuple(pair for ring in rings for pair in pairwise(ring))
         loop = TimeLoop(turns, carried, tuple(node.result for node in self._rows), tuple(stacked), last=-1)
-        after = [roller._copy_of_row(value) for value in sorted((needed & escaping) - kept)]
+        after = [roller.copy_of_row(value) for value in sorted((needed & escaping) - kept)]
         return [*self._before, Rolled(loop, self._rows, parts), *after]
 
     def _rings(self, body: Iterable[Step]) -> list[list[int]]:
@@ -193,9 +191,9 @@ class _Loop:
         stack = self._values.new_value(form.dtype)
         body[stack] = self._roller.copy(versions[-1], whole(form.shape), row_of(turns, form.shape))
         self._roller.stacks.add(stack)
-        self._roller._carried.add(stack)
+        self._roller.named.add(stack)
         rows = {value: _Row(stack, (turns, *form.shape), turn) for turn, value in enumerate(versions)}
-        self._roller._rows |= {value: row for value, row in rows.items() if value not in kept}
+        self._roller.rows |= {value: row for value, row in rows.items() if value not in kept}
         return stack
 
     def _general_step(self, position: int) -> Step:
@@ -203,7 +201,7 @@ class _Loop:
         start, period, _ = self._stretch
         first = start + (position - start) % period
         steps = [self._steps[value] for value in self._order[first : position + 1 : period]]
-        variations, last = [self._roller._variation(step.form) for step in steps], steps[-1]
+        variations, last = [self._roller.variation(step.form) for step in steps], steps[-1]
         offsets = zip(*(variation.offsets for variation in variations), strict=True)
         columns = iter(zip(zip(*(step.sources for step in steps), strict=True), offsets, strict=True))
 
