@@ -50,6 +50,7 @@ bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/drawn_layers.py
 	.venv-peers/bin/python benchmarks/jit.py
 	.venv-peers/bin/python benchmarks/programs.py
+	.venv-peers/bin/python benchmarks/time_steps.py
 	.venv-peers/bin/python benchmarks/pipelines.py
 	.venv-peers/bin/python benchmarks/sizes.py
 	.venv-peers/bin/python benchmarks/fusing.py

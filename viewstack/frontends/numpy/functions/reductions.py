@@ -87,7 +87,7 @@ def _reduction(
     initial: Any = None,
     where: Any = True,
 ) -> Traced:
-    array = as_traced(recording := recording_of(a, where, initial, out), a)
+    array = as_traced(recording_of(a, where, initial, out), a)
     axes, kind = Axes(array, axis, keepdims), REDUCTION_UFUNCS[op].reduce(np.ones(1, array.dtype), dtype=dtype).dtype
     if op in ("max", "min") and initial is None and (where is not True or axes.count == 0):
         raise ShapeError("a maximum or a minimum of what may be no cells needs an `initial`")
@@ -162,7 +162,7 @@ def mean_dtype(array: Traced, dtype: Any) -> DType:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Traced:
-    array = as_traced(recording := recording_of(a, where, out), a)
+    array = as_traced(recording_of(a, where, out), a)
     axes, kind = Axes(array, axis, keepdims), mean_dtype(array, dtype)
     total = converted(_sum(array, axes, kind, where), arithmetic_dtype(kind))
     return axes.finish(_divided(total, _count(array, axes, where)), kind)
@@ -182,7 +182,7 @@ def var(
     correction: Any = None,
 ) -> Traced:
     """In two passes, as in NumPy. The mean of the squares less the squared mean can even be negative."""
-    array = as_traced(recording := recording_of(a, where, mean, out), a)
+    array = as_traced(recording_of(a, where, mean, out), a)
     axes, kind = Axes(array, axis, keepdims), mean_dtype(array, dtype)
     count, ddof = _count(array, axes, where), ddof if correction is None or correction is _LEFT_OUT else correction
     if mean is None or mean is _LEFT_OUT:

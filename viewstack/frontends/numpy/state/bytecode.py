@@ -110,8 +110,8 @@ def _names_in(code: CodeType, file: str) -> Names:
 def _note_identity(names: Names, instruction: dis.Instruction, previous: dis.Instruction, code: CodeType) -> None:
     op, name = instruction.opname, instruction.argval
     if op in _GLOBAL_OPS:
-        # The low bit says that a call follows.
-        if op != "LOAD_GLOBAL" or not (instruction.arg or 0) & 1:
+        # The low bit says that a call follows. From Python 3.12 on, `super()` has an instruction of its own.
+        if name != "super" and (op != "LOAD_GLOBAL" or not (instruction.arg or 0) & 1):
             names.passed_on.add(name)
         names.stores_globals |= "LOAD" not in op
         names.identity_tests |= {name} & {"id", "type"}
