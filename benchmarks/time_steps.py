@@ -56,7 +56,7 @@ def changed_float():
     x, draw = np.ones(16), random.Random(0).random
     fixed = vs.jit(lambda x: x * math.exp(-0.3 * 2.0) + 0.3)
     varying = vs.jit(lambda x, dt, rate: x * math.exp(-dt * rate) + dt)
-    times = race({"fixed": lambda: fixed(x), "varying": lambda: varying(x, draw(), draw())})
+    times = race({"fixed": lambda: fixed(x), "varying": lambda: varying(x, draw(), draw())}, rounds=7)
     return 1e6 * times["fixed"], 1e6 * times["varying"]
 
 

@@ -63,7 +63,7 @@ def test_a_chain_takes_each_op_that_from_function_takes():
             moving.add(key)
             assert_same(walk_blocks(read_chain(call.format("np.zeros((2, 2, 4))"))[-1].view), walk_blocks(expected))
     in_movement = {key for key, op in IMPLEMENTATIONS.items() if op.__module__.endswith(".movement")}
-    assert in_movement - moving == {"getitem", np.shape, np.ndim, np.size, np.iscomplexobj}
+    assert in_movement - moving == {np.shape, np.ndim, np.size, np.iscomplexobj}
     assert {np.einsum, np.pad, np.atleast_2d, "mT"} <= moving
 
 

@@ -3,11 +3,9 @@
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from viewstack.errors import ShapeError
-from viewstack.expr.core import Dim
-from viewstack.expr.public import HeldDim
+from viewstack.expr.core import Dim, Expr
+from viewstack.expr.public import HeldDim, is_sympy
 from viewstack.views.construct import whole
 from viewstack.views.stack import Shape, Stack
 from viewstack.views.view import View, stack_of
@@ -34,13 +32,15 @@ def basic_key(entries: tuple[Any, ...]) -> Key:
 
 
 def _dim(entry: Any) -> Any:
-    if type(entry) is int or entry is None or entry is ...:
+    if type(entry) in (int, Expr) or entry is None or entry is ...:
         return entry
     if issubclass(type(entry), HeldDim):
         return entry.dim
-    if issubclass(type(entry), float | np.floating):
-        raise ShapeError(f"an index must be an integer, not {entry!r}")
-    return entry.__index__() if hasattr(type(entry), "__index__") and not hasattr(entry, "free_symbols") else entry
+    if is_sympy(entry):
+        return entry
+    if not hasattr(type(entry), "__index__"):
+        raise ShapeError(f"an index must be an integer, not {entry!r:.80}")
+    return entry.__index__()
 
 
 @lru_cache(maxsize=4096)

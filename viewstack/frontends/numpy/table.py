@@ -17,9 +17,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
 OUTSIDE = "do that outside the compiled function"
 # These are told the recording, since they may have no traced argument.
-CONSTRUCTORS = (
-    *(np.zeros, np.ones, np.empty, np.full),
-    *(np.array, np.asarray, np.asanyarray, np.ascontiguousarray),
+CONSTRUCTORS = frozenset(
+    (np.zeros, np.ones, np.empty, np.full, np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 )
 
 
@@ -40,6 +39,8 @@ def dispatch(recording: Recording, key: object, name: str, /, *args: Any, **kwar
         raise TraceError(f"cannot use {name} on an array that was kept from a function that has been traced")
     if key not in IMPLEMENTATIONS:
         raise recording.refuse(name, OUTSIDE)
+    if key in CONSTRUCTORS:
+        args = recording, *args
     if recording.operation:
         return IMPLEMENTATIONS[key](*args, **kwargs)
     recording.operation = name
@@ -56,7 +57,7 @@ def dispatch(recording: Recording, key: object, name: str, /, *args: Any, **kwar
 
 def dispatch_function(recording: Recording, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
-    return dispatch(recording, function, name, *((recording, *args) if function in CONSTRUCTORS else args), **kwargs)
+    return dispatch(recording, function, name, *args, **kwargs)
 
 
 def dispatch_ufunc(recording: Recording, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
