@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from viewstack import limits
 from viewstack.backends.foreign import Placeholder
 from viewstack.expr.core import Dim, product
 from viewstack.expr.public import HeldDim
@@ -56,11 +57,13 @@ def _keeping_weak(method: Callable[..., Any]) -> Callable[..., Any]:
 
     def operate(self: "Traced", *others: Any) -> Any:
         result = method(self, *others)
+        if not self.weak:
+            return result
         weak = (
             own.weak if type(own) is Traced else type(own) in (int, float, bool) or isinstance(own, HeldDim)
             for own in others
         )
-        if self.weak and type(result) is Traced and all(weak):
+        if type(result) is Traced and all(weak):
             if result.dtype.kind != "f":
                 raise self.recording.refuse("a comparison of a symbolic size with a float", "compare whole numbers")
             result.weak = True
@@ -234,6 +237,7 @@ class Traced(Operators):
         return self.shape[0].__index__()  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator["Traced"]:
+        limits.check(len(self), limits.TRACED_OPERATIONS, "the number of rows to go through")
         return (self[k] for k in range(len(self)))
 
     def __getattr__(self, name: str) -> NoReturn:

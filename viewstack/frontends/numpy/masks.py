@@ -91,7 +91,8 @@ class Selection(Operators):
     def assigned(self, value: Any) -> Traced:
         """All the values, with another in the place of each that is chosen."""
         new = converted(as_traced(self.recording, self.aligned(value)), self.dtype)
-        return converted(np.where(self.chosen, broadcast(new, self.values.dims), self.values), self.dtype)  # type: ignore[arg-type]
+        choices = self.chosen, broadcast(new, self.values.dims), self.values
+        return converted(IMPLEMENTATIONS["call"](self.recording, np.where, choices, {}), self.dtype)
 
 
 def selection(array: Traced, mask: Traced, axis: int) -> Selection:

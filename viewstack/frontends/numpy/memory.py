@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from viewstack.expr.core import Dim, product
 from viewstack.expr.walk import typical
@@ -203,6 +203,8 @@ class Memory:
         return found
 
     def _common(self, box: Box, other: Box) -> Box | None:
+        if not self._recording.conditions.symbols:
+            return _common_numbers(box, other)
         spans = list(zip(box, other, strict=True))
         if any(self._proves(start - end) or self._proves(first - stop) for (start, stop), (first, end) in spans):
             return None
@@ -307,6 +309,12 @@ def _shape_of(box: Box) -> Shape:
 @lru_cache(maxsize=4096)
 def _volume(box: Box) -> Dim:
     return product(_shape_of(box))
+
+
+@lru_cache(maxsize=4096)
+def _common_numbers(box: Any, other: Any) -> Box | None:
+    common = tuple((max(start, first), min(stop, end)) for (start, stop), (first, end) in zip(box, other, strict=True))
+    return common if all(start < stop for start, stop in common) else None
 
 
 def _without(box: Box, inner: Box) -> Iterator[Box]:

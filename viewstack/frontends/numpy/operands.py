@@ -1,6 +1,7 @@
 """The arguments of a NumPy function as traced arrays, and the node of an elementwise operation on them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from viewstack.graph.nodes import Node, Operand
 from viewstack.ops.gather import gather
 from viewstack.ops.lazy import LazyArray
 from viewstack.views.construct import whole
-from viewstack.views.stack import Shape
+from viewstack.views.stack import Shape, Stack
 from viewstack.views.view import View
 
 NUMBERS = (bool, int, float, complex)
@@ -100,7 +101,15 @@ def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
 
 
 def broadcast(array: Traced, shape: Sequence[Any]) -> Traced:
-    return array if array.dims == tuple(shape) else array.copied(array.layout.expand(tuple(shape)))
+    if array.dims == tuple(shape):
+        return array
+    is_plain = all(type(size) is int for size in shape)
+    return array.copied(_expanded(array.cells.view, tuple(shape)) if is_plain else array.layout.expand(tuple(shape)))
+
+
+@lru_cache(maxsize=1024)
+def _expanded(view: Stack, shape: tuple[int, ...]) -> View:
+    return View(view).expand(shape)
 
 
 def cell_type(recording: Recording, dtype: DType) -> DType:

@@ -17,7 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
 OUTSIDE = "do that outside the compiled function"
 # These are told the recording, since they may have no traced argument.
-CONSTRUCTORS = frozenset(
+CONSTRUCTORS = frozenset[object](
     (np.zeros, np.ones, np.empty, np.full, np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 )
 

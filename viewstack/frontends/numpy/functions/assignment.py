@@ -1,5 +1,6 @@
 """Assignment to all of an array, which may be a view of another."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from viewstack.frontends.numpy.operands import (
     sample,
 )
 from viewstack.frontends.numpy.paths import followed
-from viewstack.frontends.numpy.refusals import UnknownLayoutError
+from viewstack.frontends.numpy.refusals import TraceError, UnknownLayoutError
 from viewstack.frontends.numpy.table import implements
 from viewstack.views.construct import whole
+from viewstack.views.stack import Stack
 
 
 def assignable_value(array: Traced, value: Any) -> Traced:
@@ -48,21 +50,27 @@ def assign_all(array: Traced, value: Any) -> None:
 def _check_order(target: Traced, source: Traced) -> None:
     """NumPy copies between two vectors of one array with no buffer, so it may read a cell that it has written."""
     memory = target.memory
-    views = [followed(whole(memory.shape), array.path) for array in (target, source)]
-    if any(len(view.levels) > 1 or view.symbols or view.shape != target.dims for view in views):
-        return
-    strides: Any = [view.levels[0].axes[0].stride for view in views]
     is_known = memory.is_row_major or len(memory.shape) < 2
-    if abs(strides[0]) == abs(strides[1]) or 0 in strides or (strides[0] * strides[1] < 0 and is_known):
-        return
-    steps = np.arange(target.size)[:: -1 if strides[0] < 0 else 1]
+    if _reads_too_late(*(followed(whole(memory.shape), array.path) for array in (target, source)), is_known):
+        kind = TraceError if is_known else UnknownLayoutError
+        raise target.recording.refuse("a value that overlaps its target", "assign a .copy() of it", kind)
+
+
+@lru_cache(maxsize=256)
+def _reads_too_late(target: Stack, source: Stack, is_row_major: bool) -> bool:
+    views: Any = target, source
+    if target.shape != source.shape or any(len(view.levels) > 1 or view.symbols for view in views):
+        return False
+    strides = [view.levels[0].axes[0].stride for view in views]
+    if abs(strides[0]) == abs(strides[1]) or 0 in strides or (strides[0] * strides[1] < 0 and is_row_major):
+        return False
+    steps = np.arange(views[0].shape[0])[:: -1 if strides[0] < 0 else 1]
     written, read = (view.levels[0].offset + stride * steps for view, stride in zip(views, strides, strict=True))
     _, writes, reads = np.intersect1d(written, read, return_indices=True)
-    if not is_known and (writes != reads).any():
-        raise target.recording.refuse("a value that overlaps its target", "assign a .copy() of it", UnknownLayoutError)
+    if not is_row_major:
+        return bool((writes != reads).any())
     # It goes backwards if the source starts first.
-    if (writes > reads if read[0] < written[0] else writes < reads).any():
-        raise target.recording.refuse("a value that overlaps its target", "assign a .copy() of it")
+    return bool((writes > reads if read[0] < written[0] else writes < reads).any())
 
 
 @implements(np.copyto)
