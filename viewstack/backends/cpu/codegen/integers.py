@@ -5,7 +5,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from viewstack.backends.cpu.codegen.builder import Builder, Word
-from viewstack.expr.core import Atom, Call, Dim, Monomial, Symbol, sorted_terms, terms_of
+from viewstack.expr.core import Atom, Call, Dim, Expr, Monomial, Symbol, sorted_terms, terms_of
+from viewstack.expr.walk import atoms_in
+
+# A deeper dim, such as an offset above hundreds of symbolic sizes, is computed from the inside out, with no recursion.
+_DEEP = 100
 
 
 class Known(NamedTuple):
@@ -38,6 +42,9 @@ class Integers:
         self._keep(name, self._sum(value))
 
     def __call__(self, value: Dim) -> Word:
+        if isinstance(value, Expr) and any(atom.depth > _DEEP and atom not in self._known for atom in value.atoms()):
+            for atom in atoms_in([value]):
+                self._atom(atom)
         return self._sum(value).word
 
     def _keep(self, key: Hashable, known: Known) -> Known:
