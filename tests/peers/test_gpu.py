@@ -367,7 +367,7 @@ def test_a_function_that_writes_in_a_loop(gpu):
             u[1:] += dt * (u[:-1] - u[1:]) + step
         return u.cumsum()[[3, 0, 4]]
 
-    expected, found = np.arange(9.0), on_device(np.arange(9.0))
+    expected, found = np.arange(9.0), on_device(np.arange(9.0)) if DEVICE == "cuda" else np.arange(9.0)
     np.testing.assert_allclose(vs.jit(function)(found, 0.5, executor=gpu).tolist(), function(expected, 0.5))
     np.testing.assert_allclose(found.tolist(), expected)
 

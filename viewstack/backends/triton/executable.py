@@ -117,7 +117,12 @@ def _look_up(node: Node, *tensors: Any) -> None:
     )
     axis = node.operands[0].labels.index(node.reduced[0])
     check_indices(int(index.min()), int(index.max()), table.shape[axis], node.failure)
-    tensors[-1].copy_(table.index_select(axis, index.view(-1)).view(node.target.shape))
+    # It has no kernel for the wider unsigned integers, so their bits are moved.
+    bits = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}.get(
+        table.dtype, table.dtype
+    )
+    found = table.view(bits).index_select(axis, index.reshape(-1))
+    tensors[-1].copy_(found.view(table.dtype).view(node.target.shape))
 
 
 def device_of(arrays: Sequence[Any]) -> Any:
