@@ -59,6 +59,5 @@ def _cumulative(
 
 implements(np.cumsum)(partial(_cumulated, np.add))
 implements(np.cumprod)(partial(_cumulated, np.multiply))
-for _name, _ufunc in (("cumulative_sum", np.add), ("cumulative_prod", np.multiply)):
-    if hasattr(np, _name):
-        implements(getattr(np, _name))(partial(_cumulative, _ufunc))
+implements(np.cumulative_sum)(partial(_cumulative, np.add))
+implements(np.cumulative_prod)(partial(_cumulative, np.multiply))
