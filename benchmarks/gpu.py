@@ -1,76 +1,90 @@
-"""`GpuExecutor` against PyTorch with cuDNN, from CUDA tensors to new ones. It needs a GPU."""
+"""`GpuExecutor` against a device copy, eager PyTorch, Inductor and cuDNN, on cases drawn at random. It needs a GPU."""
 
 import argparse
-import json
+import multiprocessing
+import os
+import statistics
 import sys
-from pathlib import Path
-from statistics import geometric_mean
+import time
+from concurrent.futures import ProcessPoolExecutor
 
+import gpu_cases
 import torch
-from gather import CASES
-from timing import race
+import triton
 
-import viewstack as vs
-
+# Each family's cases, how many are drawn, and the peers of which the best counts.
+FAMILIES = {
+    "copies": (gpu_cases.copy, 40, ["copy"]),
+    "filters": (gpu_cases.image_filter, 24, ["eager", "Inductor"]),
+    "convolutions": (gpu_cases.convolution, 40, ["cuDNN"]),
+    "reductions": (gpu_cases.reduction, 16, ["eager"]),
+}
 # Calls are queued this many at a time, so that the wait for the device is no large part of one.
-QUEUED = 10
+QUEUED = 20
 
 
-def timed(contenders, rounds):
-    def queue(call):
-        for _ in range(QUEUED):
-            call()
-        torch.cuda.synchronize()
-
-    times = race({name: lambda call=call: queue(call) for name, call in contenders.items()}, rounds)
-    return {name: seconds / QUEUED for name, seconds in times.items()}
-
-
-def convolution(layer, dtype, channels_last, batch, rounds):
-    options = {key: value for key, value in layer.items() if key not in ("name", "x", "w")}
-    shapes = (batch, *layer["x"][1:]), layer["w"], layer["w"][:1]
-    x, w, bias = (torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes)
-    if channels_last:
-        x, w = (tensor.movedim(1, -1).contiguous().movedim(-1, 1) for tensor in (x, w))
-    image = x.movedim(1, -1) if channels_last else x
-    ours = vs.Conv(w, bias, channels_last=channels_last, executor=vs.GpuExecutor(), **options)
-    theirs = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
-    expected, found = theirs(x, w, bias, **options), ours(image).movedim(-1, 1) if channels_last else ours(image)
-    torch.testing.assert_close(found, expected, rtol=0, atol=0.01 * expected.abs().max().item())
-    return timed({"ours": lambda: ours(image), "theirs": lambda: theirs(x, w, bias, **options)}, rounds)
+def queued(call):
+    """The seconds of a call from Python."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(QUEUED):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / QUEUED
 
 
-def gather(view, by_pytorch, rounds):
-    x = torch.randn(view.source_shape, device="cuda")
-    result = vs.gather(x, view)
-    calls = {"ours": lambda: vs.gather(x, view), "theirs": lambda: by_pytorch(x).contiguous(), "copy": result.clone}
-    assert torch.equal(result, calls["theirs"]().view(result.shape))
-    return timed(calls, rounds)
+def race(contenders, rounds):
+    times = [[queued(call) for call in contenders.values()] for _ in range(rounds)]
+    return dict(zip(contenders, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
-def report(title, rows):
-    print(f"\n{title}")
-    for name, times in rows.items():
-        share = f", {times['copy'] / times['ours']:.0%} of a copy's speed" if "copy" in times else ""
-        print(f"  {name:26} {1e3 * times['ours']:8.3f} ms, {times['theirs'] / times['ours']:.2f}x PyTorch{share}")
-    print(f"  geometric mean {geometric_mean(times['theirs'] / times['ours'] for times in rows.values()):.2f}x")
+def prepared(family, seed):
+    """With each contender compiled, and ours checked."""
+    torch.backends.cudnn.allow_tf32 = False
+    case = FAMILIES[family][0](seed)
+    expected = case.expected()
+    error = (case.ours().to(expected.dtype) - expected).abs().max().item()
+    if not error <= case.tolerance * expected.abs().max().item():
+        raise AssertionError(f"{case.name}: the result is off by {error}")
+    return case
+
+
+def fill_caches(family, seed):
+    case = FAMILIES[family][0](seed)
+    for call in (case.ours, *case.peers.values()):
+        call()
+    torch.cuda.empty_cache()
+
+
+def measure(family, seed, rounds):
+    case = prepared(family, seed)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        times = race({"ours": case.ours, **case.peers}, rounds)
+    ratio = min(times[peer] for peer in FAMILIES[family][2]) / times["ours"]
+    print(f"{ratio:5.2f}x", *(f"{name} {1e6 * own:6.0f} us," for name, own in times.items()), case.name, flush=True)
+    return ratio, case.name
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}, and by default all")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA GPU, and times from Triton's interpreter would mean nothing")
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    listed = json.loads(Path(__file__).with_name("layers.json").read_text())
-    layers = [layer for layer in listed if "transposed" not in layer]
-    print(torch.cuda.get_device_name())
-    for dtype, last in ((torch.float16, True), (torch.float32, False)):
-        rows = {layer["name"]: convolution(layer, dtype, last, args.batch, args.rounds) for layer in layers}
-        report(f"{dtype}, channels {'last' if last else 'first'}, batch {args.batch}", rows)
-    report("gather", {name: gather(view, peer, args.rounds) for name, (view, _, peer) in CASES.items()})
+    seeds = {name: range(1000 * args.seed, 1000 * args.seed + FAMILIES[name][1]) for name in args.families or FAMILIES}
+    # Compiling takes far longer than timing, so other processes first fill the caches on disk.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    with ProcessPoolExecutor(min(os.cpu_count(), 12), multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(fill_caches, *zip(*((name, seed) for name in seeds for seed in seeds[name]), strict=True)))
+    results = {name: [measure(name, seed, args.rounds) for seed in seeds[name]] for name in seeds}
+    print(f"\n{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}\n")
+    print("| cases | against | geometric mean | median | worst | the worst case |\n|", "--- | " * 6)
+    for name, found in results.items():
+        ratios, (worst, case) = [ratio for ratio, _ in found], min(found)
+        means = f"{statistics.geometric_mean(ratios):.2f}x | {statistics.median(ratios):.2f}x"
+        print(f"| {len(found)} {name} | {' or '.join(FAMILIES[name][2])} | {means} | {worst:.2f}x | {case} |")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from tests.support import drawn, graphs
 from tests.support.graphs import F4
 from tests.support.spies import sent_graphs
 from viewstack.backends.dispatch import run_graph
-from viewstack.graph.arena import plan_arena
+from viewstack.graph.arena import place_values
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.elementwise.expressions import PLUS_BIAS, PRODUCT, TOTAL, constant, read
 from viewstack.graph.elementwise.terms import Term
@@ -65,13 +65,12 @@ def test_a_graph_survives_the_wire():
 @settings(max_examples=200)
 @given(drawn.randoms)
 def test_values_that_are_live_together_share_no_byte_of_the_arena(rnd):
-    builder, lengths, last_use = GraphBuilder([F4]), {0: 1}, {}
-    for position in range(12):
+    uses, lengths, last_use = [], {0: 1}, {}
+    for value in range(1, 13):
         source, length = rnd.choice(list(lengths)[-3:]), rnd.choice([1, 64, 65, 1000])
-        operand = Operand(source, whole((), (lengths[source],)))
-        value = builder.add(Node(builder.target(F4, (0,), whole((length,))), F4, (operand,)))
-        lengths[value], last_use[source], last_use[value] = length, position + 1, position + 1
-    offsets, size = plan_arena(concrete(builder.finish(12)))
+        uses.append([value, source])
+        lengths[value], last_use[source], last_use[value] = length, value, value
+    offsets, size = place_values(uses, {value: 4 * lengths[value] for value in range(1, 12)})
     assert offsets.keys() == set(range(1, 12))
     for first in offsets:
         assert offsets[first] + 4 * lengths[first] <= size
@@ -81,10 +80,8 @@ def test_values_that_are_live_together_share_no_byte_of_the_arena(rnd):
 
 
 def test_a_chain_needs_room_for_two_values():
-    builder, value = GraphBuilder([F4]), 0
-    for _ in range(10):
-        value = builder.add(Node(builder.target(F4, (0,)), F4, (Operand(value, whole((1024,)), (0,)),)))
-    assert plan_arena(concrete(builder.finish(value))).size == 2 * 4096
+    uses = [[value, value - 1] for value in range(1, 11)]
+    assert place_values(uses, dict.fromkeys(range(1, 10), 4096)).size == 2 * 4096
 
 
 @pytest.mark.parametrize(

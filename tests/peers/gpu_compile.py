@@ -1,24 +1,25 @@
-"""Run by `test_gpu`, without the interpreter: prints the sm_90 PTX of the kernels on standard input."""
+"""Run by `launches`, without the interpreter: compiles the kernels on standard input, for a compute capability."""
 
 import json
+import re
+import subprocess
 import sys
+import tempfile
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
-from viewstack.backends.triton.launch import jitted
+from viewstack.backends.triton.launch import Code, compiled
 
 
-def ptx(source, types, blocks, warps, stages):
-    kernel = jitted(source)
-    signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(blocks)], strict=True))
-    aligned = {(k,): [["tt.divisibility", 16]] for k, kind in enumerate(types) if kind.startswith("*")}
-    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": True}
-    compiled = triton.compile(ASTSource(kernel, signature, blocks, aligned), GPUTarget("cuda", 90, 32), options)
-    assert compiled.metadata.shared <= 227 * 1024
-    return compiled.asm["ptx"]
+def described(code, capability):
+    kernel = compiled(Code(*code), GPUTarget("cuda", capability, 32))
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    return kernel.asm["ptx"], kernel.asm["ttgir"], int(re.search(r"STACK:(\d+)", usage)[1]), kernel.metadata.shared
 
 
 if __name__ == "__main__":
-    json.dump([ptx(*kernel) for kernel in json.load(sys.stdin)], sys.stdout)
+    json.dump([described(code, int(sys.argv[1])) for code in json.load(sys.stdin)], sys.stdout)

@@ -24,37 +24,15 @@ from tests.support import chains, drawn, graphs, numpy_functions, op_checks, pag
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
 from viewstack.backends.foreign import Tensor
-from viewstack.backends.triton.plan import LaunchOptions
 
-triton = pytest.importorskip("triton")
-from viewstack.backends.triton import launch  # noqa: E402
+pytest.importorskip("triton")
+from tests.peers.launches import DEVICE, on_device, recorded  # noqa: E402
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def gpu():
     return vs.GpuExecutor()
-
-
-@pytest.fixture(autouse=True)
-def launches(monkeypatch):
-    """Each launch's plan and tensors. They take turns through the tiles that the autotuner may choose."""
-    seen, real = [], launch.launch
-
-    def spy(plan, tensors, accumulates):
-        seen.append((plan, tensors))
-        real(plan._replace(tiles=(plan.tiles[len(seen) % len(plan.tiles)],)), tensors, accumulates)
-
-    monkeypatch.setattr(launch, "launch", spy)
-    return seen
-
-
-def on_device(array, dtype=None):
-    """Without a GPU, a CPU tensor is marked to be treated as a CUDA one is."""
-    tensor = torch.as_tensor(array).to(DEVICE, dtype)
-    return tensor if tensor.is_cuda else Tensor(tensor)
 
 
 @pytest.mark.parametrize("path", chains.CORPUS, ids=lambda path: path.stem)
@@ -146,8 +124,9 @@ def test_a_transposed_convolution_multiplies_no_hole(gpu):
     assert y.tolist() == [[[1, np.inf, 2, np.inf, 2, np.inf, 1]]]
 
 
-def test_a_residual_block_is_one_graph(gpu, launches):
-    graphs.check_residual_block(gpu)
+def test_a_residual_block_is_one_graph(gpu):
+    with recorded(runs=True) as launches:
+        graphs.check_residual_block(gpu)
     assert len(launches) == 2
 
 
@@ -191,11 +170,10 @@ def test_a_lazy_dtype_widens_bfloat16(gpu):
     assert (total.dtype, total.item()) == (torch.float32, 257)
 
 
-def test_a_long_sum_is_accurate_with_every_tile(gpu):
+def test_a_long_sum_is_accurate(gpu):
     x = np.ones((2, 1500), "f4")
     x[:, 0] = 2**24
-    for _ in range(3):
-        assert vs.lazy(x, executor=gpu).sum(1)[0] == pytest.approx(2**24 + 1499, abs=64)
+    assert vs.lazy(x, executor=gpu).sum(1)[0] == pytest.approx(2**24 + 1499, abs=64)
 
 
 def test_tensors_that_cannot_be_used_as_they_are(gpu):
@@ -252,23 +230,12 @@ def test_a_fill_of_negative_zero_keeps_its_sign(gpu, dtype):
 
 def test_long_scatters_and_very_long_sums_are_accurate(gpu, monkeypatch):
     assert vs.scatter_add(np.full(20_000, 0.1, "f4"), vs.View.contiguous(1).expand(20_000), executor=gpu) == 2000
-    monkeypatch.setattr("viewstack.backends.triton.plan.DEEP_SUM", 2**12)  # The interpreter is slow.
+    monkeypatch.setattr("viewstack.lowering.gpu.kinds.DEEP_SUM", 2**12)  # The interpreter is slow.
     x = np.ones((16, 2**13), "f4")
     x[:, :1024] = 2**25
     exact = np.float32(x[0].sum(dtype="f8"))
     assert vs.lazy(x, executor=gpu).sum(1)[0] == exact
     assert vs.einsum("mk,nk->mn", x, np.ones_like(x), executor=gpu)[0, 0] == exact
-
-
-def test_no_tile_overflows_the_grid(gpu, monkeypatch):
-    plans = []
-    monkeypatch.setattr(launch, "launch", lambda plan, *_: plans.append(plan))
-    monkeypatch.setattr(torch, "empty", lambda shape, **options: torch.zeros((), **options).expand(shape))
-    for rows in (2**31 - 1, 2**31):
-        vs.lazy(on_device(torch.ones(100, device=DEVICE).expand(rows, 100)), executor=gpu).sum(1)
-    assert [max(plan.programs(dict(tile.blocks)) for tile in plan.tiles) for plan in plans] == [2**31 - 1, 2**27]
-    with pytest.raises(vs.LimitError, match="thread blocks"):
-        vs.lazy(on_device(torch.ones(100, device=DEVICE).expand(2**40, 100)), executor=gpu).sum(1)
 
 
 def test_a_nan_reaches_only_its_windows(gpu):
@@ -287,72 +254,6 @@ def test_a_negative_numerator_is_floored(gpu):
     assert wrapped.ravel().tolist() == [3, 4, 0, 1, 2, 3, 4, 0, 1]
     view = vs.View.contiguous(4).affine([(9, 2)], axis=0, offset=-5, divisor=3)
     assert vs.offsets(view, executor=gpu).tolist() == [-1, -1, -1, 0, 1, 1, 2, 3, 3]
-
-
-def test_indices_are_32_bit_only_where_they_fit(gpu, launches):
-    for step, width in ((2**28, "int32"), (2**30, "int64")):
-        view = vs.View.strided((2, 3), (step, step + 1))
-        assert_same(vs.offsets(view, executor=gpu), np.add.outer([0, step], np.arange(3) * (step + 1)))
-        assert f"INDEX: tl.constexpr = tl.{width}" in launches[-1][0].source
-
-
-@pytest.mark.parametrize("groups", [1, 4])
-@pytest.mark.parametrize("channels_last", [False, True])
-def test_a_new_batch_size_gives_the_same_kernel(gpu, launches, groups, channels_last):
-    layer = vs.Conv(
-        np.ones((4, 4 // groups, 3, 3), "f4"), padding=1, groups=groups, channels_last=channels_last, executor=gpu
-    )
-    for batch in (1, 2, 16, 5):
-        assert layer(np.ones((batch, 4, 4, 4), "f4")).max() == 36 // groups
-    # Triton also specializes on whether an integer other than the batch is 1, or a multiple of 16.
-    assert (
-        len({(plan.source, plan.tiles, *((n == 1, n % 16 == 0) for n in plan.numbers[1:])) for plan, _ in launches})
-        == 1
-    )
-
-
-def test_the_autotuner_tries_each_tile_once_and_does_not_add_twice(monkeypatch):
-    trials, tune = [], triton.autotune
-
-    def bench(call, quantiles):
-        call()
-        trials.append(call)
-        return [1.0] * len(quantiles)
-
-    gpu = vs.GpuExecutor()
-    monkeypatch.undo()
-    monkeypatch.setattr(triton, "autotune", lambda *arguments, **options: tune(*arguments, do_bench=bench, **options))
-    monkeypatch.setattr(launch, "_tiles_to_try", lambda plan: plan.tiles)
-    launch._tuned.cache_clear()
-    for batch in (2, 3):
-        assert (
-            vs.scatter_add(np.ones((batch, 7)), vs.View.contiguous(7).expand(batch, 7), executor=gpu).tolist()
-            == [batch] * 7
-        )
-    assert len(trials) == 3
-
-
-def compiled(kernels, cache):
-    """The sm_90 PTX of each `(plan, tensors, tile)`."""
-
-    def described(plan, tensors, tile):
-        types = [triton.runtime.jit.mangle_type(tensor) for tensor in tensors]
-        types += ["i32" if abs(n) < 2**31 else "i64" for n in plan.numbers]
-        return plan.source, types, dict(tile.blocks), tile.warps, tile.stages
-
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(cache)}
-    command, text = [sys.executable, "-m", "tests.peers.gpu_compile"], json.dumps([described(*k) for k in kernels])
-    return json.loads(subprocess.check_output(command, input=text, env=environment, cwd=ROOT, text=True))
-
-
-def test_a_sum_of_billions_of_cells_keeps_its_loop(gpu, monkeypatch, tmp_path):
-    kernels = []
-    monkeypatch.setattr(launch, "launch", lambda plan, tensors, _: kernels.append((plan, tensors, plan.tiles[0])))
-    for count in (2**31 - 1, 3 * 10**9):
-        ones = on_device(torch.ones(1, device=DEVICE).expand(count))
-        vs.einsum("k,k->", ones, ones, executor=gpu)
-    assert ["ld.global" in ptx for ptx in compiled(kernels, tmp_path)] == [True, True]
-    assert all(re.search(r"range\(0, tl.cast\(\d+, INDEX\)", plan.source) for plan, _, _ in kernels)
 
 
 @settings(max_examples=120)
@@ -376,70 +277,6 @@ def test_a_compiled_function_of_tensors_gives_tensors(gpu):
     x = np.arange(12, dtype="f4").reshape(3, 4)
     scaled, places = vs.export(lambda x: (x / x.max(), x.argmax(0)), x)(on_device(x), executor=gpu)
     assert (scaled.dtype, places.dtype, places.tolist()) == (torch.float32, torch.int64, [2] * 4)
-
-
-def test_every_operation_compiles_for_sm_90(gpu, launches, tmp_path):
-    names = [*numpy_functions.UNARY, *numpy_functions.BINARY, *numpy_functions.ROUNDED, "power", "arctan2", "hypot"]
-
-    def function(x, y):
-        total = x.prod() + y.argmin() + (x > y).any() + x.astype("u8") + x.astype("f2")
-        for ufunc in (getattr(np, name) for name in names):
-            if (x.dtype.kind == "f") == (ufunc.__name__ in numpy_functions.ROUNDED) or x.dtype.itemsize == 4:
-                with suppress(TypeError):
-                    ufunc(*[np.ones(0, x.dtype)] * ufunc.nin)
-                    total = total + ufunc(*(x, abs(y).astype("u1") if ufunc is np.power else y)[: ufunc.nin])
-        return total
-
-    for dtype in ("f4", "f8", "i1", "u8"):
-        vs.jit(function)(*[np.ones(5, dtype)] * 2, executor=gpu)
-    assert all("st.global" in ptx for ptx in compiled([(*each, each[0].tiles[0]) for each in launches], tmp_path))
-
-
-def test_each_kernel_compiles_for_sm_90(gpu, launches, tmp_path, monkeypatch):
-    x, w = np.ones((2, 9, 9, 16)), np.ones((32, 16, 3, 3))
-    view = vs.View.contiguous(x.shape).roll(2, axis=1).dilate(2, axis=2).pad([(0, 1)] * 4)
-    for dtype, executor in [
-        (torch.half, gpu),
-        (torch.bfloat16, gpu),
-        (torch.float, gpu),
-        (torch.float, vs.GpuExecutor(tf32=True)),
-    ]:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(
-                "viewstack.backends.triton.executable.LaunchOptions", lambda raw, tf32, _: LaunchOptions(raw, tf32)
-            )
-            vs.conv(
-                *(on_device(a, dtype) for a in (x, w, w[:, 0, 0, 0])), padding=1, channels_last=True, executor=executor
-            )
-    vs.conv(
-        x.astype("f4"),
-        w[:16, :1].astype("f4"),
-        groups=16,
-        padding=1,
-        padding_mode="reflect",
-        channels_last=True,
-        executor=gpu,
-    )
-    vs.einsum("abci,abcj->aij", vs.lazy(x.astype("f4"), view, 2), vs.lazy(x.astype("u1"), view), executor=gpu)
-    vs.offsets(vs.View.strided((3, 3), (2**40, 1)).roll(1, axis=0), executor=gpu)
-    for dtype in ("?", "u2", "f2", "f8"):
-        lazy = vs.lazy(x.astype(dtype), view, 1, executor=gpu)
-        np.asarray(lazy), lazy.max((1, 2)), lazy.mean(3), vs.scatter_add(np.asarray(lazy), view, executor=gpu)
-    graphs.check_residual_block(gpu)
-    vs.max_pool(vs.lazy(x, view, 1), 3, padding=1, executor=gpu)
-    monkeypatch.setattr("viewstack.backends.triton.plan.DEEP_SUM", 2**6)
-    (
-        vs.einsum("mk,nk->mn", *[np.ones((16, 99), "f4")] * 2, executor=gpu),
-        vs.gather(x, view, -0.0, dtype="f4", executor=gpu),
-    )
-    vs.gather(x, view, dtype="?", executor=gpu), vs.gather(x.astype("c16"), view, 1j, executor=gpu)
-
-    kernels = [(*each, each[0].tiles[0]) for each in launches]
-    kernels += [(*launches[k], tile) for k in (0, 2, 4, -1) for tile in launches[k][0].tiles[1:]]
-    found = compiled(kernels, tmp_path)
-    assert all(re.search(r"st\.global|(atom|red)\.global", ptx) for ptx in found)
-    instructions = [set(re.findall(r"mma\S*\.f32\.(\w+)", ptx)) for ptx in found[:4]]
-    assert instructions == [{"f16"}, {"bf16"}, set(), {"tf32"}]
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")

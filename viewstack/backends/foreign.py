@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,25 +19,34 @@ _LABELLING = ("pandas", "xarray")
 
 
 class Tensor:
-    """A PyTorch tensor. For one of bfloat16, `dtype` is float32, which holds all of its values."""
+    """A PyTorch tensor. For one of bfloat16, `dtype` is float32, which holds all of its values.
 
-    def __init__(self, tensor: Any) -> None:
+    One that `is_new` shares its memory with no other.
+    """
+
+    def __init__(self, tensor: Any, is_new: bool = False) -> None:
         if tensor.requires_grad:
             raise ShapeError("a tensor that requires grad cannot be read: use tensor.detach()")
         if tensor.is_conj() or tensor.is_neg():
             raise ShapeError("the tensor's memory does not hold its values: use tensor.resolve_conj().resolve_neg()")
-        if str(tensor.layout) != "torch.strided":
+        if tensor.layout is not sys.modules["torch"].strided:
             raise ShapeError("a sparse tensor cannot be read: use tensor.to_dense()")
-        self.tensor, self.kind = tensor, str(tensor.dtype).removeprefix("torch.")
+        self.tensor, self.is_new = tensor, is_new
+        self.kind, self.dtype = _described(tensor.dtype)
         self.shape: tuple[int, ...] = tuple(tensor.shape)
         self.ndim = len(self.shape)
-        try:
-            self.dtype: DType = np.dtype("float32" if self.kind == "bfloat16" else self.kind)
-        except TypeError:
-            raise ShapeError(f"a tensor of {self.kind} is not supported") from None
 
     def copy(self) -> "Tensor":
         return Tensor(self.tensor.clone())
+
+
+@cache
+def _described(dtype: Any) -> tuple[str, DType]:
+    kind = str(dtype).removeprefix("torch.")
+    try:
+        return kind, np.dtype("float32" if kind == "bfloat16" else kind)
+    except TypeError:
+        raise ShapeError(f"a tensor of {kind} is not supported") from None
 
 
 @dataclass(frozen=True, eq=False)

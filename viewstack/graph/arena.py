@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
-from math import prod
 from typing import NamedTuple
 
 from viewstack.expr.core import Dim, call, terms_of
-from viewstack.graph.nodes import Graph
 
 _ALIGNMENT = 256
 
@@ -16,12 +14,6 @@ class Arena(NamedTuple):
 
     offsets: dict[int, int]
     size: int
-
-
-def plan_arena(graph: Graph) -> Arena:
-    """For a graph that runs a node at a time."""
-    sizes = {k: prod(shape) * graph.dtypes[k].itemsize for k, shape in graph.shapes.items() if k not in graph.outputs}
-    return place_values([[operand.value for operand in (node.target, *node.reads)] for node in graph.nodes], sizes)
 
 
 def place_values(uses: Sequence[Sequence[int | None]], sizes: Mapping[int, int]) -> Arena:

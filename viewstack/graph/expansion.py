@@ -9,13 +9,13 @@ import numpy as np
 from viewstack import limits
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.dtypes import neutral
+from viewstack.graph.elementwise.operations import COMBINING
 from viewstack.graph.elementwise.terms import Terms, call
 from viewstack.graph.nodes import SCANS, Graph, Node, Operand, TimeLoop
 from viewstack.graph.passes import compacted, rewritten, with_whole_lookups
 from viewstack.graph.time_loops import Repeated, Section, count_runs, row_of, sections_of
 from viewstack.views.construct import whole
 
-_OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 @lru_cache(maxsize=32)
@@ -89,7 +89,7 @@ def _by_doubling(builder: GraphBuilder, node: Node) -> Node:
     labels, shape, dtype = node.target.labels, node.target.shape, node.dtype
     axis, reduction, cells = labels.index(max(labels)), SCANS[str(node.reduction)], whole(shape)
     terms = Terms()
-    body = terms.finish(call(_OPERATIONS[reduction], terms.read(0, dtype), terms.read(1, dtype)))
+    body = terms.finish(call(COMBINING[reduction], terms.read(0, dtype), terms.read(1, dtype)))
     fill = np.array(neutral(reduction, dtype), dtype).tobytes()
     totals = builder.target(dtype, labels, cells)
     builder.add(node._replace(target=totals, reduction=None))

@@ -9,7 +9,7 @@ from viewstack.graph.dtypes import DType
 from viewstack.graph.elementwise.terms import Term
 from viewstack.loops.statuses import Status
 
-LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "jammed", "unrolled"]
+LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "jammed", "unrolled", "threads"]
 
 
 class Access(NamedTuple):
@@ -24,10 +24,19 @@ class Register(NamedTuple):
     dtype: DType
 
 
+class Element(NamedTuple):
+    """The cell so many cells into a buffer, where the conditions hold. With no buffer, it is that number itself."""
+
+    buffer: Symbol | None
+    offset: Dim
+    conditions: tuple[Dim, ...] = ()
+
+
 class Cells(NamedTuple):
     """An elementwise expression, as terms with their dtypes. Its "total" is the last of the `reads`.
 
-    The leaf "bits" is a constant of any dtype, as the integer that its bytes make.
+    The leaf "bits" is a constant of any dtype, as the integer that its bytes make. An "argument" is such a one that
+    lifting may replace with a parameter's name.
     """
 
     terms: tuple[tuple[Term, DType], ...]
@@ -40,6 +49,8 @@ class For:
 
     A "vector" or "jammed" loop takes `widths[0]` steps at once, in lanes or in copies of its innermost statements. The
     other widths serve what is left. If it `overlaps`, its last turn is moved back to end at `stop`.
+
+    A loop of "threads" takes only its first `widths[0]` steps, all at once, across a GPU's thread block. These nest.
     """
 
     variable: Symbol
@@ -130,16 +141,70 @@ class Prefetch:
     shared: bool = False
 
 
-Statement: TypeAlias = For | If | Totals | Let | Load | Allocate | Store | Call | Assert | Poll | Prefetch
+@dataclass(frozen=True, slots=True)
+class Read:
+    """An element as a new register, which is 0 where there is none."""
+
+    register: Register
+    source: Element
+
+
+@dataclass(frozen=True, slots=True)
+class Define:
+    """A new register, from others. Unless the conditions hold, it has the bits of the `fill`."""
+
+    register: Register
+    value: Cells
+    conditions: tuple[Dim, ...] = ()
+    fill: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """One that `adds` does so atomically."""
+
+    target: Element
+    value: Register
+    adds: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Dot:
+    """Adds a matrix product to a total. Its rows, its columns and its depth are the counters of loops of threads."""
+
+    total: Register
+    factors: tuple[Register, Register]
+    axes: tuple[Symbol, Symbol, Symbol]
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """A register as a variable from 0 to `size - 1`. Any other value gives 0, and is noted in a buffer of two int64.
+
+    That keeps the least and the greatest.
+    """
+
+    variable: Symbol
+    value: Register
+    size: Dim
+    outliers: Symbol
+
+
+# What a thread block does, where a value is held in registers and each access has a mask.
+OnTheGpu: TypeAlias = Read | Define | Write | Dot | Index
+Statement: TypeAlias = For | If | Totals | Let | Load | Allocate | Store | Call | Assert | Poll | Prefetch | OnTheGpu
 Body: TypeAlias = tuple[Statement, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A "kernel" only computes. A "group" may have a parallel loop, scratch and asserts. The "entry" calls groups."""
+    """A "kernel" only computes. A "group" may have a parallel loop, scratch and asserts. The "entry" calls groups.
+
+    A "grid" is one launch on a GPU: a parallel loop over its thread blocks.
+    """
 
     name: str
-    role: Literal["kernel", "group", "entry"]
+    role: Literal["kernel", "group", "entry", "grid"]
     parameters: tuple[Symbol, ...]
     body: Body
     # Whether its own statements take much of the time, so that they are worth optimizing.
@@ -193,6 +258,12 @@ def dims_of(statement: Statement) -> Iterable[Dim]:
             return statement.condition, *statement.details
         case Poll():
             return (statement.cycles,)
+        case Read(source=element) | Write(target=element):
+            return element.offset, *element.conditions
+        case Define():
+            return statement.conditions
+        case Index():
+            return (statement.size,)
     return ()
 
 

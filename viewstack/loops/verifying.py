@@ -1,5 +1,6 @@
 """What every function must keep to, whatever pass made it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from viewstack.expr.core import Atom, Dim, Expr, Symbol, terms_of
@@ -11,17 +12,23 @@ from viewstack.loops.tree import (
     Assert,
     Body,
     Call,
+    Define,
+    Dot,
     For,
     Function,
     If,
+    Index,
     Let,
     Load,
+    OnTheGpu,
     Poll,
     Prefetch,
+    Read,
     Register,
     Statement,
     Store,
     Totals,
+    Write,
     accesses_of,
     dims_of,
 )
@@ -77,6 +84,8 @@ def _check_dim(value: Dim, scope: _Scope, is_address: bool) -> None:
 def _check_statement(statement: Statement, scope: _Scope) -> None:
     if isinstance(statement, Allocate | Poll):
         _require(scope.role == "group", "only a group has scratch, and polls")
+    if isinstance(statement, OnTheGpu):
+        _check_on_the_gpu(statement, scope)
     match statement:
         case For():
             _check_loop(statement, scope)
@@ -85,6 +94,8 @@ def _check_statement(statement: Statement, scope: _Scope) -> None:
             _check_body(statement.otherwise, scope.inner())
         case Totals():
             _check_body(statement.body, scope._replace(known=scope.known | set(statement.registers)))
+            # A thread block combines its threads' totals at the end, and only then reads them.
+            scope.known.update(statement.registers if scope.role == "grid" else ())
         case Let() | Load() | Allocate():
             _require(statement.variable not in scope.known, f"{statement.variable.name} is defined twice")
             _require(not isinstance(statement, Allocate) or 0 <= statement.slot < SLOTS, "there is no such slot")
@@ -103,9 +114,28 @@ def _check_statement(statement: Statement, scope: _Scope) -> None:
             _require(scope.role != "kernel" and len(statement.details) <= 2, "a kernel cannot fail")
 
 
+def _check_on_the_gpu(statement: OnTheGpu, scope: _Scope) -> None:
+    _require(scope.role == "grid", "only a thread block has masks")
+    used: Sequence[object] = ()
+    match statement:
+        case Define():
+            used = statement.value.reads
+        case Dot():
+            used = statement.total, *statement.factors, *statement.axes
+        case Write() | Index():
+            used = (statement.value,)
+    _require(scope.known.issuperset(used), "a register is used where it is not defined")
+    if isinstance(statement, Read | Define | Index):
+        new = statement.variable if isinstance(statement, Index) else statement.register
+        _require(new not in scope.known, f"{new.name} is defined twice")
+        scope.known.add(new)
+
+
 def _check_loop(loop: For, scope: _Scope) -> None:
     _require(loop.variable not in scope.known, f"{loop.variable.name} is defined twice")
-    _require(loop.kind != "parallel" or (scope.role == "group" and not scope.in_loop), "a parallel loop is outermost")
+    is_outermost = scope.role in ("group", "grid") and not scope.in_loop
+    _require(loop.kind != "parallel" or is_outermost, "a parallel loop is outermost")
+    _require(loop.kind != "threads" or scope.role == "grid", "only a grid has loops of threads")
     _require(loop.kind != "vector" or scope.lanes is None, "vector loops do not nest")
     _require(list(loop.widths) == sorted(set(loop.widths), reverse=True), "the widths of a loop must fall")
     lanes = loop.variable if loop.kind == "vector" else scope.lanes

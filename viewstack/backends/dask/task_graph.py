@@ -25,7 +25,7 @@ from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.graph.passes import with_one_layer
-from viewstack.graph.two_stages import combining, partial_of
+from viewstack.backends.dask.two_stages import combining, partial_of
 from viewstack.views.construct import whole
 
 # A NumPy array up to this size goes to each worker whole, as weights do.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from viewstack.backends.arrays import array_of
 from viewstack.backends.executor import Executable, Executor, Signature
 from viewstack.backends.foreign import Tensor, as_input
 from viewstack.errors import ExecutorError
-from viewstack.graph.checks import refuse_updates
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
+
+if TYPE_CHECKING:
+    from viewstack.lowering.gpu.schedule import GpuScheduler
 
 
 class GpuExecutor(Executor):
@@ -25,6 +27,9 @@ class GpuExecutor(Executor):
     >>> vs.lazy(np.arange(4.0), executor=vs.GpuExecutor()).sum().item()
     6.0
     """
+
+    # Tests and benchmarks may set another than the device's own.
+    _scheduler: "GpuScheduler | None" = None
 
     def __init__(self, tf32: bool = False) -> None:
         self._tf32 = bool(tf32)
@@ -37,14 +42,13 @@ class GpuExecutor(Executor):
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
         from viewstack.backends.triton.executable import compile_graph
 
-        refuse_updates(graph, "on a GPU")
-        return compile_graph(graph, signature, self._tf32)
+        return compile_graph(graph, signature, self._tf32, self._scheduler)
 
     def _holds(self, array: object) -> bool:
         return isinstance(array, Tensor)
 
     def _own_outputs(self, graph: Graph, arrays: Sequence[Any], outs: Sequence[Any], like: Sequence[Any]) -> Any:
-        from viewstack.backends.triton.executable import device_of, output_tensor
+        from viewstack.backends.triton.tensors import device_of, output_tensor
 
         shapes, where = concrete(graph).shapes, (_half(like) == "bfloat16", device_of(arrays))
         return [

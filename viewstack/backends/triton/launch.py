@@ -1,51 +1,82 @@
-"""Compiling a plan's source with Triton, and launching it."""
+"""Compiling a kernel's source with Triton, and launching it."""
 
 import hashlib
 import linecache
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 import triton
 import triton.language as tl
 
 from viewstack.backends.compiling import compiling
-from viewstack.backends.triton.plan import Launch, Tile
 from viewstack.locks import ForkSafeLock
 
-# The autotuner keeps a call's arguments on itself, and the interpreter patches `triton.language` while it runs.
+# The interpreter patches `triton.language` while it runs.
 _lock = ForkSafeLock()
+
+
+class Code(NamedTuple):
+    """All that machine code depends on. Each buffer is `aligned` to 16 bytes, or not."""
+
+    text: str
+    types: tuple[str, ...]
+    aligned: tuple[bool, ...]
+    warps: int
+    stages: int
 
 
 def interpreted() -> bool:
     return not isinstance(tl.zeros, triton.runtime.JITFunction)
 
 
-def launch(plan: Launch, tensors: Sequence[Any], accumulates: bool) -> None:
-    with _lock:
-        kernel = _tuned(plan.source, _tiles_to_try(plan), accumulates)
-        # Triton compiles here, and only queues the kernel. Its interpreter runs the kernel, and compiles nothing.
-        with nullcontext() if interpreted() else compiling():
-            kernel[lambda blocks: (plan.programs(blocks),)](*tensors, *plan.numbers, enable_fp_fusion=plan.contracts)
+def launcher(code: Code, blocks: int, numbers: Sequence[int], device: Any) -> Callable[[Sequence[Any], int], None]:
+    """What queues the kernel, given its buffers and a stream of the device, which is the current one."""
+    if interpreted():
+        return lambda tensors, _: _interpret(code, blocks, *map(_as_words, tensors), *numbers)
+    run = _loaded(code, device)[blocks, 1, 1]
+    return lambda tensors, stream: run(*[tensor.data_ptr() for tensor in tensors], *numbers, stream=stream)  # type: ignore[no-any-return]
 
 
-def _tiles_to_try(plan: Launch) -> tuple[Tile, ...]:
-    """The interpreter has no clock to tune by."""
-    return plan.tiles[:1] if interpreted() else plan.tiles
+def current_stream(device: Any) -> int:
+    return 0 if device.type == "cpu" else int(triton.runtime.driver.active.get_current_stream(device.index))
 
 
-def jitted(source: str) -> Any:
-    # Triton reads a function's text through `inspect`, which looks in this cache.
-    name = f"<viewstack {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    scope: dict[str, Any] = {"__name__": __name__, "tl": tl}
-    exec(compile(source, name, "exec"), scope)
-    return triton.jit(scope["kernel"], do_not_specialize=["batch"])
+def compiled(code: Code, target: Any) -> Any:
+    """Triton gets no number to specialize on. Products and sums stay apart, so all kernels round a value alike."""
+    function = _jitted(code.text)
+    aligned = {(k,): [["tt.divisibility", 16]] for k, is_aligned in enumerate(code.aligned) if is_aligned}
+    source = triton.compiler.ASTSource(function, dict(zip(function.arg_names, code.types, strict=True)), {}, aligned)
+    return triton.compile(source, target, {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": False})
+
+
+@lru_cache(maxsize=1024)
+def _loaded(code: Code, device: Any) -> Any:
+    """Each `device` has its own copy."""
+    with _lock, compiling():
+        return compiled(code, triton.runtime.driver.active.get_current_target())
+
+
+def _interpret(code: Code, blocks: int, *arguments: Any) -> None:
+    # It would warn of NaN in unused lanes.
+    with _lock, np.errstate(all="ignore"):
+        _jitted(code.text)[blocks,](*arguments)
+
+
+def _as_words(tensor: Any) -> Any:
+    """The interpreter takes a buffer's type from its tensor."""
+    if tensor.is_complex():
+        return tensor.unsqueeze(-1).view(torch.int64)
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
 
 
 @lru_cache(maxsize=256)
-def _tuned(source: str, tiles: tuple[Tile, ...], accumulates: bool) -> Any:
-    """The key is empty, so the tile that wins at the first batch size serves the others."""
-    configs = [triton.Config(dict(tile.blocks), num_warps=tile.warps, num_stages=tile.stages) for tile in tiles]
-    return triton.autotune(configs, key=[], reset_to_zero=["out"] if accumulates else None)(jitted(source))
+def _jitted(text: str) -> Any:
+    # Triton reads a function's text through `inspect`, which looks in this cache.
+    name = f"<viewstack {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    scope: dict[str, Any] = {"__name__": __name__, "tl": tl}
+    exec(compile(text, name, "exec"), scope)
+    return triton.jit(scope["kernel"])

@@ -104,3 +104,5 @@ INTERNAL = {
 }
 
 ALL_OPERATIONS = OPERATIONS | INTERNAL
+# One step of each reduction.
+COMBINING = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}

@@ -17,6 +17,7 @@ from viewstack.expr.facts import Facts
 from viewstack.expr.polynomial import exact_quotient
 from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL, cost_of
+from viewstack.graph.elementwise.operations import COMBINING
 from viewstack.graph.elementwise.terms import Cell, Terms, call
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.graph.passes import epilogue_of, padded_after, rewritten
@@ -28,7 +29,6 @@ from viewstack.views.stack import Axis, Level
 # More taps than this are taken in blocks. A pass of its own costs about as much as so many taps.
 _MOST_TAPS, _PASS = 11, 3
 _BLOCK, _FEWEST_WINDOWS = 4, 12
-_COMBINING = {"sum": "add", "max": "maximum", "min": "minimum"}
 _LOGICAL = {"max": "bitwise_or", "min": "bitwise_and"}
 
 
@@ -51,7 +51,7 @@ class _Sweep(NamedTuple):
 
 def separate_boxes(graph: Graph, hints: Hints) -> Graph:
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
-        if node.reduction not in _COMBINING:
+        if node.reduction not in ("sum", "max", "min"):
             return node
         found = [_find_sweeps(node, operand, hints) for operand in node.typed().operands]
         sweeps = found[0][1] if found and found[0] else []
@@ -199,7 +199,7 @@ def _totals_of_blocks(builder: GraphBuilder, node: Node, image: Operand, sweep: 
 
 
 def _combining(node: Node) -> Callable[[Cell, Cell], Cell]:
-    return partial(call, (_LOGICAL if node.dtype.kind == "b" else _COMBINING)[str(node.reduction)])
+    return partial(call, (_LOGICAL if node.dtype.kind == "b" else COMBINING)[str(node.reduction)])
 
 
 def _cell(terms: Terms, node: Node, operand: int, image: Operand) -> Cell:

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from viewstack.graph.dtypes import long_sum_dtype, neutral
+from viewstack.graph.dtypes import DType, long_sum_dtype, neutral
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL
 from viewstack.lowering.hints import Hints
 from viewstack.lowering.stages.stage import (
@@ -71,18 +71,24 @@ def split_k(pipeline: Pipeline, deep: list[bool], hints: Hints) -> Pipeline:
         results, steps = (prod(map(hints, extents)) for extents in (stage.extents[:kept], stage.extents))
         parts = max(min(_MOST_PARTS, _MOST_TOTALS // results, steps // _CELLS_IN_A_PART), 1)
         dtype = long_sum_dtype(formula.dtype) if formula.reduction == "sum" else formula.dtype
-        totals, cell, count = len(values), tuple(map(loop_form, range(kept))), len(formula.operands)
+        totals = len(values)
         values.append(Value(dtype, (parts, *stage.extents[:kept])))
         nothing = np.array(neutral(str(formula.reduction), dtype), dtype).tobytes()
-        adding = formula._replace(extras=(), epilogue=TOTAL, combine=formula.reduction)
-        each_part = Reference(totals, (loop_form(kept), *cell))
-        stages += (
-            fill_stage(dtype, values[totals].shape, totals, nothing),
-            Stage(adding, stage.extents, kept, stage.reads[:count], Reference(totals, (Form(), *cell)), parts=parts),
-            stage._replace(
-                formula=formula._replace(operands=(dtype,), body=FIRST),
-                extents=(*stage.extents[:kept], parts),
-                reads=(each_part, *stage.reads[count:]),
-            ),
-        )
+        adding, finishing = in_parts(stage, parts, totals, dtype)
+        adding = adding._replace(formula=adding.formula._replace(combine=formula.reduction))
+        stages += fill_stage(dtype, values[totals].shape, totals, nothing), adding, finishing
     return pipeline._replace(values=tuple(values), stages=tuple(stages))
+
+
+def in_parts(stage: Stage, parts: int, totals: int, dtype: DType) -> tuple[Stage, Stage]:
+    """The stage that writes each part's totals along the first axis of a value, and the one that finishes them."""
+    formula, kept = stage.formula, stage.kept
+    cell, count = tuple(map(loop_form, range(kept))), len(formula.operands)
+    adding = formula._replace(extras=(), epilogue=TOTAL, combine=None)
+    finishing = stage._replace(
+        formula=formula._replace(operands=(dtype,), body=FIRST),
+        extents=(*stage.extents[:kept], parts),
+        reads=(Reference(totals, (loop_form(kept), *cell)), *stage.reads[count:]),
+    )
+    write = Reference(totals, (Form(), *cell))
+    return Stage(adding, stage.extents, kept, stage.reads[:count], write, parts=parts), finishing

@@ -99,13 +99,15 @@ def factorings(operand: Operand, shape: Shape) -> Iterator[tuple[Operand, Operan
     yield pair((*levels[:-1], moving), (spread,))
 
 
-def find_counters(node: Node, indexing: Callable[[Counters], list[Dim]], splits_result: bool) -> Counters:
+def find_counters(
+    node: Node, indexing: Callable[[Counters], list[Dim]], splits_result: bool, blocks_channels: bool
+) -> Counters:
     """Labels are split until the divisions vanish from the expressions that `indexing` gives."""
     sizes, labels = node.sizes, node.target.labels
     # A product adds in the order of its weights' axes, in which they are quickest to pack.
     first = node.operands[1].labels if node.multiplies else ()
     reduced = [label for label in dict.fromkeys((*first, *sizes)) if label not in labels]
-    channels = _channel_blocks(node, reduced)
+    channels = _channel_blocks(node, reduced) if blocks_channels else {}
     unsplit = Splitting({label: sizes[label] for label in labels if not splits_result})
 
     def trace(splitting: Splitting, _: Facts) -> tuple[Counters, list[Dim]]:

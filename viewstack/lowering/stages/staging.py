@@ -1,6 +1,7 @@
 """Turning nodes into stages. What a node cannot read by strides is copied first, once for all that share it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -33,9 +34,14 @@ _Place = tuple[int | None, Location]
 _SHORT_ROW = 16
 
 
-def staged(graph: Graph, given: Mapping[int, Value], hints: Hints, margins: frozenset[int]) -> Pipeline:
-    """`given` has the inputs and the outputs. Those that are row-major have no strides."""
-    stager = _Stager(graph, given, hints.constants, hints)
+def staged(
+    graph: Graph, given: Mapping[int, Value], hints: Hints, margins: frozenset[int], blocks_channels: bool = True
+) -> Pipeline:
+    """`given` has the inputs and the outputs. Those that are row-major have no strides.
+
+    For a processor's cache, a convolution `blocks_channels`.
+    """
+    stager = _Stager(graph, given, hints, blocks_channels)
     for node in graph.nodes:
         writers, value = graph.writers[node.result], stager.values[node.result]
         if 0 in value.shape or not value.dtype.itemsize:
@@ -80,11 +86,11 @@ def target_stage(node: Node) -> Stage:
 
 
 class _Stager:
-    def __init__(self, graph: Graph, given: Mapping[int, Value], constants: frozenset[int], hints: Hints) -> None:
+    def __init__(self, graph: Graph, given: Mapping[int, Value], hints: Hints, blocks_channels: bool) -> None:
         self.values = [given.get(k) or Value(dtype, graph.shapes.get(k, ())) for k, dtype in enumerate(graph.dtypes)]
         self.stages: list[Stage] = []
-        self.stored, self.constants = set(given), constants
-        self._hints, self._all_read = hints, _all_read(graph)
+        self.stored, self.constants = set(given), hints.constants
+        self._hints, self._all_read, self._blocks_channels = hints, _all_read(graph), blocks_channels
         self._copies: dict[tuple[Operand, DType], int] = {}
 
     def add(self, node: Node, alone: bool) -> None:
@@ -128,7 +134,8 @@ class _Stager:
     def _add_node(self, node: Node, alone: bool) -> None:
         if node.body == FIRST:
             node = node._replace(operands=(self._with_one_fill(node.operands[0], node.operand_types[0]),))
-        counters = find_counters(node, lambda counters: self._indexing(node, counters), alone or node.accumulates)
+        indexing = partial(self._indexing, node)
+        counters = find_counters(node, indexing, alone or node.accumulates, self._blocks_channels)
         write = self._place(node.target, counters)
         if -1 in write[1].conditions:
             return

@@ -1,0 +1,240 @@
+"""A launch's loops as the source of a Triton kernel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from viewstack.backends.triton import tiles
+from viewstack.backends.triton.indices import Indices
+from viewstack.backends.triton.tiles import Axes, Axis, Tile, literal, masks_of, shape_of, type_of, union
+from viewstack.expr.core import Symbol
+from viewstack.graph.dtypes import BOOL, is_bfloat16, neutral
+from viewstack.graph.elementwise.expressions import apply, lowered, read
+from viewstack.graph.elementwise.operations import COMBINING
+from viewstack.graph.elementwise.terms import constant_of
+from viewstack.graph.layout import Vector
+from viewstack.loops.tree import Body, Cells, Define, Dot, For, If, Index, Let, Read, Register, Store, Totals, Write
+from viewstack.lowering.gpu.lower import Kernel
+
+_POINTERS = {"f": "*fp", "i": "*i", "u": "*u", "b": "*u"}
+
+
+class Source(NamedTuple):
+    """The `text` of a function, which takes buffers and then the `numbers`. `types` are in Triton's spelling."""
+
+    text: str
+    types: tuple[str, ...]
+    numbers: Vector
+
+
+class Precision(NamedTuple):
+    """Triton's interpreter cannot multiply bfloat16, so it `widens` that."""
+
+    tf32: bool = False
+    widens: bool = False
+
+
+def source_of(kernel: Kernel, precision: Precision) -> Source:
+    parameters, buffers = kernel.function.parameters, len(kernel.dtypes)
+    numbers = dict(zip(parameters[buffers:], kernel.numbers, strict=False))
+    printer = _Printer(indices := Indices(numbers, kernel.is_wide), precision)
+    printer.lines += [f"    {name.name} = tl.cast({name.name}, tl.int64)" for name in numbers if kernel.is_wide]
+    printer.body(kernel.function.body)
+    names = [*(name.name for name in parameters), *indices.reciprocals]
+    types = ["*bf16" if is_bfloat16(own) else f"{_POINTERS[own.kind]}{8 * own.itemsize}" for own in kernel.dtypes]
+    types += ["i64" if kernel.is_wide else "i32"] * len(numbers) + ["i64"] * len(kernel.bits)
+    bits = (number - (number >> 63 << 64) for number in kernel.bits)
+    return Source(
+        "\n".join([f"def kernel({', '.join(names)}):", *printer.lines, ""]),
+        (*types, *["i64"] * len(indices.reciprocals)),
+        (*kernel.numbers, *bits, *indices.reciprocals.values()),
+    )
+
+
+class _Printer:
+    def __init__(self, indices: Indices, precision: Precision) -> None:
+        self.lines, self._indent = list[str](), "    "
+        self._indices, self._precision = indices, precision
+        self._registers: dict[Register, Tile] = {}
+        self._threads: Axes = ()
+        self._count = 0
+
+    def body(self, body: Body) -> None:
+        for statement in body:
+            match statement:
+                case For():
+                    self._loop(statement)
+                case If():
+                    with self._under(f"if {self._indices.sum(statement.condition, ())} >= 0:"):
+                        self.body(statement.body)
+                case Let():
+                    self._set(statement.variable, self._indices.value(statement.value))
+                case Totals():
+                    self._totals(statement)
+                case Store():
+                    self._combine(statement)
+                case Dot():
+                    self._dot(statement)
+                case Read():
+                    self._read(statement)
+                case Define():
+                    self._define(statement)
+                case Write():
+                    self._write(statement)
+                case Index():
+                    self._index(statement)
+
+    def _line(self, text: str) -> None:
+        self.lines.append(self._indent + text)
+
+    def _named(self, text: str, axes: Axes) -> Tile:
+        self._count += 1
+        self._line(f"t{self._count} = {text}")
+        return Tile(f"t{self._count}", axes)
+
+    def _set(self, variable: Symbol, tile: Tile) -> None:
+        self._line(f"{variable.name} = {tile.text}")
+        self._indices.variables[variable] = tile._replace(text=variable.name)
+
+    @contextmanager
+    def _under(self, head: str) -> Iterator[None]:
+        self._line(head)
+        self._indent += "    "
+        yield
+        self._indent = self._indent[:-4]
+
+    def _loop(self, loop: For) -> None:
+        indices, name, (width,) = self._indices, loop.variable.name, loop.widths
+        start, stop = (indices.sum(end, ()) for end in (loop.start, loop.stop))
+        if loop.kind == "parallel":
+            self._set(loop.variable, Tile(f"tl.program_id(0).to({indices.type})"))
+            self.body(loop.body)
+        elif loop.kind == "serial":
+            with self._under(f"for {name} in range({start}, {stop}):"):
+                self._line(f"{name}_ = tl.cast({name}, {indices.type})")
+                indices.variables[loop.variable] = Tile(f"{name}_")
+                self.body(loop.body)
+        else:
+            self._count += 1
+            axis = Axis(self._count, width, "" if loop.stop - loop.start == width else f"{name}_ok")
+            self._set(loop.variable, Tile(f"{start} + tl.arange(0, {width}).to({indices.type})", (axis,)))
+            if axis.mask:
+                self._line(f"{axis.mask} = {name} < {stop}")
+            self._threads += (axis,)
+            self.body(loop.body)
+            self._threads = self._threads[:-1]
+
+    def _cells(self, cells: Cells) -> Tile:
+        found: list[Tile] = []
+        for term, dtype in cells.terms:
+            if term.op in ("read", "total"):
+                found.append(self._registers[cast(Register, cells.reads[int(term.leaf) if term.op == "read" else -1])])
+                continue
+            axes = union([found[k] for k in term.arguments])
+            if term.arguments:
+                arguments = [found[k].over(axes) for k in term.arguments]
+                text = tiles.operation(term, dtype, cells.terms[term.arguments[-1]][1], arguments)
+            elif term.op == "argument":
+                text = tiles.from_argument(str(term.leaf), dtype)
+            else:
+                text = tiles.from_bits(int(term.leaf), dtype) if term.op == "bits" else literal(constant_of(term, dtype), dtype)
+            found.append(self._named(text, axes))
+        return found[-1]
+
+    def _chosen(self, tests: list[Tile], value: Tile, otherwise: str) -> Tile:
+        if not tests:
+            return value
+        axes = union([*tests, value])
+        return self._named(f"tl.where({' & '.join(t.over(axes) for t in tests)}, {value.over(axes)}, {otherwise})", axes)
+
+    def _define(self, define: Define) -> None:
+        fill = tiles.from_bits(define.fill, define.register.dtype)
+        value = self._cells(define.value)._replace(masked=False)
+        self._registers[define.register] = self._chosen(self._indices.tests(define.conditions), value, fill)
+
+    def _read(self, statement: Read) -> None:
+        indices, dtype, (buffer, offset, conditions) = self._indices, statement.register.dtype, statement.source
+        if buffer is None:
+            number = indices.value(offset)
+            number = self._named(f"tl.zeros((1,), tl.int64) + ({number.text})", number.axes)
+            self._registers[statement.register] = self._chosen(indices.tests(conditions), number, "0")
+            return
+        axes = indices.axes_of([offset, *conditions])
+        pointer, mask = indices.pointer(buffer, offset, axes), indices.mask(conditions, axes)
+        text = f"tl.load({pointer}, mask={mask}, other=0)" if mask else f"tl.load({pointer})"
+        text = f"{text} != 0" if dtype == BOOL else text
+        self._registers[statement.register] = self._named(text, axes)._replace(masked=True)
+
+    def _write(self, write: Write) -> None:
+        indices, axes, (buffer, offset, conditions) = self._indices, self._threads, write.target
+        pointer = indices.pointer(cast(Symbol, buffer), offset, axes)
+        value, mask = self._spread(self._registers[write.value], axes), indices.mask(conditions, axes)
+        arguments = f"{pointer}, {value}{'.to(tl.uint8)' * (write.value.dtype == BOOL)}{f', mask={mask}' * bool(mask)}"
+        self._line(f'tl.atomic_add({arguments}, sem="relaxed")' if write.adds else f"tl.store({arguments})")
+
+    def _index(self, index: Index) -> None:
+        value, size = self._registers[index.value], self._indices.sum(index.size, ())
+        is_outside = self._named(f"({value.text} < 0) | ({value.text} >= {size})", value.axes)
+        mask = " & ".join(test.over(value.axes) for test in (is_outside, *masks_of(value.axes)))
+        for place, name in enumerate(("min", "max")):
+            pointer = f"{index.outliers.name} + {place} + 0 * {value.text}"
+            self._line(f'tl.atomic_{name}({pointer}, {value.text}, mask={mask}, sem="relaxed")')
+        self._set(index.variable, Tile(f"tl.where({is_outside.text}, 0, {value.text}).to({self._indices.type})", value.axes))
+
+    def _spread(self, tile: Tile, axes: Axes) -> str:
+        if tile.axes == axes:
+            return tile.text
+        text = tile.over(axes) if tile.axes else f"tl.reshape({tile.text}, {(1,) * len(axes)})"
+        return f"tl.broadcast_to({text}, {shape_of(axes)})"
+
+    def _totals(self, totals: Totals) -> None:
+        """Each thread keeps a total of its own, and the block then combines those."""
+        (total,), op, position = totals.registers, totals.reduction, len(self.lines)
+        self.body(totals.body)
+        tile, start = self._registers[total], literal(neutral(op, total.dtype), total.dtype)
+        self.lines.insert(position, f"{self._indent}{total.name} = {self._spread(Tile(start), tile.axes)}")
+        axes, last = tuple(axis for axis in tile.axes if axis in self._threads), len(tile.axes) - 1
+        if len(axes) == len(tile.axes):
+            # It is a matrix product's.
+            self._registers[total] = tile if axes == union([tile]) else self._named(f"tl.trans({tile.text})", axes[::-1])
+            return
+        text, has_nans = tile.text, op in ("max", "min") and total.dtype.kind == "f"
+        if op == "prod":
+            # Triton has running products only, so the last of those is picked out.
+            is_last = Tile(f"(tl.arange(0, {tile.axes[-1].width}) == {tile.axes[-1].width - 1})", tile.axes[-1:])
+            text = f"tl.where({is_last.over(tile.axes)}, tl.cumprod({text}, {last}), {literal(0, total.dtype)})"
+        elif has_nans:
+            text = f"tl.where({text} != {text}, {start}, {text})"
+        along = f"{last}, keep_dims={not axes}"
+        result = self._named(f"tl.{'sum' if op == 'prod' else op}({text}, {along}).to({type_of(total.dtype)})", axes)
+        if has_nans:
+            # Triton's own maximum passes over a NaN.
+            is_nan = f"tl.max(({tile.text} != {tile.text}).to(tl.int32), {along}) > 0"
+            result = self._named(f"tl.where({is_nan}, {literal(np.nan, total.dtype)}, {result.text})", axes)
+        self._registers[total] = result
+
+    def _combine(self, store: Store) -> None:
+        total, op, depth = cast(Register, store.target), str(store.combine), self._threads[-1:]
+        value = self._cells(store.values[0])
+        if not (value.masked and op == "sum" and depth[0] in value.axes):
+            value = self._chosen(masks_of(depth), value, literal(neutral(op, total.dtype), total.dtype))
+        step = Register("step", total.dtype)
+        self._registers[step], self._registers[total] = value, Tile(total.name, union([value, Tile("", depth)]))
+        terms = lowered(apply(COMBINING[op], read(0), read(1)), (total.dtype,) * 2, total.dtype, total.dtype, "triton")
+        self._line(f"{total.name} = {self._cells(Cells(tuple(terms), (total, step))).text}")
+
+    def _dot(self, dot: Dot) -> None:
+        rows, columns, depth = (self._indices.variables[counter].axes[0] for counter in dot.axes)
+        factors = []
+        for register, side in zip(dot.factors, (rows, columns), strict=True):
+            tile = self._registers[register]
+            if not (tile.masked and depth in tile.axes):
+                tile = self._chosen(masks_of((depth,)), tile, literal(0, register.dtype))
+            text = self._spread(tile, (side, depth))
+            factors.append(f"{text}.to(tl.float32)" if self._precision.widens and is_bfloat16(register.dtype) else text)
+        total, precision = dot.total.name, "tf32" if self._precision.tf32 else "ieee"
+        text = f'tl.dot({factors[0]}, tl.trans({factors[1]}), input_precision="{precision}"'
+        self._line(f"{total} += {text}).to(tl.float64)" if dot.total.dtype == np.float64 else f"{total} = {text}, acc={total})")
+        self._registers[dot.total] = Tile(total, (rows, columns))
