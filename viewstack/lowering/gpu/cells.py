@@ -194,7 +194,11 @@ class Evaluator:
         is_wide = is_deep(stage) or (formula.reduction == "sum" and not sides and turns > SHORT_SUM)
         total = scopes.register(long_sum_dtype(formula.dtype) if is_wide else _total_type(formula))
         strides = strides_of(stage, stage.reads[0], self._as_read) if sides else main_strides(stage, self._as_read)
-        loops, own = in_memory_order(depth_loops(stage), strides), None
+        loops = in_memory_order(depth_loops(stage), strides)
+        own: tuple[Dim, Dim] | None = None
+        if stage is self._root or (sides_of(self._root) and not sides):
+            # Only a row that stays in registers gains from having no loop.
+            own = 0, turns
         if stage.parts > 1:
             first = scopes.let("turn", part * turns)
             own = first, first + turns

@@ -48,7 +48,7 @@ class Lifted(NamedTuple):
 
 
 def lifted(body: Body, vector: int, reach: int) -> Lifted:
-    """A thread may load up to `vector` cells at once. No buffer has a cell further than `reach` from its first."""
+    """A thread may load up to `vector` cells at once. No element has an offset further from 0 than `reach`."""
     body = _without_unused(body)
     largest = max(size for statement in walk(body) for size in _magnitudes(statement, reach))
     if largest > limits.INTEGER:
@@ -68,9 +68,9 @@ def _without_unused(body: Body) -> Body:
 
 
 def _magnitudes(statement: Statement, reach: int) -> Iterable[float]:
-    """The terms of an offset may wrap, so long as their sum lies in the buffer."""
+    """The terms of an offset may wrap, so long as their sum is in reach."""
     element = statement.source if isinstance(statement, Read) else statement.target if isinstance(statement, Write) else None
-    if element is None or element.buffer is None:
+    if element is None:
         return map(_magnitude, dims_of(statement))
     scales = (abs(scale) for scale in terms_of(element.offset).values())
     return reach + abs(constant_of(element.offset)) + _NEAR, *scales, *map(_magnitude, element.conditions)
@@ -190,7 +190,7 @@ class _Lifter:
         total: Dim = 0
         for atom, scale in terms:
             is_kept = keeps_scales or abs(scale) <= (1 if always else _SMALL)
-            total += _bare(atom).expr * (scale if is_kept else self._parameter((atom, scale), scale, multiple))
+            total += _bare(atom).expr * (scale if is_kept else self._parameter((place, atom, scale), scale, multiple))
         if always:
             return total + self._parameter((dim, "always"), constant)
         known = self._offsets.setdefault((place, *terms, multiple), [(0, 0)])

@@ -15,7 +15,7 @@ from viewstack.loops.verifying import verify
 from viewstack.lowering.gpu.blocks import Piece, grid_loop
 from viewstack.lowering.gpu.cells import OUTLIERS
 from viewstack.lowering.gpu.grouping import Group, group_stages
-from viewstack.lowering.gpu.kinds import VECTOR_BYTES, cells_of, is_deep, sides_of, size_of
+from viewstack.lowering.gpu.kinds import VECTOR_BYTES, cells_of, is_deep, sides_of, size_of, whole_spans
 from viewstack.lowering.gpu.lifting import lifted
 from viewstack.lowering.gpu.packing import keep_halves, pack_operands
 from viewstack.lowering.gpu.schedule import WARP, GpuScheduler, stored_values
@@ -26,6 +26,7 @@ from viewstack.lowering.passes.gathering import gather_scatters
 from viewstack.lowering.passes.layouts import follow_layouts
 from viewstack.lowering.passes.split_k import in_parts
 from viewstack.lowering.schedule.constants import constant_origins
+from viewstack.lowering.stages.bounds import span_of, with_bends
 from viewstack.lowering.stages.stage import Stage, Value
 from viewstack.lowering.stages.staging import staged
 
@@ -141,6 +142,17 @@ def _renumbered(pieces: Sequence[Piece], stored: Vector, values: Sequence[Value]
     return tuple(renumbered), len(stored)
 
 
+def _reach(group: Group) -> int:
+    """The greatest offset of any element, in words."""
+    values = [group.values[value] for value in stored_values(group)]
+    layouts = (Layout(value.dtype, cast(Vector, value.shape), cast(Vector, value.whole_strides)) for value in values)
+    found = [layout.reach()[1] // word_of(layout.dtype).itemsize for layout in layouts]
+    for stage in group.stages:
+        for number in (read.coordinates[0] for read in stage.reads if read.value is None):
+            found += map(abs, cast(Vector, span_of(number, with_bends(stage, whole_spans(stage)))))
+    return max(found)
+
+
 @lru_cache(maxsize=512)
 def _kernel(pieces: tuple[Piece, ...], stored: int) -> Kernel:
     (group, _), blocks = pieces[0], sum(piece.blocks for piece in pieces)
@@ -150,9 +162,7 @@ def _kernel(pieces: tuple[Piece, ...], stored: int) -> Kernel:
     # Where a thread has one cell, no alignment matters.
     has_vectors = any(len(tiling.axes) > 1 or tiling.depth > 1 or tiling.axes[0].width > WARP * tiling.warps for _, tiling in pieces)
     vector = VECTOR_BYTES // min(dtype.itemsize for dtype in dtypes) if has_vectors else 1
-    layouts = (Layout(value.dtype, cast(Vector, value.shape), cast(Vector, value.whole_strides)) for value in group.values)
-    reach = max(layout.reach()[1] // dtype.itemsize for layout, dtype in zip(layouts, dtypes, strict=False))
-    body, numbers, bits, is_wide = lifted(grid_loop(pieces, buffers), vector, reach)
+    body, numbers, bits, is_wide = lifted(grid_loop(pieces, buffers), vector, max(_reach(piece.group) for piece in pieces))
     outliers = [OUTLIERS] if group.stages[-1].formula.is_indexed else []
     verify(function := Function("kernel", "grid", (*buffers.values(), *outliers, *numbers, *bits), body))
     dtypes += (named("int64"),) * len(outliers)

@@ -30,6 +30,8 @@ _WIDE = 256
 # A block holds a row of up to so many cells in its registers.
 _HELD = 2**13
 _LEAST_DOT = 16
+# With fewer, each number of parts would be finished by a kernel of its own.
+_FEWEST_PARTS = 9
 
 
 class Axis(NamedTuple):
@@ -116,7 +118,10 @@ class GpuScheduler:
         *_, inner = in_memory_order((*depth_loops(longest), *kept_loops(longest)), strides)
         length = _power_above(max(depth, size_of(root, columns)))
         if inner >= longest.kept and (not rows or strides[inner] * size_of(longest, [inner]) >= 8):
-            across = length if length <= (_HELD if group.rows is not None else 1024) else 2048 if group.rows else 1024
+            if group.rows is None:
+                across = next(width for width in (16, 64, 256, 1024) if (rows and length <= width) or width == 1024)
+            else:
+                across = length if length <= _HELD else 2048
             down = max(1024 // across, 1)
         else:
             down = min(_power_above(size_of(root, rows)), 128 if size_of(root, rows) >= 2**13 else 32)
@@ -124,7 +129,7 @@ class GpuScheduler:
         axes = (Axis(rows, down), *([Axis(columns, across, walks=True)] if columns else []))
         blocks, parts = -(-size_of(root, rows) // down), 1
         if group.rows is None and blocks < 4 * self.processors and depth * down > LONG_ROW:
-            parts = min(-(-8 * self.processors // blocks), 4 * depth * down // LONG_ROW)
+            parts = max(min(-(-8 * self.processors // blocks), 4 * depth * down // LONG_ROW), _FEWEST_PARTS)
         return Tiling(axes, across, min(max(down * across // 512, 4), 16), parts=parts)
 
     def _product(self, group: Group, sides: Sides, order: Vector, values: Sequence[Value]) -> Tiling:
@@ -171,7 +176,7 @@ def threads_for(stage: Stage, tiling: Tiling, is_root: bool, has_products: bool)
     needed = _power_above(size_of(stage, depth_loops(stage)))
     if sides_of(stage) and not is_root:
         return max(needed, _LEAST_DOT)
-    return tiling.depth if has_products else min(needed, tiling.depth)
+    return tiling.depth if has_products or is_root else min(needed, tiling.depth)
 
 
 def _transposed(stage: Stage, order: Vector, read: Vector, written: Vector, itemsize: int) -> tuple[Axis, Axis] | None:
