@@ -95,7 +95,8 @@ def warp_of(launch, ttgir, kind):
     cells, lanes, _, order = ([int(number) for number in text.split(",")] for text in lists[:4])
     statements = list(walk(function.body))
     statements = statements[: next(k for k, statement in enumerate(statements) if isinstance(statement, kind)) + 1]
-    threads = [loop.variable for loop in statements if isinstance(loop, For) and loop.kind == "threads"][-len(order) :]
+    around = (loop for loop in statements if isinstance(loop, For) and statements[-1] in walk(loop.body))
+    threads = [loop.variable for loop in around if loop.kind == "threads"]
 
     def offset(moved, steps):
         known = dict(zip(function.parameters[len(launch.kernel.dtypes) :], launch.kernel.numbers, strict=False))

@@ -12,6 +12,7 @@ from viewstack.backends.executor import Executor
 from viewstack.backends.foreign import Placeholder, Tensor, as_input, is_dask
 from viewstack.backends.overlap import check_distinct_elements, file_of, may_overlap
 from viewstack.backends.temporaries import spilled_like
+from viewstack.backends.triton.executor import default_executor
 from viewstack.errors import ShapeError
 from viewstack.expr.declare import as_int
 from viewstack.graph.constant import Constant
@@ -97,11 +98,10 @@ def _safe_to_write(out: Array, inputs: Sequence[Any]) -> Array:
 
 
 def _default_for(foreign: Sequence[Any]) -> Executor:
-    from viewstack.backends.dask.executor import Lazily
-    from viewstack.backends.triton.executor import GpuExecutor
-
     if any(isinstance(array, Tensor) and array.tensor.is_cuda for array in foreign):
-        return GpuExecutor()
+        return default_executor()
+    from viewstack.backends.dask.executor import Lazily
+
     return Lazily() if any(map(is_dask, foreign)) else _HERE
 
 

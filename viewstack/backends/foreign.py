@@ -111,10 +111,10 @@ def as_input(value: Any, executor: Executor | None = None) -> Any:
         as_array(np.empty(0, value.dtype))
         return value
     if _is_instance(value, "torch", "Tensor"):
-        held = (
+        is_held = value.is_cuda or (
             str(value.dtype) == "torch.bfloat16" and isinstance(executor, Executor) and executor._holds(Tensor(value))
         )
-        return Tensor(value) if value.is_cuda or held else as_array(value)
+        return Tensor(value) if is_held else as_array(value)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
         # PyTorch aborts the process on such an array.
         if min(getattr(value, "__cuda_array_interface__", {}).get("strides") or (), default=0) < 0:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -40,27 +41,40 @@ class GpuExecutor(Executor):
             raise _no_device()
 
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
-        from viewstack.backends.triton.executable import compile_graph
-
-        return compile_graph(graph, signature, self._tf32, self._scheduler)
+        return _backend().compile_graph(graph, signature, self._tf32, self._scheduler)
 
     def _holds(self, array: object) -> bool:
         return isinstance(array, Tensor)
 
     def _own_outputs(self, graph: Graph, arrays: Sequence[Any], outs: Sequence[Any], like: Sequence[Any]) -> Any:
-        from viewstack.backends.triton.tensors import device_of, output_tensor
-
-        shapes, where = concrete(graph).shapes, (_half(like) == "bfloat16", device_of(arrays))
+        tensors = _backend().tensors
+        shapes, where = concrete(graph).shapes, (_half(like) == "bfloat16", tensors.device_of(arrays))
         return [
-            output_tensor(None if out is None else as_input(out, self), shapes[value], graph.dtypes[value], *where)
+            tensors.output_tensor(None if out is None else as_input(out, self), shapes[value], graph.dtypes[value], *where)
             for value, out in zip(graph.outputs, outs, strict=True)
         ]
 
     def _with_own_dtypes(self, graph: Graph, like: Sequence[Any]) -> Graph:
-        if _half(like) != "float16":
-            return graph
-        halved = [value for value in graph.outputs if graph.dtypes[value] == np.float32]
-        return replace(graph, dtypes=tuple(np.dtype("f2") if k in halved else d for k, d in enumerate(graph.dtypes)))
+        return _with_half_results(graph) if _half(like) == "float16" else graph
+
+
+@cache
+def _backend() -> Any:
+    """It needs the extra."""
+    from viewstack.backends.triton import executable
+
+    return executable
+
+
+@cache
+def default_executor() -> GpuExecutor:
+    return GpuExecutor()
+
+
+@lru_cache(maxsize=256)
+def _with_half_results(graph: Graph) -> Graph:
+    halved = [value for value in graph.outputs if graph.dtypes[value] == np.float32]
+    return replace(graph, dtypes=tuple(np.dtype("f2") if k in halved else d for k, d in enumerate(graph.dtypes)))
 
 
 def check_device() -> None:

@@ -12,7 +12,7 @@ from viewstack.backends.triton.tiles import Axes, Axis, Tile, literal, masks_of,
 from viewstack.expr.core import Symbol
 from viewstack.graph.dtypes import BOOL, is_bfloat16, neutral
 from viewstack.graph.elementwise.expressions import apply, lowered, read
-from viewstack.graph.elementwise.operations import COMBINING
+from viewstack.graph.elementwise.operations import COMBINING_IN_TRITON
 from viewstack.graph.elementwise.terms import constant_of
 from viewstack.graph.layout import Vector
 from viewstack.loops.tree import Body, Cells, Define, Dot, For, If, Index, Let, Read, Register, Store, Totals, Write
@@ -222,7 +222,7 @@ class _Printer:
             value = self._chosen(masks_of(depth), value, literal(neutral(op, total.dtype), total.dtype))
         step = Register("step", total.dtype)
         self._registers[step], self._registers[total] = value, Tile(total.name, union([value, Tile("", depth)]))
-        terms = lowered(apply(COMBINING[op], read(0), read(1)), (total.dtype,) * 2, total.dtype, total.dtype, "triton")
+        terms = lowered(apply(COMBINING_IN_TRITON[op], read(0), read(1)), (total.dtype,) * 2, total.dtype, total.dtype, "triton")
         self._line(f"{total.name} = {self._cells(Cells(tuple(terms), (total, step))).text}")
 
     def _dot(self, dot: Dot) -> None:

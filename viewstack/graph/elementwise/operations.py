@@ -97,6 +97,9 @@ INTERNAL = {
     "quotient": _instruction(2, "{0} // {1}", i="sdiv", u="udiv"),
     "fma": _instruction(3, "tl.fma({0}, {1}, {2})", f="llvm.fmuladd"),
     "exact_fma": _instruction(3, "tl.fma({0}, {1}, {2})", f="llvm.fma"),
+    # For reductions, in which either zero may win.
+    "greatest": Operation(2, "iuf", {}, dict.fromkeys("iuf", "tl.maximum({0}, {1}, tl.PropagateNan.ALL)")),
+    "least": Operation(2, "iuf", {}, dict.fromkeys("iuf", "tl.minimum({0}, {1}, tl.PropagateNan.ALL)")),
     "library_sin": _instruction(3, "tl.where({0}, tl.sin({1}), {2})", f="C sin"),
     "library_cos": _instruction(3, "tl.where({0}, tl.cos({1}), {2})", f="C cos"),
     "library_fmod": _instruction(4, "{1} % {2}", f="C fmod"),
@@ -106,3 +109,4 @@ INTERNAL = {
 ALL_OPERATIONS = OPERATIONS | INTERNAL
 # One step of each reduction.
 COMBINING = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+COMBINING_IN_TRITON = COMBINING | {"max": "greatest", "min": "least"}

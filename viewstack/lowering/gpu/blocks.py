@@ -104,7 +104,7 @@ class _Block:
     def _step(self, loop: int, turn: Dim) -> Dim:
         """The last copies of a jammed loop are moved back, to end where it does."""
         tiling, extent = self._piece.tiling, size_of(self._root, [loop])
-        if loop != tiling.jammed:
+        if loop != tiling.jammed or tiling.copies == 1:
             return turn
         start = self._scopes.let("start", turn * tiling.copies, (0, extent), tiling.copies)
         return self._scopes.let("row", call("min", start, extent - tiling.copies), (0, extent - tiling.copies))

@@ -11,7 +11,7 @@ import numpy as np
 from viewstack.expr.core import Dim, Symbol, call, lone_atom
 from viewstack.graph.dtypes import BOOL, SHORT_SUM, DType, kind_of, long_sum_dtype, named
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL, lowered
-from viewstack.graph.elementwise.operations import COMBINING
+from viewstack.graph.elementwise.operations import COMBINING_IN_TRITON
 from viewstack.graph.elementwise.terms import Expression, Term, constant_of
 from viewstack.loops.arithmetic import OPERATIONS, variable
 from viewstack.loops.tree import Cells, Define, Dot, Element, Index, Read, Register, Store, Totals, Write
@@ -180,7 +180,7 @@ class Evaluator:
             # As from any other sum, that of -0.0 is 0.0.
             total = self._operate("add", total, self._define(Cells(((Term("bits"), dtype),), ())))
         if not (formula.multiplies and dtype.kind == "f"):
-            name = COMBINING[str(formula.reduction)]
+            name = COMBINING_IN_TRITON[str(formula.reduction)]
             return reduce(lambda total, tap: self._operate(name, total, self._body(tap, dtype)), places[1:], total)
         for tap in places[1:]:
             total = self._operate("fma", *self._reads(stage.reads, formula.operands, tap), total)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeAlias, cast
 
 from viewstack.graph.layout import Vector
 from viewstack.lowering.gpu.kinds import (
@@ -33,6 +33,10 @@ _ADJACENT_ROWS = 16
 WIDEST = 256
 
 
+# For each cell that a result uses, how many times a thread computes it.
+_Uses: TypeAlias = dict[Use, float]
+
+
 class Group(NamedTuple):
     """One launch, which stores the result of its last stage.
 
@@ -49,39 +53,41 @@ class Group(NamedTuple):
 
 
 class _Draft:
-    """A group so far. For each cell that a result uses, `uses` has how many times a thread computes it."""
+    """A group so far, with its `uses` of the values that it would load."""
 
     def __init__(self, root: Stage, values: Sequence[Value]) -> None:
         self.root, self.stages, self.work = root, list[Stage](), 0
         self.rows: Vector | None = None
-        self.uses: dict[int, dict[Use, float]] = {}
+        self.uses: dict[int, _Uses] = {}
         self.inner = in_memory_order(kept_loops(root), strides_of(root, root.write, values))[-1:]
         self.add(root, {result_use(root): 1})
 
-    def add(self, stage: Stage, steps: dict[Use, float]) -> None:
+    def add(self, stage: Stage, steps: _Uses) -> None:
+        self.uses = self.uses_with(stage, steps)
         self.stages.append(stage)
         self.work += len(steps) * _work(stage)
+
+    def uses_with(self, stage: Stage, steps: _Uses) -> dict[int, _Uses]:
+        """If it also computed a stage at these steps."""
+        found = {value: own for value, own in self.uses.items() if value != stage.result}
+        found |= {value: dict(found.get(value, {})) for value in stage.sources}
         sides, turns = sides_of(stage), size_of(stage, depth_loops(stage)) if is_long(stage) else 1
         for use, times in steps.items():
-            for position, value, cell in uses_by(stage, len(self.stages), use):
+            for position, value, cell in uses_by(stage, len(self.stages) + 1, use):
                 count = times * (turns if position < len(stage.formula.operands) else 1)
                 if sides and position < 2:
                     # One tile of an operand serves a whole tile of the other side.
                     count /= min(size_of(stage, sides[2 - position]), WIDEST)
-                known = self.uses.setdefault(value, {})
-                known[cell] = max(known.get(cell, 0), count)
+                found[value][cell] = max(found[value].get(cell, 0), count)
+        return found
 
-    def evaluations(self, value: int) -> float:
+    def evaluations(self, uses: _Uses) -> float:
         """Of the whole launch, if each thread takes several results along the best loop."""
-        uses, share = self.uses[value], 1.0
+        share = 1.0
         if len(uses) > 1 and self.rows is None and not is_long(self.root):
             loops = (loop for loop in kept_loops(self.root) if loop not in self.inner and has_halo(uses, loop))
             share = min((count_for(uses, loop, _JAMMED) / _JAMMED / len(uses) for loop in loops), default=1)
         return share * sum(uses.values()) * size_of(self.root, kept_loops(self.root))
-
-    def loads_with(self, stage: Stage, steps: dict[Use, float]) -> int:
-        new = {(value, cell) for use in steps for _, value, cell in uses_by(stage, len(self.stages) + 1, use)}
-        return sum(map(len, self.uses.values())) - len(steps) + len(new)
 
     def finished(self, values: tuple[Value, ...]) -> Group:
         uses = list(self.uses.values())
@@ -111,9 +117,12 @@ def group_stages(pipeline: Pipeline) -> list[Group]:
 def _joins(stage: Stage, axes: Sequence[int | None], hosts: Sequence[_Draft], values: Sequence[Value]) -> bool:
     """Adds the stage to its readers' groups, if that is better than to store its value."""
     value, steps = values[stage.result], [_steps(stage, axes, host.uses[stage.result]) for host in hosts]
+    after = []
     for host, own in zip(hosts, steps, strict=True):
-        is_large = host.work + len(own) * _work(stage) > _MOST_WORK or len(host.stages) == _MOST_STAGES
-        if is_large or host.loads_with(stage, own) > max(_MOST_LOADS, sum(map(len, host.uses.values()))):
+        if host.work + len(own) * _work(stage) > _MOST_WORK or len(host.stages) == _MOST_STAGES:
+            return False
+        after.append(host.uses_with(stage, own))
+        if sum(map(len, after[-1].values())) > max(_MOST_LOADS, sum(map(len, host.uses.values()))):
             return False
     # A sum of floats could differ in two groups.
     if len(hosts) > 1 and (is_long(stage) or stage.formula.sums_floats):
@@ -128,15 +137,14 @@ def _joins(stage: Stage, axes: Sequence[int | None], hosts: Sequence[_Draft], va
             steps = [dict.fromkeys(own, cells_of(value) / size_of(host.root, kept_loops(host.root)))]
         else:
             return False
-    elif not (stage.formula.moves or _is_cheap(stage, value, hosts)):
+    elif not (stage.formula.moves or _is_cheap(stage, value, hosts, after)):
         return False
     for host, own in zip(hosts, steps, strict=True):
-        del host.uses[stage.result]
         host.add(stage, own)
     return True
 
 
-def _steps(stage: Stage, axes: Sequence[int | None], cells: dict[Use, float]) -> dict[Use, float]:
+def _steps(stage: Stage, axes: Sequence[int | None], cells: _Uses) -> _Uses:
     def steps(use: Use) -> Use:
         along = dict(zip(axes, use.coordinates, strict=True))
         return use._replace(coordinates=tuple([along.get(loop, Form()) for loop in range(stage.kept)]))
@@ -147,28 +155,30 @@ def _steps(stage: Stage, axes: Sequence[int | None], cells: dict[Use, float]) ->
 def _work(stage: Stage) -> int:
     body, epilogue, _ = work_of(stage.formula)
     taps = 1 if is_long(stage) else size_of(stage, depth_loops(stage))
-    return taps * (body + 1) + epilogue + len(stage.bends) + len(stage.conditions)
+    return taps * (body + bool(stage.formula.reduction)) + epilogue + len(stage.bends) + len(stage.conditions)
 
 
-def _is_cheap(stage: Stage, value: Value, hosts: Sequence[_Draft]) -> bool:
-    """Whether to compute cells again costs less than to store them and to load them."""
-    cells, count = cells_of(value), sum(host.evaluations(stage.result) for host in hosts)
+def _is_cheap(stage: Stage, value: Value, hosts: Sequence[_Draft], after: Sequence[dict[int, _Uses]]) -> bool:
+    """Whether to compute cells again costs less than to store them. `after` has the uses that each host would have."""
+    cells, count = cells_of(value), sum(host.evaluations(host.uses[stage.result]) for host in hosts)
     if len(hosts) == 1 and hosts[0].rows is not None and all(use.loops for use in hosts[0].uses[stage.result]):
         # Each pass along a row computes it once.
         (host,), labels = hosts, {label for use in hosts[0].uses[stage.result] for label in use.loops or ()}
         if count <= 1.01 * cells * len(host.uses[stage.result]) or labels <= {None, *(host.rows or ())}:
             return True
-    if any(sides_of(host.root) for host in hosts) and count > 1.01 * cells:
+    if any(sides_of(host.root) for host in hosts) and (count > 1.01 * cells or depth_loops(stage)):
         # An operand that is only loaded reaches the tensor cores while they work on the last.
         return False
-    loads = len(stage.reads) * size_of(stage, depth_loops(stage))
-    again = (count - cells) * (_work(stage) + _LOAD * (loads - 1))
+    loads = -count - cells * len(set(stage.sources))
+    for host, uses in zip(hosts, after, strict=True):
+        loads += sum(host.evaluations(uses[k]) - host.evaluations(host.uses.get(k, {})) for k in set(stage.sources))
+    again = (count - cells) * _work(stage) + _LOAD * loads
     # Each group reads the sources from memory again.
     again += max(len(hosts) - 1, 0) * cells * _BYTE * value.dtype.itemsize * (len(set(stage.sources)) - 1)
     return again <= cells * (2 * _BYTE * max(value.dtype.itemsize, 2) + _LOAD)
 
 
-def _rows_for(stage: Stage, steps: dict[Use, float], host: _Draft) -> Vector | None:
+def _rows_for(stage: Stage, steps: _Uses, host: _Draft) -> Vector | None:
     """The loops of a group's result that a long reduction has its results along, if a block can take whole rows."""
     root, loops = host.root, next(iter(steps)).loops
     if len(steps) > 1 or loops is None or root.formula.is_indexed:
@@ -185,7 +195,7 @@ def _rows_for(stage: Stage, steps: dict[Use, float], host: _Draft) -> Vector | N
     return rows if is_shared and not (columns and is_long(root)) else None
 
 
-def _are_scores(stage: Stage, steps: dict[Use, float], host: _Draft) -> bool:
+def _are_scores(stage: Stage, steps: _Uses, host: _Draft) -> bool:
     """Whether a product is only read a tile at a time, with one side along the group's rows, as attention's is."""
     outer, sides = sides_of(host.root), sides_of(stage)
     if not (outer and sides and host.rows) or size_of(stage, depth_loops(stage)) > WIDEST:

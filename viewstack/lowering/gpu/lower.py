@@ -14,11 +14,12 @@ from viewstack.loops.tree import Function
 from viewstack.loops.verifying import verify
 from viewstack.lowering.gpu.blocks import Piece, grid_loop
 from viewstack.lowering.gpu.cells import OUTLIERS
+from viewstack.lowering.gpu.epilogues import join_epilogues
 from viewstack.lowering.gpu.grouping import Group, group_stages
 from viewstack.lowering.gpu.kinds import VECTOR_BYTES, cells_of, is_deep, sides_of, size_of, whole_spans
 from viewstack.lowering.gpu.lifting import lifted
 from viewstack.lowering.gpu.packing import keep_halves, pack_operands
-from viewstack.lowering.gpu.schedule import WARP, GpuScheduler, stored_values
+from viewstack.lowering.gpu.schedule import GpuScheduler, stored_values
 from viewstack.lowering.gpu.words import check_words, word_of
 from viewstack.lowering.hints import Hints
 from viewstack.lowering.passes.boxes import separate_boxes
@@ -74,7 +75,7 @@ def lower_for_gpu(graph: Graph, arrays: Sequence[Layout], constants: Iterable[in
     graph = separate_boxes(gather_scatters(graph, hints), hints)
     pipeline = staged(graph, given, hints, frozenset(), blocks_channels=False)._replace(constants=frozenset(constants))
     check_words(pipeline)
-    pipeline = pack_operands(keep_halves(follow_layouts(pipeline, hints)))
+    pipeline = pack_operands(keep_halves(follow_layouts(join_epilogues(pipeline), hints)))
     values, launches = list(pipeline.values), []
     pieces = [piece for group in group_stages(pipeline) for piece in _scheduled(group, values, scheduler)]
     for together in _in_launches(pieces, values):
@@ -159,8 +160,7 @@ def _kernel(pieces: tuple[Piece, ...], stored: int) -> Kernel:
     limits.check(blocks, _GRID, "on the GPU, the number of thread blocks")
     buffers = {value: variable(f"a{value}") for value in range(stored)}
     dtypes = tuple(word_of(value.dtype) for value in group.values[:stored])
-    # Where a thread has one cell, no alignment matters.
-    has_vectors = any(len(tiling.axes) > 1 or tiling.depth > 1 or tiling.axes[0].width > WARP * tiling.warps for _, tiling in pieces)
+    has_vectors = any(tiling.has_vectors for _, tiling in pieces)
     vector = VECTOR_BYTES // min(dtype.itemsize for dtype in dtypes) if has_vectors else 1
     body, numbers, bits, is_wide = lifted(grid_loop(pieces, buffers), vector, max(_reach(piece.group) for piece in pieces))
     outliers = [OUTLIERS] if group.stages[-1].formula.is_indexed else []

@@ -59,7 +59,9 @@ def pack_operands(pipeline: Pipeline) -> Pipeline:
                 key = copy, Value(copy.formula.dtype, copy.extents)
                 if key not in known:
                     known[key] = len(values)
-                    stages.append(copy._replace(write=copy.write._replace(value=len(values))))
+                    # Nothing should come between the phases of a transposed convolution, which share a launch.
+                    position = 0 if copy.sources[0] < pipeline.inputs else len(stages)
+                    stages.insert(position, copy._replace(write=copy.write._replace(value=len(values))))
                     values.append(key[1])
                 reads[k] = reads[k]._replace(value=known[key])
             extents = (*stage.extents[:inner], extent, *stage.extents[inner + 1 :])

@@ -27,11 +27,15 @@ WARP = 32
 _LONG_RUN = 64
 # A stencil whose rows have so many cells has tiles that are boxes, and so has an interior.
 _WIDE = 256
+# A thread takes several rows only if they have so many cells, so that a warp's loads still coalesce.
+_SHORTEST_ROW = 7
 # A block holds a row of up to so many cells in its registers.
 _HELD = 2**13
 _LEAST_DOT = 16
-# With fewer, each number of parts would be finished by a kernel of its own.
-_FEWEST_PARTS = 9
+# Of all the results of a thread.
+_MOST_LOADS = 160
+# The parts are a multiple of 4, and at least so many, so that one kernel finishes any number of them.
+_FEWEST_PARTS = 12
 
 
 class Axis(NamedTuple):
@@ -57,6 +61,7 @@ class Tiling(NamedTuple):
     copies: int = 1
     parts: int = 1
     peels: bool = False
+    has_vectors: bool = True
 
 
 @dataclass(frozen=True)
@@ -95,17 +100,21 @@ class GpuScheduler:
         """Taps that are a cell apart are not aligned, and load best with one cell to a thread."""
         root, inner, halos = group.stages[-1], order[-1], dict(group.halos)
         is_aligned = inner not in halos and size_of(root, [inner]) * narrowest % 8 == 0
-        vector = min(VECTOR_BYTES // widest, _power_below(160 / group.loads)) if is_aligned else 1
-        jammed = min((loop for loop in order[:-1] if loop in halos), key=halos.__getitem__, default=None)
-        copies = 1
-        if jammed is not None:
-            more = max(halos[jammed], 1)
-            copies = min(8 if vector == 1 else 4, size_of(root, [jammed]), 1 + max(160 - group.loads, 0) // more)
-            copies = _power_below(copies)
-        row = order[-1:] if jammed is None else order[order.index(jammed) + 1 :]
-        is_wide = size_of(root, row) >= _WIDE * vector and vector == 1
-        axis = Axis(row if is_wide else order, 4 * WARP * max(vector, 1))
-        return Tiling((axis,), jammed=jammed if copies > 1 else None, copies=copies, peels=is_wide)
+        vector = min(VECTOR_BYTES // widest, _power_below(_MOST_LOADS / group.loads)) if is_aligned else 1
+        rows = {loop: size_of(root, order[k + 1 :]) for k, loop in enumerate(order)}
+        # With no halo to share, more results still give a thread more loads to wait for at once.
+        others = [loop for loop in order if loop in halos and rows[loop] >= _SHORTEST_ROW]
+        others = others or [loop for loop in order if rows[loop] >= WARP and size_of(root, [loop]) >= 8][-1:]
+        jammed = min(others, key=lambda loop: halos.get(loop, 0), default=None)
+        if jammed is None:
+            width = 4 * WARP * (vector if vector > 1 or group.loads > 32 else 4)
+            return Tiling((Axis(order, width),), peels=len(order) == 1, has_vectors=vector > 1)
+        more = max(halos.get(jammed, group.loads), 1)
+        copies = min(8 if vector == 1 else 4, size_of(root, [jammed]), 1 + max(_MOST_LOADS - group.loads, 0) // more)
+        row = order[order.index(jammed) + 1 :]
+        is_wide = size_of(root, row) >= _WIDE and vector == 1
+        axis, copies = Axis(row if is_wide else order, 4 * WARP * vector), _power_below(copies)
+        return Tiling((axis,), jammed=jammed, copies=copies, peels=is_wide, has_vectors=vector > 1)
 
     def _rows(self, group: Group, order: Vector, values: Sequence[Value]) -> Tiling:
         root, reductions = group.stages[-1], [stage for stage in group.stages if is_long(stage)]
@@ -129,7 +138,8 @@ class GpuScheduler:
         axes = (Axis(rows, down), *([Axis(columns, across, walks=True)] if columns else []))
         blocks, parts = -(-size_of(root, rows) // down), 1
         if group.rows is None and blocks < 4 * self.processors and depth * down > LONG_ROW:
-            parts = max(min(-(-8 * self.processors // blocks), 4 * depth * down // LONG_ROW), _FEWEST_PARTS)
+            parts = min(8 * self.processors // blocks, 4 * depth * down // LONG_ROW)
+            parts = max(parts - parts % 4, _FEWEST_PARTS)
         return Tiling(axes, across, min(max(down * across // 512, 4), 16), parts=parts)
 
     def _product(self, group: Group, sides: Sides, order: Vector, values: Sequence[Value]) -> Tiling:
