@@ -65,7 +65,7 @@ def recorded(runs=False):
         patch.setattr(launch, "launcher", watched)
         if not runs:
             patch.setattr(tensors, "copy_to_host", lambda *_: None)
-            patch.setattr(executable, "Precision", lambda tf32, _, real=executable.Precision: real(tf32))
+            patch.setattr(executable, "Dialect", lambda tf32, _, real=executable.Dialect: real(tf32))
         executable.compile_graph.cache_clear()
         try:
             yield seen

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 import viewstack as vs
 from tests.support import drawn, mutation
 from tests.support.numpy_functions import assert_lawful
-from tests.support.stored_programs import BIAS, CASES, WEIGHTS, joined, split
+from tests.support.stored_programs import BIAS, CASES, SINCE_VERSION_2, WEIGHTS, joined, split
 from viewstack.graph import program_file
 
 FOLDER = mutation.FIXTURES / "programs"
@@ -34,6 +34,34 @@ def test_a_stored_program_still_runs(name, rng):
 
 def test_a_stored_pickle_still_runs(rng):
     check(pickle.loads((FOLDER / "local-std.pickle").read_bytes()), "local-std", rng)
+
+
+@pytest.mark.lowest
+@pytest.mark.parametrize("name", SINCE_VERSION_2)
+def test_a_stored_program_of_version_2_still_runs(name, rng):
+    case, path = SINCE_VERSION_2[name], FOLDER / "version-2" / f"{name}.program"
+    assert path.read_bytes()[18:20] == b"\0\2"
+    program, arrays = vs.Program.load(path), case.arrays(rng)
+    copies = [array.copy() for array in arrays]
+    found, expected = program(*arrays), case.function(*copies)
+    if isinstance(expected, dict):
+        assert [output.name for output in program.outputs] == list(expected)
+        expected = tuple(expected.values())
+    found, expected = (own if isinstance(own, tuple) else (own,) for own in (found, expected))
+    for ours, theirs in zip((*found, *arrays), (*expected, *copies), strict=True):
+        assert_lawful(ours, np.asarray(theirs), 1e-12)
+
+
+def test_a_stored_program_of_version_2_keeps_its_checks_and_its_algorithm():
+    summary, algorithms = (vs.Program.load(FOLDER / "version-2" / f"{name}.program") for name in ("summary", "algorithms"))
+    with pytest.raises(vs.ShapeError, match="weights sum to zero"):
+        summary(x=np.ones(7), weights=np.zeros(7))
+    assert [node.algorithm for node in algorithms._data.graph.nodes if node.multiplies] == ["auto", "winograd"]
+
+
+def test_a_stored_pickle_of_version_2_goes_on_from_its_state():
+    running_total = pickle.loads((FOLDER / "version-2" / "running-total.pickle").read_bytes())
+    assert [running_total(np.float32([1, 2, 3])).tolist() for _ in range(2)] == [[11, 22, 33], [12, 24, 36]]
 
 
 @pytest.mark.parametrize("name", CASES)

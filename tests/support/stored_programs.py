@@ -66,6 +66,33 @@ CASES = {
 }
 
 
+def relax(u, forcing):
+    history = []
+    for row in forcing:
+        u[1:-1] += (u[2:] + u[:-2] - 2 * u[1:-1]) / 4 + row
+        history.append(u.sum())
+    return np.stack(history)
+
+
+def tally(table, rows, values):
+    table[rows] = values
+    return table.cumsum(0), np.maximum.accumulate(values, 1), 100 // (rows + 1)
+
+
+def summary(x, weights):
+    knots = np.cumsum(weights + 1)
+    return {"mean": np.average(x, weights=weights), "top": np.nanargmax(x), "place": np.searchsorted(knots, x)}
+
+
+# What only version 2 holds: writes, names, time loops, updates, scans, checks of data and the algorithm "auto".
+SINCE_VERSION_2 = {
+    "relax": Case(relax, [vs.Input(12, "float64"), vs.Input((40, 10), "float64")], [(12,), (40, 10)]),
+    "tally": Case(tally, [vs.Input((9, W), "int32"), vs.Input(1, "int64"), vs.Input((1, W), "int32")], [(9, 5), (1,), (1, 5)]),
+    "summary": Case(summary, [vs.Input(7, "float64")] * 2, [(7,), (7,)]),
+    "algorithms": CASES["algorithms"],
+}
+
+
 def split(data):
     """The header, and the bytes from the first constant on."""
     version, length, checksum = struct.unpack(">HII", data[18:28])

@@ -14,7 +14,7 @@ from viewstack.backends.executor import Signature, layouts_of
 from viewstack.backends.foreign import Tensor
 from viewstack.backends.triton import launch, tensors
 from viewstack.backends.triton.launch import Code
-from viewstack.backends.triton.printing import Precision, source_of
+from viewstack.backends.triton.printing import Dialect, source_of
 from viewstack.graph.checks import check_arrays, check_indices, refuse_updates
 from viewstack.graph.dtypes import native
 from viewstack.graph.expansion import expanded
@@ -53,7 +53,7 @@ class _Executable:
         nodes = tuple(node.computed_in(native(node.dtype)) for node in graph.nodes)
         self._graph = replace(graph, dtypes=tuple(map(native, graph.dtypes)), nodes=nodes)
         self._given = (*range(graph.inputs), *graph.outputs)
-        self._precision, self._scheduler = Precision(tf32, launch.interpreted()), scheduler
+        self._dialect, self._scheduler = Dialect(tf32, launch.interpreted()), scheduler
         self._steps: dict[Hashable, list[_Step]] = {}
 
     def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
@@ -111,7 +111,7 @@ class _Executable:
         last_use = {value: position for position, each in enumerate(launches) for value in each.values}
         steps, made = list[_Step](), set(held)
         for position, (kernel, numbers, checks) in enumerate(launches):
-            source, result = _source_of(kernel, self._precision), numbers[-1]
+            source, result = _source_of(kernel, self._dialect), numbers[-1]
             aligned = tuple(value not in held or held[value].data_ptr() % VECTOR_BYTES == 0 for value in numbers)
             code = Code(source.text, source.types, aligned, kernel.warps, kernel.stages)
             packing = (device, source) if result in packed else None

@@ -29,17 +29,17 @@ class Source(NamedTuple):
     numbers: Vector
 
 
-class Precision(NamedTuple):
-    """Triton's interpreter cannot multiply bfloat16, so it `widens` that."""
+class Dialect(NamedTuple):
+    """Triton's interpreter cannot multiply bfloat16, and older ones take no argument as the end of a `range`."""
 
     tf32: bool = False
-    widens: bool = False
+    is_interpreted: bool = False
 
 
-def source_of(kernel: Kernel, precision: Precision) -> Source:
+def source_of(kernel: Kernel, dialect: Dialect) -> Source:
     parameters, buffers = kernel.function.parameters, len(kernel.dtypes)
     numbers = dict(zip(parameters[buffers:], kernel.numbers, strict=False))
-    printer = _Printer(indices := Indices(numbers, kernel.is_wide), precision)
+    printer = _Printer(indices := Indices(numbers, kernel.is_wide), dialect)
     printer.lines += [f"    {name.name} = tl.cast({name.name}, tl.int64)" for name in numbers if kernel.is_wide]
     printer.body(kernel.function.body)
     names = [*(name.name for name in parameters), *indices.reciprocals]
@@ -54,9 +54,9 @@ def source_of(kernel: Kernel, precision: Precision) -> Source:
 
 
 class _Printer:
-    def __init__(self, indices: Indices, precision: Precision) -> None:
+    def __init__(self, indices: Indices, dialect: Dialect) -> None:
         self.lines, self._indent = list[str](), "    "
-        self._indices, self._precision = indices, precision
+        self._indices, self._dialect = indices, dialect
         self._registers: dict[Register, Tile] = {}
         self._threads: Axes = ()
         self._count = 0
@@ -111,10 +111,14 @@ class _Printer:
         if loop.kind == "parallel":
             self._set(loop.variable, Tile(f"tl.program_id(0).to({indices.type})"))
             self.body(loop.body)
+        elif loop.kind == "serial" and self._dialect.is_interpreted:
+            self._set(loop.variable, Tile(f"tl.cast({start}, {indices.type})"))
+            with self._under(f"while {name} < {stop}:"):
+                self.body(loop.body)
+                self._line(f"{name} += 1")
         elif loop.kind == "serial":
+            indices.variables[loop.variable] = Tile(name)
             with self._under(f"for {name} in range({start}, {stop}):"):
-                self._line(f"{name}_ = tl.cast({name}, {indices.type})")
-                indices.variables[loop.variable] = Tile(f"{name}_")
                 self.body(loop.body)
         else:
             self._count += 1
@@ -233,8 +237,8 @@ class _Printer:
             if not (tile.masked and depth in tile.axes):
                 tile = self._chosen(masks_of((depth,)), tile, literal(0, register.dtype))
             text = self._spread(tile, (side, depth))
-            factors.append(f"{text}.to(tl.float32)" if self._precision.widens and is_bfloat16(register.dtype) else text)
-        total, precision = dot.total.name, "tf32" if self._precision.tf32 else "ieee"
+            factors.append(f"{text}.to(tl.float32)" if self._dialect.is_interpreted and is_bfloat16(register.dtype) else text)
+        total, precision = dot.total.name, "tf32" if self._dialect.tf32 else "ieee"
         text = f'tl.dot({factors[0]}, tl.trans({factors[1]}), input_precision="{precision}"'
         self._line(f"{total} += {text}).to(tl.float64)" if dot.total.dtype == np.float64 else f"{total} = {text}, acc={total})")
         self._registers[dot.total] = Tile(total, (rows, columns))
