@@ -54,7 +54,9 @@ def copy(seed):
         shape = tuple(side(rng, 2, 2 ** (30 // rank + 3)) for _ in range(rank))
         order = tuple(rng.sample(range(rank), rank))
         is_image = min(shape[-2:]) >= 16
-        if 2**26 <= prod(shape) * dtype.itemsize <= 2**29 and (order != tuple(range(rank)) if kind == "permute" else is_image):
+        if 2**26 <= prod(shape) * dtype.itemsize <= 2**29 and (
+            order != tuple(range(rank)) if kind == "permute" else is_image
+        ):
             break
     x, whole, axis = noise(shape, dtype), vs.View.contiguous(shape), rng.choice([-1, -2])
     view, by_pytorch = {
@@ -155,7 +157,9 @@ FILTERS = [(gaussian, 0), (box, 0), (dilate, 0), (unsharp, 0), (variance, 0), (s
 def image_filter(seed):
     """One or two filters in a row, each padded, on 8 to 48 million cells of float32."""
     rng = random.Random(seed)
-    steps = [(step, size or rng.choice([3, 3, 5, 5, 7, 9])) for step, size in rng.sample(FILTERS, rng.choice([1, 1, 2]))]
+    steps = [
+        (step, size or rng.choice([3, 3, 5, 5, 7, 9])) for step, size in rng.sample(FILTERS, rng.choice([1, 1, 2]))
+    ]
     mode = rng.choice(["reflect", "replicate", "constant"])
     height, width = side(rng, 500, 4000), side(rng, 500, 4000)
     x = torch.rand((-(-spread(rng, 8e6, 32e6) // (height * width)), height, width), device="cuda")
@@ -168,7 +172,10 @@ def image_filter(seed):
 
         return function
 
-    program, eager = vs.export(with_library(_NumPy), vs.Input(tuple(map(vs.dim, "NHW", (1, 32, 32))))), with_library(_PyTorch)
+    program, eager = (
+        vs.export(with_library(_NumPy), vs.Input(tuple(map(vs.dim, "NHW", (1, 32, 32))))),
+        with_library(_PyTorch),
+    )
     torch.compiler.reset()
     inductor = torch.compile(eager, dynamic=False)
     name = f"{', '.join(f'{step.__name__} {size}' for step, size in steps)}, {mode}, {tuple(x.shape)}"
@@ -208,7 +215,9 @@ def convolution(seed):
     def expected():
         return F.conv2d(x.float(), w.float(), bias.float(), **options).movedim(1, -1 if last else 1)
 
-    name = f"{kind} {'NHWC' if last else 'NCHW'} {tuple(x.shape)} {tuple(w.shape)}, stride {stride}, dilation {dilation}"
+    name = (
+        f"{kind} {'NHWC' if last else 'NCHW'} {tuple(x.shape)} {tuple(w.shape)}, stride {stride}, dilation {dilation}"
+    )
     # PyTorch adds a bias in a second kernel. The peer is spared that.
     return Case(name, lambda: layer(image), {"cuDNN": lambda: F.conv2d(x, w, None, **options)}, expected, 2e-3)
 
@@ -245,4 +254,6 @@ def reduction(seed):
     name, function, eager, shapes = kinds[seed % len(kinds)]
     program, arrays = vs.export(function, *map(vs.Input, shapes)), [noise(own, FLOAT) for own in shapes]
     peers = {"eager": lambda: eager(*arrays)}
-    return Case(f"{name} {shapes[0]}", lambda: program(*arrays), peers, lambda: eager(*(x.double() for x in arrays)), 1e-4)
+    return Case(
+        f"{name} {shapes[0]}", lambda: program(*arrays), peers, lambda: eager(*(x.double() for x in arrays)), 1e-4
+    )

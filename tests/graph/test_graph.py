@@ -14,7 +14,6 @@ from viewstack.graph.builder import GraphBuilder
 from viewstack.graph.elementwise.expressions import PLUS_BIAS, PRODUCT, TOTAL, constant, read
 from viewstack.graph.elementwise.terms import Term
 from viewstack.graph.nodes import WHOLE, Node, Operand
-from viewstack.graph.passes import concrete
 from viewstack.graph.wire import pack_graph, unpack_graph
 from viewstack.views.construct import whole
 

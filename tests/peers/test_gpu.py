@@ -1,13 +1,10 @@
 """The generated kernels, through `GpuExecutor`: on a GPU if there is one, and else in Triton's interpreter."""
 
-import json
 import os
 import random
-import re
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 
@@ -26,8 +23,7 @@ from tests.support.reference import whole_numbers
 from viewstack.backends.foreign import Tensor
 
 pytest.importorskip("triton")
-from tests.peers.launches import DEVICE, on_device, recorded  # noqa: E402
-
+from tests.peers.launches import DEVICE, on_device, recorded
 
 
 @pytest.fixture

@@ -102,7 +102,9 @@ def warp_of(launch, ttgir, kind):
         known = dict(zip(function.parameters[len(launch.kernel.dtypes) :], launch.kernel.numbers, strict=False))
         for statement in statements:
             if isinstance(statement, For):
-                known[statement.variable] = evaluate([statement.start], known)[0] + steps * (statement.variable == moved)
+                known[statement.variable] = evaluate([statement.start], known)[0] + steps * (
+                    statement.variable == moved
+                )
             elif isinstance(statement, Let):
                 known[statement.variable] = evaluate([statement.value], known)[0]
         return evaluate([(statements[-1].source if kind is Read else statements[-1].target).offset], known)[0]
@@ -274,7 +276,9 @@ def test_every_operation_compiles():
                     total = total + ufunc(*(x, abs(y).astype("u1") if ufunc is np.power else y)[: ufunc.nin])
         return total
 
-    launches = [each for dtype in ("f4", "f8", "i1", "u8") for each in launched(vs.jit(function), *[np.ones(16, dtype)] * 2)]
+    launches = [
+        each for dtype in ("f4", "f8", "i1", "u8") for each in launched(vs.jit(function), *[np.ones(16, dtype)] * 2)
+    ]
     assert all("st.global" in kernel.ptx for kernel in compiled(launches))
 
 

@@ -53,7 +53,9 @@ def test_a_stored_program_of_version_2_still_runs(name, rng):
 
 
 def test_a_stored_program_of_version_2_keeps_its_checks_and_its_algorithm():
-    summary, algorithms = (vs.Program.load(FOLDER / "version-2" / f"{name}.program") for name in ("summary", "algorithms"))
+    summary, algorithms = (
+        vs.Program.load(FOLDER / "version-2" / f"{name}.program") for name in ("summary", "algorithms")
+    )
     with pytest.raises(vs.ShapeError, match="weights sum to zero"):
         summary(x=np.ones(7), weights=np.zeros(7))
     assert [node.algorithm for node in algorithms._data.graph.nodes if node.multiplies] == ["auto", "winograd"]

@@ -87,7 +87,9 @@ def summary(x, weights):
 # What only version 2 holds: writes, names, time loops, updates, scans, checks of data and the algorithm "auto".
 SINCE_VERSION_2 = {
     "relax": Case(relax, [vs.Input(12, "float64"), vs.Input((40, 10), "float64")], [(12,), (40, 10)]),
-    "tally": Case(tally, [vs.Input((9, W), "int32"), vs.Input(1, "int64"), vs.Input((1, W), "int32")], [(9, 5), (1,), (1, 5)]),
+    "tally": Case(
+        tally, [vs.Input((9, W), "int32"), vs.Input(1, "int64"), vs.Input((1, W), "int32")], [(9, 5), (1,), (1, 5)]
+    ),
     "summary": Case(summary, [vs.Input(7, "float64")] * 2, [(7,), (7,)]),
     "algorithms": CASES["algorithms"],
 }

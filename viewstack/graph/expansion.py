@@ -17,7 +17,6 @@ from viewstack.graph.time_loops import Repeated, Section, count_runs, row_of, se
 from viewstack.views.construct import whole
 
 
-
 @lru_cache(maxsize=32)
 def expanded(graph: Graph) -> Graph:
     """Of a concrete graph. Each table of a lookup is a whole value too."""

@@ -19,13 +19,13 @@ from viewstack.backends.dask.footprints import Footprints
 from viewstack.backends.dask.layers import lazy_array
 from viewstack.backends.dask.pieces import DEFAULT_CHUNK_BYTES, NodeCuts, Pieces, find_cuts, is_plain
 from viewstack.backends.dask.plans import SumPlan
+from viewstack.backends.dask.two_stages import combining, partial_of
 from viewstack.backends.temporaries import spilled_like
 from viewstack.graph.constant import Constant
 from viewstack.graph.dtypes import Array
 from viewstack.graph.layout import Vector, unbroadcast
 from viewstack.graph.nodes import Graph, Node, Operand
 from viewstack.graph.passes import with_one_layer
-from viewstack.backends.dask.two_stages import combining, partial_of
 from viewstack.views.construct import whole
 
 # A NumPy array up to this size goes to each worker whole, as weights do.

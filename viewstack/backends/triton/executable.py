@@ -73,9 +73,9 @@ class _Executable:
     def _target(self, value: int, out: Any, inputs: Sequence[Any], device: Any) -> Any:
         graph = self._graph
         # A bfloat16 tensor stands for a float32 value, and is too narrow to add into.
-        if type(out) is Tensor and not (out.kind == "bfloat16" and graph.writers[value][-1].accumulates):
-            if out.is_new or not any(tensors.may_overlap(out.tensor, tensor) for tensor in inputs):
-                return out.tensor
+        is_direct = type(out) is Tensor and not (out.kind == "bfloat16" and graph.writers[value][-1].accumulates)
+        if is_direct and (out.is_new or not any(tensors.may_overlap(out.tensor, tensor) for tensor in inputs)):
+            return out.tensor
         return tensors.new_tensor(graph.shapes[value], graph.dtypes[value], device)
 
     def _run(self, given: Sequence[Any], inputs: Sequence[Any], device: Any) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class GpuExecutor(Executor):
             raise _no_device()
 
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
-        return _backend().compile_graph(graph, signature, self._tf32, self._scheduler)
+        return cast(Executable, _backend().compile_graph(graph, signature, self._tf32, self._scheduler))
 
     def _holds(self, array: object) -> bool:
         return isinstance(array, Tensor)
@@ -50,7 +50,9 @@ class GpuExecutor(Executor):
         tensors = _backend().tensors
         shapes, where = concrete(graph).shapes, (_half(like) == "bfloat16", tensors.device_of(arrays))
         return [
-            tensors.output_tensor(None if out is None else as_input(out, self), shapes[value], graph.dtypes[value], *where)
+            tensors.output_tensor(
+                None if out is None else as_input(out, self), shapes[value], graph.dtypes[value], *where
+            )
             for value, out in zip(graph.outputs, outs, strict=True)
         ]
 

@@ -41,7 +41,9 @@ class Indices:
         groups: dict[tuple[int, Axes], list[str]] = {}
         for monomial, scale in sorted_terms(dim):
             own = union([self.variables[atom] for atom in monomial])
-            factors = [self.variables[atom].over(own) for atom in monomial] + [str(scale)] * (scale != 1 or not monomial)
+            factors = [self.variables[atom].over(own) for atom in monomial] + [str(scale)] * (
+                scale != 1 or not monomial
+            )
             rank = 0 if any(atom.indexed for atom in monomial) else 1 if monomial else 2
             groups.setdefault((rank, own), []).append(" * ".join(factors))
         return [Tile(f"({' + '.join(terms)})", own).over(axes) for (_, own), terms in sorted(groups.items())]

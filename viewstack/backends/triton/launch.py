@@ -37,7 +37,7 @@ def launcher(code: Code, blocks: int, numbers: Sequence[int], device: Any) -> Ca
     if interpreted():
         return lambda tensors, _: _interpret(code, blocks, *map(_as_words, tensors), *numbers)
     run = _loaded(code, device)[blocks, 1, 1]
-    return lambda tensors, stream: run(*[tensor.data_ptr() for tensor in tensors], *numbers, stream=stream)  # type: ignore[no-any-return]
+    return lambda tensors, stream: run(*[tensor.data_ptr() for tensor in tensors], *numbers, stream=stream)
 
 
 def current_stream(device: Any) -> int:
@@ -49,7 +49,9 @@ def compiled(code: Code, target: Any) -> Any:
     function = _jitted(code.text)
     aligned = {(k,): [["tt.divisibility", 16]] for k, is_aligned in enumerate(code.aligned) if is_aligned}
     source = triton.compiler.ASTSource(function, dict(zip(function.arg_names, code.types, strict=True)), {}, aligned)
-    return triton.compile(source, target, {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": False})
+    return triton.compile(
+        source, target, {"num_warps": code.warps, "num_stages": code.stages, "enable_fp_fusion": False}
+    )
 
 
 @lru_cache(maxsize=1024)

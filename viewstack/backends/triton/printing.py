@@ -143,7 +143,11 @@ class _Printer:
             elif term.op == "argument":
                 text = tiles.from_argument(str(term.leaf), dtype)
             else:
-                text = tiles.from_bits(int(term.leaf), dtype) if term.op == "bits" else literal(constant_of(term, dtype), dtype)
+                text = (
+                    tiles.from_bits(int(term.leaf), dtype)
+                    if term.op == "bits"
+                    else literal(constant_of(term, dtype), dtype)
+                )
             found.append(self._named(text, axes))
         return found[-1]
 
@@ -151,7 +155,9 @@ class _Printer:
         if not tests:
             return value
         axes = union([*tests, value])
-        return self._named(f"tl.where({' & '.join(t.over(axes) for t in tests)}, {value.over(axes)}, {otherwise})", axes)
+        return self._named(
+            f"tl.where({' & '.join(t.over(axes) for t in tests)}, {value.over(axes)}, {otherwise})", axes
+        )
 
     def _define(self, define: Define) -> None:
         fill = tiles.from_bits(define.fill, define.register.dtype)
@@ -175,8 +181,12 @@ class _Printer:
         indices, axes, (buffer, offset, conditions) = self._indices, self._threads, write.target
         pointer = indices.pointer(cast(Symbol, buffer), offset, axes)
         value, mask = self._spread(self._registers[write.value], axes), indices.mask(conditions, axes)
-        arguments = f"{pointer}, {value}{'.to(tl.uint8)' * (write.value.dtype == BOOL)}{f', mask={mask}' * bool(mask)}"
-        self._line(f'tl.atomic_add({arguments}, sem="relaxed")' if write.adds else f"tl.store({arguments})")
+        value += ".to(tl.uint8)" if write.value.dtype == BOOL else ""
+        if write.adds:
+            # The atomics of older interpreters misread what is only broadcast, and a product is not.
+            self._line(f'tl.atomic_add({pointer}, {value} * 1, mask={mask or None}, sem="relaxed")')
+        else:
+            self._line(f"tl.store({pointer}, {value}, mask={mask or None})")
 
     def _index(self, index: Index) -> None:
         value, size = self._registers[index.value], self._indices.sum(index.size, ())
@@ -185,7 +195,9 @@ class _Printer:
         for place, name in enumerate(("min", "max")):
             pointer = f"{index.outliers.name} + {place} + 0 * {value.text}"
             self._line(f'tl.atomic_{name}({pointer}, {value.text}, mask={mask}, sem="relaxed")')
-        self._set(index.variable, Tile(f"tl.where({is_outside.text}, 0, {value.text}).to({self._indices.type})", value.axes))
+        self._set(
+            index.variable, Tile(f"tl.where({is_outside.text}, 0, {value.text}).to({self._indices.type})", value.axes)
+        )
 
     def _spread(self, tile: Tile, axes: Axes) -> str:
         if tile.axes == axes:
@@ -202,7 +214,9 @@ class _Printer:
         axes, last = tuple(axis for axis in tile.axes if axis in self._threads), len(tile.axes) - 1
         if len(axes) == len(tile.axes):
             # It is a matrix product's.
-            self._registers[total] = tile if axes == union([tile]) else self._named(f"tl.trans({tile.text})", axes[::-1])
+            self._registers[total] = (
+                tile if axes == union([tile]) else self._named(f"tl.trans({tile.text})", axes[::-1])
+            )
             return
         text, has_nans = tile.text, op in ("max", "min") and total.dtype.kind == "f"
         if op == "prod":
@@ -226,7 +240,9 @@ class _Printer:
             value = self._chosen(masks_of(depth), value, literal(neutral(op, total.dtype), total.dtype))
         step = Register("step", total.dtype)
         self._registers[step], self._registers[total] = value, Tile(total.name, union([value, Tile("", depth)]))
-        terms = lowered(apply(COMBINING_IN_TRITON[op], read(0), read(1)), (total.dtype,) * 2, total.dtype, total.dtype, "triton")
+        terms = lowered(
+            apply(COMBINING_IN_TRITON[op], read(0), read(1)), (total.dtype,) * 2, total.dtype, total.dtype, "triton"
+        )
         self._line(f"{total.name} = {self._cells(Cells(tuple(terms), (total, step))).text}")
 
     def _dot(self, dot: Dot) -> None:
@@ -237,8 +253,12 @@ class _Printer:
             if not (tile.masked and depth in tile.axes):
                 tile = self._chosen(masks_of((depth,)), tile, literal(0, register.dtype))
             text = self._spread(tile, (side, depth))
-            factors.append(f"{text}.to(tl.float32)" if self._dialect.is_interpreted and is_bfloat16(register.dtype) else text)
+            factors.append(
+                f"{text}.to(tl.float32)" if self._dialect.is_interpreted and is_bfloat16(register.dtype) else text
+            )
         total, precision = dot.total.name, "tf32" if self._dialect.tf32 else "ieee"
         text = f'tl.dot({factors[0]}, tl.trans({factors[1]}), input_precision="{precision}"'
-        self._line(f"{total} += {text}).to(tl.float64)" if dot.total.dtype == np.float64 else f"{total} = {text}, acc={total})")
+        self._line(
+            f"{total} += {text}).to(tl.float64)" if dot.total.dtype == np.float64 else f"{total} = {text}, acc={total})"
+        )
         self._registers[dot.total] = Tile(total, (rows, columns))

@@ -59,7 +59,7 @@ def on_device(value: Any, device: Any) -> Any:
     kept = value.packed if type(value) is Constant else {}
     if device in kept:
         return kept[device]
-    if type(array := array_of(value)) is Tensor:
+    if isinstance(array := array_of(value), Tensor):
         return array.tensor
     host = np.require(unbroadcast(array), native(array.dtype), ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
     if min(host.strides, default=0) < 0:
@@ -79,7 +79,9 @@ def layout_of(tensor: Any, dtype: DType) -> Layout:
     """That of a value of this dtype."""
     dtype = named("bfloat16") if tensor.dtype == torch.bfloat16 else dtype
     rank = tensor.ndim - (_torch_dtype(dtype) is None)
-    return Layout(dtype, tuple(tensor.shape[:rank]), tuple(step * tensor.element_size() for step in tensor.stride()[:rank]))
+    return Layout(
+        dtype, tuple(tensor.shape[:rank]), tuple(step * tensor.element_size() for step in tensor.stride()[:rank])
+    )
 
 
 def may_overlap(a: Any, b: Any) -> bool:

@@ -1,6 +1,6 @@
 """The cells of a group's stages as registers. A stored one is read, and any other is computed on the spot."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, reduce
 from itertools import product
 from math import isfinite
@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from viewstack.expr.core import Dim, Symbol, call, lone_atom
-from viewstack.graph.dtypes import BOOL, SHORT_SUM, DType, kind_of, long_sum_dtype, named
+from viewstack.graph.dtypes import BOOL, SHORT_SUM, DType, long_sum_dtype, named
 from viewstack.graph.elementwise.expressions import FIRST, TOTAL, lowered
 from viewstack.graph.elementwise.operations import COMBINING_IN_TRITON
 from viewstack.graph.elementwise.terms import Expression, Term, constant_of
@@ -149,7 +149,9 @@ class Evaluator:
         source = self._cell(stage.reads[0], place)
         cell, conditions = self._converted(source, dtype), self._conditions(stage.reads[0], place)
         if conditions and (fill or source not in self._masked):
-            scopes.add(Define(new := scopes.register(dtype), Cells(((Term("read"), dtype),), (cell,)), conditions, fill))
+            scopes.add(
+                Define(new := scopes.register(dtype), Cells(((Term("read"), dtype),), (cell,)), conditions, fill)
+            )
             return new
         return cell
 
@@ -265,4 +267,5 @@ def _total_type(formula: Formula) -> DType:
 
 def _has_wide_terms(formula: Formula) -> bool:
     """Whether it adds float64, such as the parts of a long sum, and rounds only their total."""
-    return (formula.reduction, formula.body, formula.operands[:1], formula.dtype) == ("sum", FIRST, (np.float64,), np.float32)
+    is_a_plain_sum = (formula.reduction, formula.body) == ("sum", FIRST)
+    return is_a_plain_sum and formula.operands[0] == np.float64 and formula.dtype == np.float32

@@ -69,7 +69,9 @@ def _without_unused(body: Body) -> Body:
 
 def _magnitudes(statement: Statement, reach: int) -> Iterable[float]:
     """The terms of an offset may wrap, so long as their sum is in reach."""
-    element = statement.source if isinstance(statement, Read) else statement.target if isinstance(statement, Write) else None
+    element = (
+        statement.source if isinstance(statement, Read) else statement.target if isinstance(statement, Write) else None
+    )
     if element is None:
         return map(_magnitude, dims_of(statement))
     scales = (abs(scale) for scale in terms_of(element.offset).values())

@@ -65,7 +65,9 @@ class Launches(NamedTuple):
     packed: frozenset[int]
 
 
-def lower_for_gpu(graph: Graph, arrays: Sequence[Layout], constants: Iterable[int], scheduler: GpuScheduler) -> Launches:
+def lower_for_gpu(
+    graph: Graph, arrays: Sequence[Layout], constants: Iterable[int], scheduler: GpuScheduler
+) -> Launches:
     """For a concrete graph with no time loop, scan or update, which has been checked against these arrays.
 
     An array of bfloat16 may stand for a value of float32.
@@ -125,7 +127,13 @@ def _in_launches(pieces: Sequence[Piece], values: Sequence[Value]) -> list[list[
     for piece in pieces:
         root, (group, tiling) = piece.group.stages[-1], launches[-1][-1] if launches else piece
         is_alike = group.stages[-1].result == root.result and tiling.warps == piece.tiling.warps
-        if launches and is_alike and is_a_part(root) and is_a_part(group.stages[-1]) and len(launches[-1]) < _MOST_PIECES:
+        if (
+            launches
+            and is_alike
+            and is_a_part(root)
+            and is_a_part(group.stages[-1])
+            and len(launches[-1]) < _MOST_PIECES
+        ):
             launches[-1].append(piece)
         else:
             launches.append([piece])
@@ -162,7 +170,9 @@ def _kernel(pieces: tuple[Piece, ...], stored: int) -> Kernel:
     dtypes = tuple(word_of(value.dtype) for value in group.values[:stored])
     has_vectors = any(tiling.has_vectors for _, tiling in pieces)
     vector = VECTOR_BYTES // min(dtype.itemsize for dtype in dtypes) if has_vectors else 1
-    body, numbers, bits, is_wide = lifted(grid_loop(pieces, buffers), vector, max(_reach(piece.group) for piece in pieces))
+    body, numbers, bits, is_wide = lifted(
+        grid_loop(pieces, buffers), vector, max(_reach(piece.group) for piece in pieces)
+    )
     outliers = [OUTLIERS] if group.stages[-1].formula.is_indexed else []
     verify(function := Function("kernel", "grid", (*buffers.values(), *outliers, *numbers, *bits), body))
     dtypes += (named("int64"),) * len(outliers)

@@ -78,7 +78,9 @@ def _choose(stage: Stage, values: Sequence[Value], constants: frozenset[int]) ->
     sources = [values[cast(int, read.value)] for read in operands]
     strides = [strides_of(stage, read, values) for read in operands]
     lanes = VECTOR_BYTES // min(source.dtype.itemsize for source in sources)
-    windowed = {loop for read in operands for form in read.coordinates if overlaps(stage, form) for loop, _ in form.terms}
+    windowed = {
+        loop for read in operands for form in read.coordinates if overlaps(stage, form) for loop, _ in form.terms
+    }
 
     def pays(k: int, inner: int, extent: int) -> bool:
         cells = prod(cast(Vector, _packed(stage, operands[k], inner, extent, values)[0].extents))
@@ -95,7 +97,10 @@ def _choose(stage: Stage, values: Sequence[Value], constants: frozenset[int]) ->
 
     def has_vectors(k: int, loop: int) -> bool:
         """Along this loop, and any that go on where it ends."""
-        run, others = 1, {other for other in range(len(stage.extents)) if strides[k][other] and stage.extents[other] != 1}
+        run, others = (
+            1,
+            {other for other in range(len(stage.extents)) if strides[k][other] and stage.extents[other] != 1},
+        )
         while following := [o for o in others - windowed if strides[k][o] == run and (run > 1 or o == loop)]:
             others.remove(following[0])
             run *= size_of(stage, following[:1])
@@ -128,8 +133,9 @@ def _packed(stage: Stage, read: Reference, inner: int, extent: int, values: Sequ
             return Form(((axes.index(form), 1),), bounds[axes.index(form)][0])
         return form._replace(terms=tuple(sorted((axes.index(loop_form(loop)), scale) for loop, scale in form.terms)))
 
-    real = Form(((len(axes) - 1, -1),), stage.extents[inner] - 1)
-    copied = Reference(read.value, tuple(map(source, read.coordinates)), read.flat, (real,) * (extent > real.constant + 1))  # type: ignore[operator]
+    size = size_of(stage, [inner])
+    real = (Form(((len(axes) - 1, -1),), size - 1),) if extent > size else ()
+    copied = Reference(read.value, tuple(map(source, read.coordinates)), read.flat, real)
     shape = (*(high - low + 1 for low, high in bounds[:-1]), extent)
     coordinates = (form._replace(constant=form.constant - low) for form, (low, _) in zip(axes, bounds, strict=True))
     return copy_stage(values[cast(int, read.value)].dtype, shape, copied, 0), Reference(0, tuple(coordinates))

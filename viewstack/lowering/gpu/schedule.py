@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from viewstack.graph.layout import Vector
 from viewstack.lowering.gpu.grouping import LONG_ROW, Group
@@ -144,7 +144,7 @@ class GpuScheduler:
 
     def _product(self, group: Group, sides: Sides, order: Vector, values: Sequence[Value]) -> Tiling:
         root = group.stages[-1]
-        operands = [values[cast(int, read.value)].dtype for read in root.reads[:2] if read.value is not None]
+        operands = [values[read.value].dtype for read in root.reads[:2] if read.value is not None]
         has_halves = len(operands) == 2 and is_half(operands[0]) and operands[0] == operands[1]
         batch, *counts = (size_of(root, side) for side in sides)
         depth, limits = size_of(root, depth_loops(root)), [max(_power_above(count), _LEAST_DOT) for count in counts]
