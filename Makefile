@@ -3,8 +3,9 @@ PYTHON ?= python3
 AARCH64 ?= $(shell command -v qemu-aarch64 >/dev/null && grep -qsx ID=debian /etc/os-release && echo yes)
 # What converts PyTorch's models, and so depends on its version.
 CONVERTER_TESTS = test_from_torch.py test_torch_compile.py test_torch_eager.py test_windows.py
+GPU_TESTS = $(addprefix tests/peers/,test_gpu.py test_gpu_schedules.py test_gpu_shapes.py test_triton.py)
 
-.PHONY: demo test test-lowest test-newest test-peers test-aarch64 test-install lint bench clean
+.PHONY: demo test test-lowest test-newest test-peers test-aarch64 test-install gpu lint bench clean
 
 demo: .venv/installed
 	.venv/bin/viewstack show fixtures/im2col.view
@@ -26,7 +27,7 @@ test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal tests/peers
 	.venv-peers/bin/pytest -q -m nvrtc
 	PYTHONPATH="$(CURDIR)/.venv-peers/lowest-triton" .venv-peers/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal \
-		tests/peers/test_gpu.py tests/peers/test_triton.py
+		$(GPU_TESTS)
 ifeq ($(AARCH64),yes)
 	$(MAKE) test-aarch64
 else
@@ -39,6 +40,11 @@ test-aarch64: .venv-aarch64/installed
 # As users get it: from a wheel and from a git URL, each in a clean environment outside the checkout.
 test-install:
 	PYTHON=$(PYTHON) .ci/install
+
+# The benchmark ends with a table, and refuses to run without a GPU.
+gpu: .venv-gpu/installed
+	.venv-gpu/bin/python -m pytest -q -n auto --maxprocesses 12 --dist worksteal $(GPU_TESTS)
+	.venv-gpu/bin/python benchmarks/gpu.py
 
 bench: .venv-peers/installed
 	.venv-peers/bin/python benchmarks/conv.py
@@ -71,7 +77,7 @@ lint: .venv/installed-lint
 	.venv/bin/lint-imports
 
 clean:
-	rm -rf .venv .venv-aarch64 .venv-lowest .venv-newest .venv-peers
+	rm -rf .venv .venv-aarch64 .venv-gpu .venv-lowest .venv-newest .venv-peers
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -90,6 +96,11 @@ clean:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -e '.[peers]'
 	.venv-peers/bin/pip install -q --no-deps --upgrade --target .venv-peers/lowest-triton $$($(PYTHON) .ci/lowest gpu | grep triton)
+	touch $@
+
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install -q -e '.[gpu,test]'
 	touch $@
 
 # uv, since it is quick to find test tools that still accept these versions.

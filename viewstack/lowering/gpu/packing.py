@@ -87,7 +87,7 @@ def _choose(stage: Stage, values: Sequence[Value], constants: frozenset[int]) ->
         is_reused = steps >= max(_MANY_STEPS, _MANY_READS * min(cells, cells_of(sources[k])))
         return cells <= _MOST_GROWTH * cells_of(sources[k]) and (is_reused or operands[k].value in constants)
 
-    if sides_of(stage) is None:
+    if (sides := sides_of(stage)) is None:
         # The threads of a depthwise layer lie along its result.
         order = in_memory_order(kept_loops(stage), strides_of(stage, stage.write, values))
         if is_long(stage) or not order or order[-1] in windowed:
@@ -96,12 +96,10 @@ def _choose(stage: Stage, values: Sequence[Value], constants: frozenset[int]) ->
         return inner, extent, [k for k in (0, 1) if strides[k][inner] > 1 and pays(k, inner, extent)]
 
     def has_vectors(k: int, loop: int) -> bool:
-        """Along this loop, and any that go on where it ends."""
-        run, others = (
-            1,
-            {other for other in range(len(stage.extents)) if strides[k][other] and stage.extents[other] != 1},
-        )
-        while following := [o for o in others - windowed if strides[k][o] == run and (run > 1 or o == loop)]:
+        """Along this loop, and those on its side of the product that go on where it ends."""
+        side = next(set(loops) for loops in (*sides, depth_loops(stage)) if loop in loops) - windowed
+        run, others = 1, {other for other in (*kept_loops(stage), *depth_loops(stage)) if strides[k][other]}
+        while following := [o for o in others & side if strides[k][o] == run and (run > 1 or o == loop)]:
             others.remove(following[0])
             run *= size_of(stage, following[:1])
         return run > 1 and not any(step % lanes for step in (run, *(strides[k][other] for other in others)))
@@ -110,7 +108,7 @@ def _choose(stage: Stage, values: Sequence[Value], constants: frozenset[int]) ->
     if not options:
         return None
     inner = max(options, key=lambda loop: (has_vectors(0, loop), size_of(stage, [loop])))
-    wanted = [k for k in (0, 1) if not any(has_vectors(k, loop) for loop in (inner, *kept_loops(stage)))]
+    wanted = [k for k in (0, 1) if not any(has_vectors(k, loop) for loop in (inner, *sides[1 + k]))]
     extent = size_of(stage, [inner])
     padded = extent + -extent % lanes
     if wanted and padded > extent and is_half(sources[0].dtype) and all(pays(k, inner, padded) for k in (0, 1)):

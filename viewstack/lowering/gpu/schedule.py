@@ -100,7 +100,9 @@ class GpuScheduler:
         """Taps that are a cell apart are not aligned, and load best with one cell to a thread."""
         root, inner, halos = group.stages[-1], order[-1], dict(group.halos)
         is_aligned = inner not in halos and size_of(root, [inner]) * narrowest % 8 == 0
-        vector = min(VECTOR_BYTES // widest, _power_below(_MOST_LOADS / group.loads)) if is_aligned else 1
+        # Many taps leave few registers for each, but a load of under four bytes costs as much as one of four.
+        affordable = max(_power_below(_MOST_LOADS / group.loads), 4 // widest)
+        vector = min(VECTOR_BYTES // widest, affordable) if is_aligned else 1
         rows = {loop: size_of(root, order[k + 1 :]) for k, loop in enumerate(order)}
         # With no halo to share, more results still give a thread more loads to wait for at once.
         others = [loop for loop in order if loop in halos and rows[loop] >= _SHORTEST_ROW]
