@@ -48,11 +48,11 @@ def blank(*shape, dtype=torch.float32):
 
 @contextmanager
 def recorded(runs=False):
-    """A list of the launches. Unless it `runs` them, they are those of an H100, whatever the device."""
+    """A list of the launches. Unless it `runs` them, they are the same whatever the device."""
     seen, pending, lower, launcher = [], [], executable.lower_for_gpu, launch.launcher
 
     def lowering(graph, layouts, constants, scheduler):
-        found = lower(graph, layouts, constants, scheduler if runs else GpuScheduler(132, 227 * 1024))
+        found = lower(graph, layouts, constants, scheduler if runs else GpuScheduler())
         pending.extend((each.kernel, found.values[each.values[-1]].nbytes) for each in found.launches)
         return found
 

@@ -129,6 +129,27 @@ def test_convolutions_whose_operands_are_packed(rnd):
             assert_same(layer(x), expected, (mode, options))
 
 
+@pytest.mark.parametrize(
+    ("after", "count"),
+    [
+        (lambda y: np.maximum(y, 0).astype("f2").T + np.arange(20, dtype="f2"), 1),
+        (lambda y: (y > 0) * np.arange(20)[:, None], 1),
+        (lambda y: np.diagonal(y) * 2, 2),
+        (lambda y: (y + y.T).astype("i4"), 2),
+        (lambda y: y[::-1, 1:].astype("i4"), 2),
+    ],
+)
+def test_what_reads_each_cell_of_a_product_once_is_its_epilogue(rng, after, count):
+    a, b = whole_numbers(rng, (20, 24)), whole_numbers(rng, (24, 20))
+    found, launches = run(lambda a, b: after(a @ b), a, b)
+    assert_same(found, after(a @ b))
+    assert len(launches) == count
+
+
+def test_a_long_product_keeps_the_sign_of_zero():
+    assert np.signbit(run(lambda x: x.prod(1), np.float32([[-0.0] + [1] * 20, [0] * 21]))[0]).tolist() == [True, False]
+
+
 def test_layers_of_one_shape_keep_their_own_weights(rng):
     x, layers = whole_numbers(rng, (1, 5, 5, 8)), [whole_numbers(rng, (8, 8, 3, 3)) for _ in range(2)]
     on_the_gpu = [vs.Conv(w, channels_last=True, executor=vs.GpuExecutor()) for w in layers]

@@ -24,13 +24,13 @@ TENSOR_CORES = re.compile(r"mma\S*\.f32\.(\w+)")
 
 @pytest.fixture(params=[80, 90], ids=lambda number: f"sm_{number}")
 def ptx_of(request):
-    """No kernel may spill, divide integers, or need more shared memory than its device has."""
+    """No kernel may spill, divide integers, or need more shared memory than the least of these GPUs has."""
 
     def compile_and_check(launches):
         found = compiled(launches, request.param)
         assert [kernel.spilled_bytes for kernel in found] == [0] * len(found)
         assert not any(DIVISION.search(kernel.ptx) for kernel in found)
-        assert max(kernel.shared_bytes for kernel in found) <= 163 * 1024
+        assert max(kernel.shared_bytes for kernel in found) <= 99 * 1024
         return [kernel.ptx for kernel in found]
 
     return compile_and_check
@@ -213,6 +213,36 @@ def test_attention_stores_no_scores(ptx_of, dtype):
     (launch,) = jitted(attention, *[(4, 8, 1000, 64)] * 3, dtype=dtype)
     assert launch.stored == 4 * 8 * 1000 * 64 * dtype.itemsize
     assert set(TENSOR_CORES.findall(ptx_of([launch])[0])) == ({"f16"} if dtype == HALF else set())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, HALF])
+def test_larger_attention_fits_on_the_chip(ptx_of, dtype):
+    def projected(x, w, k, v):
+        return softmax((x @ w) @ k.T) @ v
+
+    launches = jitted(attention, *[(8, 1024, 256)] * 3, dtype=dtype)
+    launches += jitted(projected, (4096, 256), (256, 256), (1024, 256), (1024, 64), dtype=dtype)
+    assert len(launches) == 3
+    ptx_of(launches)
+
+
+def test_a_few_long_rows_are_not_left_to_one_block():
+    launches = jitted(lambda scores, v: softmax(scores) @ v, (4, 2**22), (2**22, 8))
+    assert max(launch.kernel.blocks for launch in launches if "tl.dot" in launch.code.text) >= PROCESSORS - 4
+
+
+def test_many_small_products_share_blocks():
+    (launch,) = jitted(np.matmul, (2**20, 4, 9), (2**20, 9, 4))
+    assert launch.kernel.blocks <= 2**18
+
+
+@pytest.mark.parametrize("side", [3, 5, 11])
+def test_a_window_of_costly_taps_is_not_written_out_again_and_again(side):
+    def function(x):
+        windows = sliding_window_view(np.pad(x, side // 2, "reflect"), (side, side))
+        return np.tanh(windows - x[..., None, None]).sum((-1, -2))
+
+    assert all(launch.code.text.count("\n") < 4000 for launch in jitted(function, (1000, 1000)))
 
 
 def box_mean(x):

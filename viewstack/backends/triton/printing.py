@@ -218,20 +218,21 @@ class _Printer:
                 tile if axes == union([tile]) else self._named(f"tl.trans({tile.text})", axes[::-1])
             )
             return
-        text, has_nans = tile.text, op in ("max", "min") and total.dtype.kind == "f"
+        along, kind = f"{last}, keep_dims={not axes}", type_of(total.dtype)
         if op == "prod":
-            # Triton has running products only, so the last of those is picked out.
-            is_last = Tile(f"(tl.arange(0, {tile.axes[-1].width}) == {tile.axes[-1].width - 1})", tile.axes[-1:])
-            text = f"tl.where({is_last.over(tile.axes)}, tl.cumprod({text}, {last}), {literal(0, total.dtype)})"
-        elif has_nans:
-            text = f"tl.where({text} != {text}, {start}, {text})"
-        along = f"{last}, keep_dims={not axes}"
-        result = self._named(f"tl.{'sum' if op == 'prod' else op}({text}, {along}).to({type_of(total.dtype)})", axes)
-        if has_nans:
+            # Triton has running products only, so the bits of the last of those are picked out.
+            (depth,), bits = tile.axes[-1:], f"tl.int{8 * total.dtype.itemsize}"
+            is_last = Tile(f"(tl.arange(0, {depth.width}) == {depth.width - 1})", (depth,)).over(tile.axes)
+            running = f"tl.cumprod({tile.text}, {last}).to({bits}, bitcast=True)"
+            text = f"tl.sum(tl.where({is_last}, {running}, 0), {along}).to({kind}, bitcast=True)"
+        elif op != "sum" and total.dtype.kind == "f":
             # Triton's own maximum passes over a NaN.
-            is_nan = f"tl.max(({tile.text} != {tile.text}).to(tl.int32), {along}) > 0"
-            result = self._named(f"tl.where({is_nan}, {literal(np.nan, total.dtype)}, {result.text})", axes)
-        self._registers[total] = result
+            is_nan = self._named(f"{tile.text} != {tile.text}", tile.axes).text
+            extreme = f"tl.{op}(tl.where({is_nan}, {start}, {tile.text}), {along})"
+            text = f"tl.where(tl.max({is_nan}.to(tl.int32), {along}) > 0, {literal(np.nan, total.dtype)}, {extreme})"
+        else:
+            text = f"tl.{op}({tile.text}, {along}).to({kind})"
+        self._registers[total] = self._named(text, axes)
 
     def _combine(self, store: Store) -> None:
         total, op, depth = cast(Register, store.target), str(store.combine), self._threads[-1:]

@@ -11,8 +11,8 @@ from viewstack.lowering.gpu.cells import Evaluator
 from viewstack.lowering.gpu.grouping import Group
 from viewstack.lowering.gpu.interior import interior_of
 from viewstack.lowering.gpu.kinds import kept_loops, size_of
-from viewstack.lowering.gpu.schedule import Tiling
 from viewstack.lowering.gpu.scopes import Scopes
+from viewstack.lowering.gpu.tiling import Tiling
 from viewstack.lowering.gpu.words import words_in
 
 

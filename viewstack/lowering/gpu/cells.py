@@ -19,7 +19,6 @@ from viewstack.lowering.gpu.grouping import Group
 from viewstack.lowering.gpu.kinds import (
     depth_loops,
     in_memory_order,
-    is_deep,
     is_half,
     is_long,
     loops_of_axes,
@@ -27,10 +26,11 @@ from viewstack.lowering.gpu.kinds import (
     sides_of,
     size_of,
     strides_of,
+    sums_in_float64,
     whole_spans,
 )
-from viewstack.lowering.gpu.schedule import Tiling, threads_for, values_as_read
 from viewstack.lowering.gpu.scopes import Scopes
+from viewstack.lowering.gpu.tiling import Tiling, threads_for
 from viewstack.lowering.gpu.words import word_of
 from viewstack.lowering.stages.bounds import span_of, with_bends
 from viewstack.lowering.stages.stage import Form, Formula, Reference, Stage, in_bytes
@@ -58,11 +58,11 @@ class Evaluator:
 
     def __init__(self, scopes: Scopes, group: Group, tiling: Tiling, buffers: Mapping[int, Symbol], word: int) -> None:
         self._scopes, self._tiling, self._buffers, self._word = scopes, tiling, buffers, word
-        self._values, self._as_read, self._root = group.values, values_as_read(group), group.stages[-1]
+        self._values, self._as_read, self._root = group.values, group.values_as_read, group.stages[-1]
         self._inlined = {stage.result: stage for stage in group.stages[:-1]}
         self._spans = cache(lambda stage: with_bends(stage, whole_spans(stage)))
-        # The registers that are 0 wherever their guards fail.
-        self._masked = set[Register]()
+        # These registers are 0 wherever their guards fail.
+        self._loaded = set[Register]()
 
     def write(self, steps: Mapping[int, Dim], part: Dim) -> Write:
         """It computes one cell of the result, or of one part of its reduction."""
@@ -111,13 +111,13 @@ class Evaluator:
 
             def read() -> Register:
                 scopes.add(Read(register := scopes.register(dtype), element))
-                self._masked.add(register)
+                self._loaded.add(register)
                 return register
 
             return scopes.once(element, (element.offset, *element.conditions), read)
         stage = self._inlined[number]
         cell = [self._at(form, place) for form in reference.coordinates]
-        axes = zip(loops_of_axes(stage, self._values[number]) or (), cell, strict=True)
+        axes = zip(loops_of_axes(stage, stage.write, self._values[number]) or (), cell, strict=True)
         steps = dict.fromkeys(range(len(stage.extents)), cast(Dim, 0)) | {k: at for k, at in axes if k is not None}
         inner = _Place(stage, steps, tuple(dict.fromkeys(place.guards + self._conditions(reference, place))))
         key = number, self._word, *cell, inner.guards
@@ -148,7 +148,7 @@ class Evaluator:
             return self._define(Cells(((Term("bits", (), fill), dtype),), ()))
         source = self._cell(stage.reads[0], place)
         cell, conditions = self._converted(source, dtype), self._conditions(stage.reads[0], place)
-        if conditions and (fill or source not in self._masked):
+        if conditions and (fill or source not in self._loaded):
             scopes.add(
                 Define(new := scopes.register(dtype), Cells(((Term("read"), dtype),), (cell,)), conditions, fill)
             )
@@ -193,8 +193,8 @@ class Evaluator:
         formula, size = stage.formula, size_of(stage, depth_loops(stage))
         width = threads_for(stage, self._tiling, stage is self._root, sides_of(self._root) is not None)
         turns = -(-size // (width * stage.parts))
-        is_wide = is_deep(stage) or (formula.reduction == "sum" and not sides and turns > SHORT_SUM)
-        total = scopes.register(long_sum_dtype(formula.dtype) if is_wide else _total_type(formula))
+        is_precise = sums_in_float64(stage) or (formula.reduction == "sum" and not sides and turns > SHORT_SUM)
+        total = scopes.register(long_sum_dtype(formula.dtype) if is_precise else _total_type(formula))
         strides = strides_of(stage, stage.reads[0], self._as_read) if sides else main_strides(stage, self._as_read)
         loops = in_memory_order(depth_loops(stage), strides)
         own: tuple[Dim, Dim] | None = None

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from viewstack.graph.elementwise.terms import Cell, Term, Terms
-from viewstack.lowering.gpu.kinds import kept_loops, loops_of_axes, sides_of
+from viewstack.lowering.gpu.kinds import loops_of_axes, sides_of
 from viewstack.lowering.stages.stage import Form, Pipeline, Reference, Stage, Value
 
 # Each is a whole tile in registers.
@@ -33,14 +33,14 @@ def _joined(product: Stage, reader: Stage, value: Value) -> Stage | None:
     if formula.reduction or not reader.is_strided or len(own) > 1 or len(reader.reads) > _MOST_READS:
         return None
     (cell,) = own
-    written, taken = loops_of_axes(product, value), loops_of_axes(reader._replace(write=cell), value)
+    written, taken = loops_of_axes(product, product.write, value), loops_of_axes(reader, cell, value)
     if written is None or taken is None:
         return None
-    loops = {old: new for old, new in zip(taken, written, strict=True) if old in kept_loops(reader)}
+    loops = {old: new for old, new in zip(taken, written, strict=True) if old is not None and new is not None}
 
     def moved(reference: Reference) -> Reference:
         forms = (
-            Form(tuple(sorted((loops[k] or 0, scale) for k, scale in terms if k in loops)), constant)
+            Form(tuple(sorted((loops[k], scale) for k, scale in terms if k in loops)), constant)
             for terms, constant in reference.coordinates
         )
         return reference._replace(coordinates=tuple(forms))

@@ -12,12 +12,14 @@ from viewstack.lowering.gpu.kinds import (
     is_long,
     kept_loops,
     loops_of_axes,
+    seen_through,
     sides_of,
     size_of,
     strides_of,
+    work_for_a_result,
 )
 from viewstack.lowering.gpu.uses import Use, count_for, has_halo, is_of_the_result, result_use, uses_by
-from viewstack.lowering.stages.stage import Form, Pipeline, Stage, Value, work_of
+from viewstack.lowering.stages.stage import Form, Pipeline, Stage, Value
 
 # In a thread's instructions: a load, and the time that memory takes for a byte.
 _LOAD, _BYTE = 4, 10
@@ -27,6 +29,8 @@ _MOST_LOADS, _MOST_WORK, _MOST_STAGES = 96, 4000, 32
 _JAMMED = 8
 # Blocks take whole rows if there are so many blocks, or a block has no more than so many cells.
 _MANY_BLOCKS, LONG_ROW = 128, 2**15
+# For a product: if it has so many rows, or none is longer.
+_MANY_QUERIES = 2048
 # Where rows lie side by side in memory, a block takes so many.
 _ADJACENT_ROWS = 16
 # The most columns of a product's tile, and the greatest depth of a product that is computed inside another.
@@ -41,8 +45,8 @@ class Group(NamedTuple):
     """One launch, which stores the result of its last stage.
 
     The long reductions among the others have a result for each step of the loops `rows`, so a block takes whole rows.
-    A result makes so many `loads`. `halos` has the loops along which taps overlap, each with the loads that one more
-    result along it adds.
+    A result takes so much `work`, and makes so many `loads`. `halos` has the loops along which taps overlap, each with
+    the loads that one more result along it adds.
     """
 
     values: tuple[Value, ...]
@@ -50,6 +54,18 @@ class Group(NamedTuple):
     rows: Vector | None = None
     loads: int = 1
     halos: tuple[tuple[int, int], ...] = ()
+    work: int = 0
+
+    @property
+    def stored(self) -> list[int]:
+        """The values that it reads, and then the one that it writes."""
+        inlined = {stage.result for stage in self.stages}
+        sources = dict.fromkeys(source for stage in self.stages for source in stage.sources if source not in inlined)
+        return [*sources, self.stages[-1].result]
+
+    @property
+    def values_as_read(self) -> list[Value]:
+        return seen_through(self.stages, self.values, {stage.result for stage in self.stages[:-1]})
 
 
 class _Draft:
@@ -65,7 +81,7 @@ class _Draft:
     def add(self, stage: Stage, steps: _Uses) -> None:
         self.uses = self.uses_with(stage, steps)
         self.stages.append(stage)
-        self.work += len(steps) * _work(stage)
+        self.work += len(steps) * work_for_a_result(stage)
 
     def uses_with(self, stage: Stage, steps: _Uses) -> dict[int, _Uses]:
         """If it also computed a stage at these steps."""
@@ -93,7 +109,7 @@ class _Draft:
         uses = list(self.uses.values())
         loops = (loop for loop in kept_loops(self.root) if any(has_halo(own, loop) for own in uses))
         halos = tuple((loop, sum(count_for(own, loop, 5) - count_for(own, loop, 4) for own in uses)) for loop in loops)
-        return Group(values, tuple(reversed(self.stages)), self.rows, sum(map(len, uses)), halos)
+        return Group(values, tuple(reversed(self.stages)), self.rows, sum(map(len, uses)), halos, self.work)
 
 
 def group_stages(pipeline: Pipeline) -> list[Group]:
@@ -103,7 +119,7 @@ def group_stages(pipeline: Pipeline) -> list[Group]:
     tables = {stage.reads[0].value for stage in pipeline.stages if stage.formula.is_indexed}
     readers: dict[int, dict[_Draft, None]] = {}
     for stage in reversed(pipeline.stages):
-        value, axes = stage.result, loops_of_axes(stage, values[stage.result])
+        value, axes = stage.result, loops_of_axes(stage, stage.write, values[stage.result])
         hosts = list(readers.get(value, ()))
         is_free = writers[value] == 1 and value not in pipeline.stored and value not in tables
         if not (is_free and axes is not None and not stage.formula.is_indexed and _joins(stage, axes, hosts, values)):
@@ -119,7 +135,7 @@ def _joins(stage: Stage, axes: Sequence[int | None], hosts: Sequence[_Draft], va
     value, steps = values[stage.result], [_steps(stage, axes, host.uses[stage.result]) for host in hosts]
     after = []
     for host, own in zip(hosts, steps, strict=True):
-        if host.work + len(own) * _work(stage) > _MOST_WORK or len(host.stages) == _MOST_STAGES:
+        if host.work + len(own) * work_for_a_result(stage) > _MOST_WORK or len(host.stages) == _MOST_STAGES:
             return False
         after.append(host.uses_with(stage, own))
         if sum(map(len, after[-1].values())) > max(_MOST_LOADS, sum(map(len, host.uses.values()))):
@@ -152,12 +168,6 @@ def _steps(stage: Stage, axes: Sequence[int | None], cells: _Uses) -> _Uses:
     return {steps(use): times for use, times in cells.items()}
 
 
-def _work(stage: Stage) -> int:
-    body, epilogue, _ = work_of(stage.formula)
-    taps = 1 if is_long(stage) else size_of(stage, depth_loops(stage))
-    return taps * (body + bool(stage.formula.reduction)) + epilogue + len(stage.bends) + len(stage.conditions)
-
-
 def _is_cheap(stage: Stage, value: Value, hosts: Sequence[_Draft], after: Sequence[dict[int, _Uses]]) -> bool:
     """Whether to compute cells again costs less than to store them. `after` has the uses that each host would have."""
     cells, count = cells_of(value), sum(host.evaluations(host.uses[stage.result]) for host in hosts)
@@ -172,7 +182,7 @@ def _is_cheap(stage: Stage, value: Value, hosts: Sequence[_Draft], after: Sequen
     loads = -count - cells * len(set(stage.sources))
     for host, uses in zip(hosts, after, strict=True):
         loads += sum(host.evaluations(uses[k]) - host.evaluations(host.uses.get(k, {})) for k in set(stage.sources))
-    again = (count - cells) * _work(stage) + _LOAD * loads
+    again = (count - cells) * work_for_a_result(stage) + _LOAD * loads
     # Each group reads the sources from memory again.
     again += max(len(hosts) - 1, 0) * cells * _BYTE * value.dtype.itemsize * (len(set(stage.sources)) - 1)
     return again <= cells * (2 * _BYTE * max(value.dtype.itemsize, 2) + _LOAD)
@@ -188,7 +198,9 @@ def _rows_for(stage: Stage, steps: _Uses, host: _Draft) -> Vector | None:
         return None
     columns = tuple(loop for loop in kept_loops(root) if loop not in rows)
     if sides := sides_of(root):
-        return rows if columns in sides[1:] and size_of(root, columns) <= WIDEST else None
+        # Such a product cannot be split.
+        is_shared = size_of(root, rows) >= _MANY_QUERIES or size_of(stage, depth_loops(stage)) <= _MANY_QUERIES
+        return rows if is_shared and columns in sides[1:] and size_of(root, columns) <= WIDEST else None
     together = _ADJACENT_ROWS if set(host.inner) & set(rows) and columns else 1
     length = max(size_of(root, columns + depth_loops(root)), size_of(stage, depth_loops(stage)))
     is_shared = size_of(root, rows) >= _MANY_BLOCKS * together or length * together <= LONG_ROW
@@ -199,6 +211,9 @@ def _are_scores(stage: Stage, steps: _Uses, host: _Draft) -> bool:
     """Whether a product is only read a tile at a time, with one side along the group's rows, as attention's is."""
     outer, sides = sides_of(host.root), sides_of(stage)
     if not (outer and sides and host.rows) or size_of(stage, depth_loops(stage)) > WIDEST:
+        return False
+    # The tiles of a third product would not fit on the chip.
+    if any(map(sides_of, host.stages[1:])):
         return False
     for use in steps:
         if (loops := use.loops) is None or None in (loops[loop] for loop in kept_loops(stage)):

@@ -10,13 +10,16 @@ from viewstack.graph.dtypes import DEEP_SUM, DType, kind_of
 from viewstack.graph.layout import Vector
 from viewstack.lowering.stages.bounds import span_of
 from viewstack.lowering.stages.runs import rough_strides
-from viewstack.lowering.stages.stage import FEW_STEPS, Form, Reference, Stage, Value, in_bytes
+from viewstack.lowering.stages.stage import FEW_STEPS, Form, Reference, Stage, Value, in_bytes, work_of
 
 # A thread loads up to so many bytes at once, from an address that is a multiple of them.
 VECTOR_BYTES = 16
-_MOST_TAPS = 128
+# A window is unrolled if it has no more taps, and all of them no more instructions.
+_MOST_TAPS, _MOST_UNROLLED = 128, 1000
 # A matrix product has at least so many rows and columns.
 _SHORTEST_SIDE = 4
+# A block for each of so many products with so few results would leave most of its threads idle.
+_MANY_PRODUCTS, _SMALL_PRODUCT = 1024, 128
 
 
 class Sides(NamedTuple):
@@ -66,9 +69,11 @@ def sides_of(stage: Stage) -> Sides | None:
         return None
     first, second = (read.numbers for read in stage.reads[:2])
     rows, columns = (tuple(k for k in kept_loops(stage) if k in own) for own in (first - second, second - first))
-    if min(size_of(stage, rows), size_of(stage, columns)) < _SHORTEST_SIDE:
+    batch = tuple(loop for loop in kept_loops(stage) if loop not in rows + columns)
+    is_many_small = size_of(stage, rows + columns) < _SMALL_PRODUCT and size_of(stage, batch) >= _MANY_PRODUCTS
+    if is_many_small or min(size_of(stage, rows), size_of(stage, columns)) < _SHORTEST_SIDE:
         return None
-    return Sides(tuple(loop for loop in kept_loops(stage) if loop not in rows + columns), rows, columns)
+    return Sides(batch, rows, columns)
 
 
 def is_long(stage: Stage) -> bool:
@@ -77,22 +82,30 @@ def is_long(stage: Stage) -> bool:
     if depth <= FEW_STEPS:
         return False
     forms = (form for read in stage.reads for form in read.coordinates)
-    return depth > _MOST_TAPS or sides_of(stage) is not None or not any(overlaps(stage, form) for form in forms)
+    is_large = depth > _MOST_TAPS or depth * work_of(stage.formula).body > _MOST_UNROLLED
+    return is_large or sides_of(stage) is not None or not any(overlaps(stage, form) for form in forms)
 
 
-def is_deep(stage: Stage) -> bool:
-    """Whether it is a sum of so many terms that floats are added in float64."""
+def work_for_a_result(stage: Stage) -> int:
+    """The instructions in its code."""
+    body, epilogue, _ = work_of(stage.formula)
+    taps = 1 if is_long(stage) else size_of(stage, depth_loops(stage))
+    return taps * (body + bool(stage.formula.reduction)) + epilogue + len(stage.bends) + len(stage.conditions)
+
+
+def sums_in_float64(stage: Stage) -> bool:
+    """Whether it is a sum of so many terms that floats are added in float64, even by a product."""
     return stage.formula.reduction == "sum" and size_of(stage, depth_loops(stage)) > DEEP_SUM
 
 
-def loops_of_axes(stage: Stage, value: Value) -> list[int | None] | None:
-    """The loop that counts along each axis of its value. None unless the stage simply sets all the cells."""
-    write, found = stage.write, list[int | None]()
-    if write.flat or write.conditions or stage.formula.combine:
+def loops_of_axes(stage: Stage, reference: Reference, value: Value) -> list[int | None] | None:
+    """The loop that counts along each axis of a value. None unless each cell is met once, and nothing is added up."""
+    found = list[int | None]()
+    if reference.flat or reference.conditions or stage.formula.combine:
         return None
-    for form, size in zip(write.coordinates, value.shape, strict=True):
+    for form, size in zip(reference.coordinates, value.shape, strict=True):
         match form:
-            case (((loop, 1),), 0) if loop < stage.kept and stage.extents[loop] == size:
+            case (((loop, 1),), 0) if loop < stage.kept and stage.extents[loop] == size and loop not in found:
                 found.append(loop)
             case ((), 0) if size == 1:
                 found.append(None)
@@ -131,7 +144,11 @@ def seen_through(stages: Iterable[Stage], values: Sequence[Value], inlined: Cont
     found = list(values)
     for stage in stages:
         value = found[stage.result]
-        if stage.result in inlined and not sides_of(stage) and (axes := loops_of_axes(stage, value)) is not None:
+        if (
+            stage.result in inlined
+            and not sides_of(stage)
+            and (axes := loops_of_axes(stage, stage.write, value)) is not None
+        ):
             strides = main_strides(stage, found)
             steps = tuple(0 if loop is None else strides[loop] * value.dtype.itemsize for loop in axes)
             found[stage.result] = value._replace(strides=steps)

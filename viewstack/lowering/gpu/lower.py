@@ -16,10 +16,10 @@ from viewstack.lowering.gpu.blocks import Piece, grid_loop
 from viewstack.lowering.gpu.cells import OUTLIERS
 from viewstack.lowering.gpu.epilogues import join_epilogues
 from viewstack.lowering.gpu.grouping import Group, group_stages
-from viewstack.lowering.gpu.kinds import VECTOR_BYTES, cells_of, is_deep, sides_of, size_of, whole_spans
+from viewstack.lowering.gpu.kinds import VECTOR_BYTES, cells_of, sides_of, size_of, sums_in_float64, whole_spans
 from viewstack.lowering.gpu.lifting import lifted
 from viewstack.lowering.gpu.packing import keep_halves, pack_operands
-from viewstack.lowering.gpu.schedule import GpuScheduler, stored_values
+from viewstack.lowering.gpu.schedule import GpuScheduler
 from viewstack.lowering.gpu.words import check_words, word_of
 from viewstack.lowering.hints import Hints
 from viewstack.lowering.passes.boxes import separate_boxes
@@ -81,7 +81,7 @@ def lower_for_gpu(
     values, launches = list(pipeline.values), []
     pieces = [piece for group in group_stages(pipeline) for piece in _scheduled(group, values, scheduler)]
     for together in _in_launches(pieces, values):
-        stored = [value for piece in together for value in stored_values(piece.group)[:-1]]
+        stored = [value for piece in together for value in piece.group.stored[:-1]]
         root = together[0].group.stages[-1]
         checks = (size_of(root, [root.kept]), root.failure) if root.formula.is_indexed else None
         numbers = (*dict.fromkeys(stored), root.result)
@@ -99,7 +99,7 @@ def _scheduled(group: Group, values: list[Value], scheduler: GpuScheduler) -> It
         yield Piece(group, tiling)
         return
     dtype = root.formula.dtype
-    if is_deep(root) or (root.formula.reduction == "sum" and not sides_of(root)):
+    if sums_in_float64(root) or (root.formula.reduction == "sum" and not sides_of(root)):
         dtype = long_sum_dtype(dtype)
     adding, finishing = in_parts(root, tiling.parts, len(values), dtype)
     values.append(Value(dtype, (tiling.parts, *root.extents[: root.kept])))
@@ -153,7 +153,7 @@ def _renumbered(pieces: Sequence[Piece], stored: Vector, values: Sequence[Value]
 
 def _reach(group: Group) -> int:
     """The greatest offset of any element, in words."""
-    values = [group.values[value] for value in stored_values(group)]
+    values = [group.values[value] for value in group.stored]
     layouts = (Layout(value.dtype, cast(Vector, value.shape), cast(Vector, value.whole_strides)) for value in values)
     found = [layout.reach()[1] // word_of(layout.dtype).itemsize for layout in layouts]
     for stage in group.stages:

@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from viewstack.graph.layout import Vector
 from viewstack.lowering.gpu.grouping import LONG_ROW, Group
 from viewstack.lowering.gpu.kinds import (
     VECTOR_BYTES,
-    Sides,
     depth_loops,
     in_memory_order,
-    is_half,
     is_long,
     kept_loops,
     main_strides,
-    seen_through,
     sides_of,
     size_of,
     strides_of,
+    work_for_a_result,
 )
+from viewstack.lowering.gpu.products import product_tiling
+from viewstack.lowering.gpu.tiling import WARP, Axis, Tiling, power_above, power_below
 from viewstack.lowering.stages.stage import Stage, Value
 
-WARP = 32
 # A run of so many bytes wastes little of the sectors that it touches.
 _LONG_RUN = 64
 # A stencil whose rows have so many cells has tiles that are boxes, and so has an interior.
@@ -31,37 +29,12 @@ _WIDE = 256
 _SHORTEST_ROW = 7
 # A block holds a row of up to so many cells in its registers.
 _HELD = 2**13
-_LEAST_DOT = 16
-# Of all the results of a thread.
-_MOST_LOADS = 160
+# Of all the results of a thread. Triton's time grows faster than the code.
+_THREAD_LOADS, _THREAD_WORK = 160, 2000
+# A result that takes more work gains little from vectors, or from a second copy of its code.
+_HEAVY = 512
 # The parts are a multiple of 4, and at least so many, so that one kernel finishes any number of them.
 _FEWEST_PARTS = 12
-
-
-class Axis(NamedTuple):
-    """Loops, from the outermost in, that count as one along `width` threads. A block that `walks` takes all of them."""
-
-    loops: Vector
-    width: int
-    walks: bool = False
-
-
-class Tiling(NamedTuple):
-    """A block has one step of each loop that is on none of its `axes`, and up to `depth` steps of a long reduction.
-
-    A thread takes so many `copies` along the `jammed` loop. Loads run `stages` turns ahead of a product. Where a launch
-    has `parts`, each block takes one of its reduction. Tiles that meet no edge have code of their own, if it `peels`.
-    """
-
-    axes: tuple[Axis, ...]
-    depth: int = 1
-    warps: int = 4
-    stages: int = 1
-    jammed: int | None = None
-    copies: int = 1
-    parts: int = 1
-    peels: bool = False
-    has_vectors: bool = True
 
 
 @dataclass(frozen=True)
@@ -72,13 +45,13 @@ class GpuScheduler:
     shared_bytes: int = 99 * 1024
 
     def tiling(self, group: Group) -> Tiling:
-        root, values = group.stages[-1], values_as_read(group)
+        root, values = group.stages[-1], group.values_as_read
         order = in_memory_order(kept_loops(root), strides_of(root, root.write, values))
         if sides := sides_of(root):
-            return self._product(group, sides, order, values)
+            return product_tiling(group, sides, order, self.processors, self.shared_bytes)
         if group.rows is not None or is_long(root):
             return self._rows(group, order, values)
-        sizes = [values[k].dtype.itemsize for k in stored_values(group)]
+        sizes = [values[k].dtype.itemsize for k in group.stored]
         if group.halos and not root.formula.combine:
             return self._stencil(group, order, min(sizes), max(sizes))
         return self._map(group, order, values, min(sizes), max(sizes))
@@ -88,10 +61,10 @@ class GpuScheduler:
         read, written = main_strides(root, values), strides_of(root, root.write, values)
         if root.formula.combine:
             order = in_memory_order(order, read)
-        elif (axes := _transposed(root, order, read, written, narrowest)) is not None:
+        elif group.work <= _HEAVY and (axes := _transposed(root, order, read, written, narrowest)) is not None:
             return Tiling(axes, warps=8 if widest >= 4 else 4)
-        vector = max(VECTOR_BYTES // widest, 1)
-        width = 4 * WARP * vector * (2 if group.loads <= 4 else 1)
+        vector = max(VECTOR_BYTES // widest, 1) if group.work <= _HEAVY else 1
+        width = 4 * WARP * vector * (2 if group.loads <= 4 and group.work <= _HEAVY // 2 else 1)
         # The mask of a ragged end would keep all tiles from moving vectors.
         is_ragged = bool(order) and size_of(root, order) % vector != 0
         return Tiling((Axis(order, width),), peels=is_ragged and group.loads <= 4)
@@ -99,9 +72,10 @@ class GpuScheduler:
     def _stencil(self, group: Group, order: Vector, narrowest: int, widest: int) -> Tiling:
         """Taps that are a cell apart are not aligned, and load best with one cell to a thread."""
         root, inner, halos = group.stages[-1], order[-1], dict(group.halos)
-        is_aligned = inner not in halos and size_of(root, [inner]) * narrowest % 8 == 0
+        is_light = group.work <= _HEAVY
+        is_aligned = is_light and inner not in halos and size_of(root, [inner]) * narrowest % 8 == 0
         # Many taps leave few registers for each, but a load of under four bytes costs as much as one of four.
-        affordable = max(_power_below(_MOST_LOADS / group.loads), 4 // widest)
+        affordable = max(power_below(_THREAD_LOADS / group.loads), 4 // widest)
         vector = min(VECTOR_BYTES // widest, affordable) if is_aligned else 1
         rows = {loop: size_of(root, order[k + 1 :]) for k, loop in enumerate(order)}
         # With no halo to share, more results still give a thread more loads to wait for at once.
@@ -109,14 +83,18 @@ class GpuScheduler:
         others = others or [loop for loop in order if rows[loop] >= WARP and size_of(root, [loop]) >= 8][-1:]
         jammed = min(others, key=lambda loop: halos.get(loop, 0), default=None)
         if jammed is None:
-            width = 4 * WARP * (vector if vector > 1 or group.loads > 32 else 4)
-            return Tiling((Axis(order, width),), peels=len(order) == 1, has_vectors=vector > 1)
+            width = 4 * WARP * (vector if vector > 1 or group.loads > 32 or not is_light else 4)
+            return Tiling((Axis(order, width),), peels=len(order) == 1 and is_light, has_vectors=vector > 1)
         more = max(halos.get(jammed, group.loads), 1)
-        copies = min(8 if vector == 1 else 4, size_of(root, [jammed]), 1 + max(_MOST_LOADS - group.loads, 0) // more)
+        copies = min(8 if vector == 1 else 4, size_of(root, [jammed]), 1 + max(_THREAD_LOADS - group.loads, 0) // more)
+        own = work_for_a_result(root)
+        more_work = 1 + own + (group.work - own) * more // group.loads
+        copies = min(copies, 1 + (_THREAD_WORK - group.work) // more_work)
         row = order[order.index(jammed) + 1 :]
-        is_wide = size_of(root, row) >= _WIDE and vector == 1
-        axis, copies = Axis(row if is_wide else order, 4 * WARP * vector), _power_below(copies)
-        return Tiling((axis,), jammed=jammed, copies=copies, peels=is_wide, has_vectors=vector > 1)
+        is_a_box = size_of(root, row) >= _WIDE and vector == 1
+        axis, copies = Axis(row if is_a_box else order, 4 * WARP * vector), power_below(copies)
+        peels = is_a_box and 2 * (group.work + (copies - 1) * more_work) <= _THREAD_WORK
+        return Tiling((axis,), jammed=jammed, copies=copies, peels=peels, has_vectors=vector > 1)
 
     def _rows(self, group: Group, order: Vector, values: Sequence[Value]) -> Tiling:
         root, reductions = group.stages[-1], [stage for stage in group.stages if is_long(stage)]
@@ -127,7 +105,7 @@ class GpuScheduler:
         if longest is root:
             rows = in_memory_order(rows, strides)
         *_, inner = in_memory_order((*depth_loops(longest), *kept_loops(longest)), strides)
-        length = _power_above(max(depth, size_of(root, columns)))
+        length = power_above(max(depth, size_of(root, columns)))
         if inner >= longest.kept and (not rows or strides[inner] * size_of(longest, [inner]) >= 8):
             if group.rows is None:
                 across = next(width for width in (16, 64, 256, 1024) if (rows and length <= width) or width == 1024)
@@ -135,7 +113,7 @@ class GpuScheduler:
                 across = length if length <= _HELD else 2048
             down = max(1024 // across, 1)
         else:
-            down = min(_power_above(size_of(root, rows)), 128 if size_of(root, rows) >= 2**13 else 32)
+            down = min(power_above(size_of(root, rows)), 128 if size_of(root, rows) >= 2**13 else 32)
             across = min(2048 // down, length)
         axes = (Axis(rows, down), *([Axis(columns, across, walks=True)] if columns else []))
         blocks, parts = -(-size_of(root, rows) // down), 1
@@ -143,52 +121,6 @@ class GpuScheduler:
             parts = min(8 * self.processors // blocks, 4 * depth * down // LONG_ROW)
             parts = max(parts - parts % 4, _FEWEST_PARTS)
         return Tiling(axes, across, min(max(down * across // 512, 4), 16), parts=parts)
-
-    def _product(self, group: Group, sides: Sides, order: Vector, values: Sequence[Value]) -> Tiling:
-        root = group.stages[-1]
-        operands = [values[read.value].dtype for read in root.reads[:2] if read.value is not None]
-        has_halves = len(operands) == 2 and is_half(operands[0]) and operands[0] == operands[1]
-        batch, *counts = (size_of(root, side) for side in sides)
-        depth, limits = size_of(root, depth_loops(root)), [max(_power_above(count), _LEAST_DOT) for count in counts]
-
-        def blocks(widths: Sequence[int]) -> int:
-            return batch * -(-counts[0] // widths[0]) * -(-counts[1] // widths[1])
-
-        if group.rows is not None:
-            whole = int(sides.rows[0] in group.rows)
-            tall = 64 if has_halves or limits[whole] <= 64 else 32
-            widths = [limits[k] if k == whole else min(limits[k], tall) for k in (0, 1)]
-            step, warps, stages, parts = 64 if has_halves and limits[whole] <= 128 else 32, 4 if has_halves else 8, 2, 1
-        else:
-            shapes = [(128, 128), (128, 64), (64, 64)] if has_halves else [(128, 64), (64, 64)]
-            options = [[min(pair) for pair in zip(shape, limits, strict=True)] for shape in shapes]
-            widths = next((option for option in options if blocks(option) >= 2 * self.processors), options[-1])
-            step = (64 if depth > 32 else 32) if has_halves else _LEAST_DOT
-            warps, stages = 8 if widths[0] * widths[1] > (8192 if has_halves else 4096) else 4, 3
-            parts = _power_below(min(self.processors / blocks(widths), depth / step / 8))
-        axes = []
-        for side, width, read in zip(sides[1:], widths, root.reads, strict=False):
-            axes.append(Axis(in_memory_order(side, strides_of(root, read, values)), width))
-        return Tiling(tuple(axes[::-1] if order[-1] in sides.rows else axes), step, warps, stages, parts=parts)
-
-
-def values_as_read(group: Group) -> list[Value]:
-    return seen_through(group.stages, group.values, {stage.result for stage in group.stages[:-1]})
-
-
-def stored_values(group: Group) -> list[int]:
-    """Those that it reads, and then the one that it writes."""
-    inlined = {stage.result for stage in group.stages}
-    sources = dict.fromkeys(source for stage in group.stages for source in stage.sources if source not in inlined)
-    return [*sources, group.stages[-1].result]
-
-
-def threads_for(stage: Stage, tiling: Tiling, is_root: bool, has_products: bool) -> int:
-    """How many steps of a long reduction a block takes at once."""
-    needed = _power_above(size_of(stage, depth_loops(stage)))
-    if sides_of(stage) and not is_root:
-        return max(needed, _LEAST_DOT)
-    return tiling.depth if has_products or is_root else min(needed, tiling.depth)
 
 
 def _transposed(stage: Stage, order: Vector, read: Vector, written: Vector, itemsize: int) -> tuple[Axis, Axis] | None:
@@ -214,16 +146,8 @@ def _transposed(stage: Stage, order: Vector, read: Vector, written: Vector, item
         shorter = min(growing, key=lambda k: size_of(stage, axes[k]))
         axes[shorter].insert(0, pending[shorter].pop())
     cells = 4096 if itemsize <= 4 else 2048
-    widths = [min(_power_above(size_of(stage, axis)), 64) for axis in axes]
+    widths = [min(power_above(size_of(stage, axis)), 64) for axis in axes]
     widths = [64 if width > 32 else width for width in widths]
     longer = int(size_of(stage, axes[1]) > size_of(stage, axes[0])) if min(widths) < 64 else 0
-    widths[longer] = min(cells // widths[1 - longer], max(_power_above(size_of(stage, axes[longer])), 64), 512)
+    widths[longer] = min(cells // widths[1 - longer], max(power_above(size_of(stage, axes[longer])), 64), 512)
     return Axis(tuple(axes[0]), widths[0]), Axis(tuple(axes[1]), widths[1])
-
-
-def _power_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def _power_below(count: float) -> int:
-    return 1 << (max(int(count), 1).bit_length() - 1)
