@@ -64,6 +64,17 @@ def test_any_chain_of_stencils(rnd):
     assert_same(run(function, x)[0], function(x), (steps, shape, stride))
 
 
+@pytest.mark.parametrize("window", [(15, 15), (2, 70), (3, 200)])
+def test_a_large_box(rng, window):
+    def function(x):
+        windows = sliding_window_view(np.pad(x, 3, "edge"), window)
+        return windows.sum((2, 3)), windows.min((2, 3))
+
+    x = whole_numbers(rng, (20, 300))
+    for found, expected in zip(run(function, x)[0], function(x), strict=True):
+        assert_same(found, expected)
+
+
 @pytest.mark.parametrize("shape", [(3, 1), (70, 9), (5, 1000), (2, 9001), (2, 40_000), (300, 2, 33)])
 @pytest.mark.parametrize("axis", [0, -1])
 def test_rows_and_columns(rng, shape, axis):

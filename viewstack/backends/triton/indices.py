@@ -1,4 +1,8 @@
-"""The dims of a lifted kernel as Triton's integers. It divides by a parameter with a multiplication and a shift."""
+"""The dims of a lifted kernel as Triton's integers. It divides by a parameter with a multiplication and a shift.
+
+Triton 3.6 and older take `arange + 4 * q` for a multiple of 4, and would load misaligned vectors along another axis.
+So a sum is never given a new axis: its variables are, and Triton is kept from knowing any divisor of those.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,11 +13,11 @@ _FUNCTIONS = {"min": "tl.minimum({}, {})", "max": "tl.maximum({}, {})", "^": "{}
 
 
 class Indices:
-    """`variables` has those that are defined. `reciprocals` are the two more arguments of each divisor."""
+    """`variables` has those that are defined. `extras` are more arguments: two for each divisor, and a zero."""
 
     def __init__(self, numbers: Mapping[Symbol, int], is_wide: bool) -> None:
         self.variables: dict[Atom, Tile] = {name: Tile(name.name) for name in numbers}
-        self.reciprocals: dict[str, int] = {}
+        self.extras: dict[str, int] = {}
         self.type = "tl.int64" if is_wide else "tl.int32"
         self._numbers, self._is_wide = numbers, is_wide
 
@@ -33,6 +37,10 @@ class Indices:
         whole = self._quotient(f"tl.cast({left}, {self.type})", atom.children[1])
         return Tile(whole if atom.op == "//" else f"{left} - {whole} * {right}", axes)
 
+    def hidden(self, tile: Tile) -> Tile:
+        self.extras["zero"] = 0
+        return tile._replace(text=f"({tile.text}) + zero.to({self.type})")
+
     def sum(self, dim: Dim, axes: Axes) -> str:
         return " + ".join(self.parts(dim, axes)) or "0"
 
@@ -41,12 +49,12 @@ class Indices:
         groups: dict[tuple[int, Axes], list[str]] = {}
         for monomial, scale in sorted_terms(dim):
             own = union([self.variables[atom] for atom in monomial])
-            factors = [self.variables[atom].over(own) for atom in monomial] + [str(scale)] * (
+            factors = [self.variables[atom].over(axes) for atom in monomial] + [str(scale)] * (
                 scale != 1 or not monomial
             )
             rank = 0 if any(atom.indexed for atom in monomial) else 1 if monomial else 2
             groups.setdefault((rank, own), []).append(" * ".join(factors))
-        return [Tile(f"({' + '.join(terms)})", own).over(axes) for (_, own), terms in sorted(groups.items())]
+        return [f"({' + '.join(terms)})" for _, terms in sorted(groups.items())]
 
     def pointer(self, buffer: Symbol, offset: Dim, axes: Axes) -> str:
         moving = from_terms(term for term in sorted_terms(offset) if any(atom.indexed for atom in term[0]))
@@ -84,7 +92,7 @@ class Indices:
         assert isinstance(parameter, Symbol)
         number, name = self._numbers[parameter], parameter.name
         shift = 31 + (number - 1).bit_length()
-        self.reciprocals |= {f"{name}_times": -(-(1 << shift) // number), f"{name}_shift": shift}
+        self.extras |= {f"{name}_times": -(-(1 << shift) // number), f"{name}_shift": shift}
         # Triton sees that the quotient by a constant is the same for all cells of a vector.
         numerator = numerator if multiple == 1 else f"({numerator} // {multiple})"
         factors = (f"{factor}.to(tl.uint32).to(tl.uint64)" for factor in (numerator, f"{name}_times"))

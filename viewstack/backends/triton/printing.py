@@ -9,13 +9,28 @@ import numpy as np
 from viewstack.backends.triton import tiles
 from viewstack.backends.triton.indices import Indices
 from viewstack.backends.triton.tiles import Axes, Axis, Tile, literal, masks_of, shape_of, type_of, union
-from viewstack.expr.core import Symbol
+from viewstack.expr.core import Call, Symbol, lone_atom
 from viewstack.graph.dtypes import BOOL, is_bfloat16, neutral
 from viewstack.graph.elementwise.expressions import apply, lowered, read
 from viewstack.graph.elementwise.operations import COMBINING_IN_TRITON
 from viewstack.graph.elementwise.terms import constant_of
 from viewstack.graph.layout import Vector
-from viewstack.loops.tree import Body, Cells, Define, Dot, For, If, Index, Let, Read, Register, Store, Totals, Write
+from viewstack.loops.tree import (
+    Body,
+    Cells,
+    Define,
+    Dot,
+    For,
+    If,
+    Index,
+    Let,
+    Read,
+    Register,
+    Store,
+    Totals,
+    Write,
+    walk,
+)
 from viewstack.lowering.gpu.lower import Kernel
 
 _POINTERS = {"f": "*fp", "i": "*i", "u": "*u", "b": "*u"}
@@ -39,24 +54,30 @@ class Dialect(NamedTuple):
 def source_of(kernel: Kernel, dialect: Dialect) -> Source:
     parameters, buffers = kernel.function.parameters, len(kernel.dtypes)
     numbers = dict(zip(parameters[buffers:], kernel.numbers, strict=False))
-    printer = _Printer(indices := Indices(numbers, kernel.is_wide), dialect)
+    has_tiles = any(_thread_loops(loop.body) for loop in _thread_loops(kernel.function.body))
+    printer = _Printer(indices := Indices(numbers, kernel.is_wide), dialect, has_tiles)
     printer.lines += [f"    {name.name} = tl.cast({name.name}, tl.int64)" for name in numbers if kernel.is_wide]
     printer.body(kernel.function.body)
-    names = [*(name.name for name in parameters), *indices.reciprocals]
+    names = [*(name.name for name in parameters), *indices.extras]
     types = ["*bf16" if is_bfloat16(own) else f"{_POINTERS[own.kind]}{8 * own.itemsize}" for own in kernel.dtypes]
     types += ["i64" if kernel.is_wide else "i32"] * len(numbers) + ["i64"] * len(kernel.bits)
     bits = (number - (number >> 63 << 64) for number in kernel.bits)
     return Source(
         "\n".join([f"def kernel({', '.join(names)}):", *printer.lines, ""]),
-        (*types, *["i64"] * len(indices.reciprocals)),
-        (*kernel.numbers, *bits, *indices.reciprocals.values()),
+        (*types, *["i64"] * len(indices.extras)),
+        (*kernel.numbers, *bits, *indices.extras.values()),
     )
 
 
+def _thread_loops(body: Body) -> list[For]:
+    return [loop for loop in walk(body) if isinstance(loop, For) and loop.kind == "threads"]
+
+
 class _Printer:
-    def __init__(self, indices: Indices, dialect: Dialect) -> None:
+    def __init__(self, indices: Indices, dialect: Dialect, has_tiles: bool) -> None:
+        """If it `has_tiles`, loops of threads nest."""
         self.lines, self._indent = list[str](), "    "
-        self._indices, self._dialect = indices, dialect
+        self._indices, self._dialect, self._has_tiles = indices, dialect, has_tiles
         self._registers: dict[Register, Tile] = {}
         self._threads: Axes = ()
         self._count = 0
@@ -70,7 +91,7 @@ class _Printer:
                     with self._under(f"if {self._indices.sum(statement.condition, ())} >= 0:"):
                         self.body(statement.body)
                 case Let():
-                    self._set(statement.variable, self._indices.value(statement.value))
+                    self._let(statement)
                 case Totals():
                     self._totals(statement)
                 case Store():
@@ -129,6 +150,12 @@ class _Printer:
             self._threads += (axis,)
             self.body(loop.body)
             self._threads = self._threads[:-1]
+
+    def _let(self, let: Let) -> None:
+        """A sum has a name only as a numerator, whose alignment says how many cells share a quotient."""
+        tile = self._indices.value(let.value)
+        is_at_risk = self._has_tiles and tile.axes and isinstance(lone_atom(let.value), Call)
+        self._set(let.variable, self._indices.hidden(tile) if is_at_risk else tile)
 
     def _cells(self, cells: Cells) -> Tile:
         found: list[Tile] = []
@@ -195,9 +222,8 @@ class _Printer:
         for place, name in enumerate(("min", "max")):
             pointer = f"{index.outliers.name} + {place} + 0 * {value.text}"
             self._line(f'tl.atomic_{name}({pointer}, {value.text}, mask={mask}, sem="relaxed")')
-        self._set(
-            index.variable, Tile(f"tl.where({is_outside.text}, 0, {value.text}).to({self._indices.type})", value.axes)
-        )
+        entry = Tile(f"tl.where({is_outside.text}, 0, {value.text}).to({self._indices.type})", value.axes)
+        self._set(index.variable, self._indices.hidden(entry))
 
     def _spread(self, tile: Tile, axes: Axes) -> str:
         if tile.axes == axes:

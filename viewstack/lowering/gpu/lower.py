@@ -34,6 +34,8 @@ from viewstack.lowering.stages.staging import staged
 # The most thread blocks that CUDA launches along one axis.
 _GRID = 2**31 - 1
 _MOST_PIECES = 8
+# Along one side of a box. Neighbouring threads do not share blocks of cells as a processor's lanes do.
+_MOST_TAPS = 64
 
 
 class Kernel(NamedTuple):
@@ -74,7 +76,7 @@ def lower_for_gpu(
     """
     hints, described = Hints({}, ()), (Value(a.dtype, a.shape, None if a.is_row_major else a.strides) for a in arrays)
     given = dict(zip((*range(graph.inputs), *graph.outputs), described, strict=True))
-    graph = separate_boxes(gather_scatters(graph, hints), hints)
+    graph = separate_boxes(gather_scatters(graph, hints), hints, _MOST_TAPS)
     pipeline = staged(graph, given, hints, frozenset(), blocks_channels=False)._replace(constants=frozenset(constants))
     check_words(pipeline)
     pipeline = pack_operands(keep_halves(follow_layouts(join_epilogues(pipeline), hints)))

@@ -74,6 +74,7 @@ class GpuScheduler:
         root, inner, halos = group.stages[-1], order[-1], dict(group.halos)
         is_light = group.work <= _HEAVY
         is_aligned = is_light and inner not in halos and size_of(root, [inner]) * narrowest % 8 == 0
+        is_aligned = is_aligned and main_strides(root, group.values_as_read)[inner] == 1
         # Many taps leave few registers for each, but a load of under four bytes costs as much as one of four.
         affordable = max(power_below(_THREAD_LOADS / group.loads), 4 // widest)
         vector = min(VECTOR_BYTES // widest, affordable) if is_aligned else 1

@@ -49,11 +49,11 @@ class _Sweep(NamedTuple):
         return (self.windows - 1) * self.step + (self.taps - 1) * self.dilation + 1
 
 
-def separate_boxes(graph: Graph, hints: Hints) -> Graph:
+def separate_boxes(graph: Graph, hints: Hints, most_taps: int = _MOST_TAPS) -> Graph:
     def rewrite(builder: GraphBuilder, node: Node) -> Node:
         if node.reduction not in ("sum", "max", "min"):
             return node
-        found = [_find_sweeps(node, operand, hints) for operand in node.typed().operands]
+        found = [_find_sweeps(node, operand, hints, most_taps) for operand in node.typed().operands]
         sweeps = found[0][1] if found and found[0] else []
         if not _gains(sweeps) or any(other is None or set(other[1]) != set(sweeps) for other in found):
             return node
@@ -62,7 +62,7 @@ def separate_boxes(graph: Graph, hints: Hints) -> Graph:
     return rewritten(graph, rewrite)
 
 
-def _find_sweeps(node: Node, operand: Operand, hints: Hints) -> tuple[Operand, list[_Sweep]] | None:
+def _find_sweeps(node: Node, operand: Operand, hints: Hints, most_taps: int) -> tuple[Operand, list[_Sweep]] | None:
     """The image under an operand's windows, and their sweeps from the outermost in."""
     if operand.value is None or set(operand.labels) != set(node.sizes):
         return None
@@ -83,7 +83,7 @@ def _find_sweeps(node: Node, operand: Operand, hints: Hints) -> tuple[Operand, l
     axes = {label: axis for label, axis in axes.items() if label in node.target.labels}
     view = operand.view._replace(levels=(*below, Level(tuple(axes.values()), offset, swizzle)))
     sweeps.sort(key=lambda sweep: -abs(hints(axes[sweep.place].stride)))
-    return operand._replace(view=view, labels=tuple(axes)), [_with_levels(sweep, hints) for sweep in sweeps]
+    return operand._replace(view=view, labels=tuple(axes)), [_with_levels(sweep, hints, most_taps) for sweep in sweeps]
 
 
 def _sweep(place: int, tap: int, axes: dict[int, Axis]) -> _Sweep | None:
@@ -107,12 +107,12 @@ def _gains(sweeps: Sequence[_Sweep]) -> bool:
     return cost < prod(sweep.taps for sweep in sweeps) and bool(sweeps)
 
 
-def _with_levels(sweep: _Sweep, hints: Hints) -> _Sweep:
+def _with_levels(sweep: _Sweep, hints: Hints, most_taps: int) -> _Sweep:
     """Each level has a quarter of the cells, so it may take more taps whole."""
     if sweep.step != 1 or sweep.dilation != 1:
         return sweep
     taps, windows, levels = sweep.taps, hints(sweep.windows), 0
-    while taps > max(_MOST_TAPS, _BLOCK ** (levels + 1)) and windows >= _FEWEST_WINDOWS:
+    while taps > max(most_taps, _BLOCK ** (levels + 1)) and windows >= _FEWEST_WINDOWS:
         taps, windows, levels = taps // _BLOCK - 1, windows // _BLOCK, levels + 1
     return sweep._replace(levels=levels)
 
