@@ -45,7 +45,7 @@ class _Step(NamedTuple):
 class _Executable:
     """It has steps for each layout of the tensors. PyTorch's allocator reuses the memory of values that are done."""
 
-    def __init__(self, graph: Graph, signature: Signature, tf32: bool, scheduler: GpuScheduler | None) -> None:
+    def __init__(self, graph: Graph, signature: Signature, tf32: bool) -> None:
         refuse_updates(graph, "on a GPU")
         graph = expanded(concrete(graph))
         inputs, outputs, self._constants = layouts_of(signature)
@@ -53,7 +53,7 @@ class _Executable:
         nodes = tuple(node.computed_in(native(node.dtype)) for node in graph.nodes)
         self._graph = replace(graph, dtypes=tuple(map(native, graph.dtypes)), nodes=nodes)
         self._given = (*range(graph.inputs), *graph.outputs)
-        self._dialect, self._scheduler = Dialect(tf32, launch.interpreted()), scheduler
+        self._dialect = Dialect(tf32, launch.interpreted())
         self._steps: dict[Hashable, list[_Step]] = {}
 
     def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
@@ -106,8 +106,7 @@ class _Executable:
     def _compile(self, given: Sequence[Any], device: Any) -> list[_Step]:
         held = dict(zip(self._given, given, strict=True))
         layouts = [tensors.layout_of(tensor, self._graph.dtypes[value]) for value, tensor in held.items()]
-        scheduler = self._scheduler or _scheduler_for(device)
-        values, launches, packed = lower_for_gpu(self._graph, layouts, self._constants, scheduler)
+        values, launches, packed = lower_for_gpu(self._graph, layouts, self._constants, _scheduler_for(device))
         last_use = {value: position for position, each in enumerate(launches) for value in each.values}
         steps, made = list[_Step](), set(held)
         for position, (kernel, numbers, checks) in enumerate(launches):

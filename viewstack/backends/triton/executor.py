@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from viewstack.backends.foreign import Tensor, as_input
 from viewstack.errors import ExecutorError
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
-
-if TYPE_CHECKING:
-    from viewstack.lowering.gpu.schedule import GpuScheduler
 
 
 class GpuExecutor(Executor):
@@ -29,9 +26,6 @@ class GpuExecutor(Executor):
     6.0
     """
 
-    # Tests and benchmarks may set another than the device's own.
-    _scheduler: "GpuScheduler | None" = None
-
     def __init__(self, tf32: bool = False) -> None:
         self._tf32 = bool(tf32)
         _check_extra()
@@ -41,7 +35,7 @@ class GpuExecutor(Executor):
             raise _no_device()
 
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
-        return cast(Executable, _backend().compile_graph(graph, signature, self._tf32, self._scheduler))
+        return cast(Executable, _backend().compile_graph(graph, signature, self._tf32))
 
     def _holds(self, array: object) -> bool:
         return isinstance(array, Tensor)
