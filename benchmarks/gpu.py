@@ -21,6 +21,7 @@ FAMILIES = {
 }
 # Calls are queued this many at a time, so that the wait for the device is no large part of one.
 QUEUED = 20
+WORKER_BYTES = 6 * 2**30
 
 
 def queued(call):
@@ -76,7 +77,8 @@ def main():
     seeds = {name: range(1000 * args.seed, 1000 * args.seed + FAMILIES[name][1]) for name in args.families or FAMILIES}
     # Compiling takes far longer than timing, so other processes first fill the caches on disk.
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    with ProcessPoolExecutor(min(os.cpu_count(), 12), multiprocessing.get_context("spawn")) as pool:
+    workers = max(min(os.cpu_count(), torch.cuda.mem_get_info()[0] // WORKER_BYTES), 1)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(fill_caches, *zip(*((name, seed) for name in seeds for seed in seeds[name]), strict=True)))
     results = {name: [measure(name, seed, args.rounds) for seed in seeds[name]] for name in seeds}
     print(f"\n{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}\n")
