@@ -16,8 +16,8 @@ import triton
 FAMILIES = {
     "copies": (gpu_cases.copy, 40, ["copy"]),
     "filters": (gpu_cases.image_filter, 24, ["eager", "Inductor"]),
-    "convolutions": (gpu_cases.convolution, 40, ["cuDNN"]),
     "reductions": (gpu_cases.reduction, 16, ["eager"]),
+    "convolutions": (gpu_cases.convolution, 32, ["cuDNN"]),
 }
 # Calls are queued this many at a time, so that the wait for the device is no large part of one.
 QUEUED = 20

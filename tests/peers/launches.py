@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from viewstack.backends.foreign import Tensor
-from viewstack.backends.triton import executable, launch, tensors
+from viewstack.backends.triton import executable, executor, launch, tensors
 from viewstack.lowering.gpu.lower import Kernel
 from viewstack.lowering.gpu.schedule import GpuScheduler
 
@@ -46,6 +46,11 @@ def blank(*shape, dtype=torch.float32):
     return on_device(torch.empty(shape, dtype=dtype, device=DEVICE))
 
 
+def forget():
+    executable.compile_graph.cache_clear()
+    executor.known_calls.clear()
+
+
 @contextmanager
 def recorded(runs=False):
     """A list of the launches. Unless it `runs` them, they are the same whatever the device."""
@@ -66,11 +71,11 @@ def recorded(runs=False):
         if not runs:
             patch.setattr(tensors, "copy_to_host", lambda *_: None)
             patch.setattr(executable, "Dialect", lambda tf32, _, real=executable.Dialect: real(tf32))
-        executable.compile_graph.cache_clear()
+        forget()
         try:
             yield seen
         finally:
-            executable.compile_graph.cache_clear()
+            forget()
 
 
 def compiled(launches, capability=90):

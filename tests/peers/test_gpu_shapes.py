@@ -114,7 +114,7 @@ def warp_of(launch, ttgir, kind):
     strides = [offset(counter, 1) - offset(counter, 0) for counter in threads]
     shape = [*(lanes[axis] for axis in reversed(order)), cells[order[0]]]
     steps = [*(strides[axis] * cells[axis] for axis in reversed(order)), strides[order[0]]]
-    return vs.View.strided(shape, steps).reshape(32, -1)
+    return vs.View.strided(shape, list(map(abs, steps))).reshape(32, -1)
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -135,6 +135,14 @@ def test_loads_and_stores_both_coalesce(capability):
             assert warp.sectors(itemsize) == warp.shape[1] * itemsize, launch.code.text
 
 
+def test_rows_of_odd_length_coalesce_too():
+    *_, product = convolved((64, 32, 125, 125), (32, 32, 3, 3), channels_last=False, padding=1)
+    (flip,) = launched(vs.gather, blank(2001, 3001), vs.View.contiguous(2001, 3001).flip(1).T)
+    kernels = compiled([product, flip])
+    assert warp_of(product, kernels[0].ttgir, Write).sectors(2) == 2
+    assert warp_of(flip, kernels[1].ttgir, Read).sectors(4) == 4
+
+
 def test_a_copy_is_one_launch_that_moves_vectors(ptx_of):
     launches = [*permuted((4096, 2048), (1, 0)), *permuted((32, 64, 56, 56), (0, 2, 3, 1), HALF)]
     launches += permuted((64, 100, 256), (1, 0, 2), torch.uint8)
@@ -151,7 +159,8 @@ def test_a_stencil_is_one_launch_with_a_plain_interior(ptx_of):
     reads, writes = ([each for each in walk(interior) if isinstance(each, kind)] for kind in (Read, Write))
     assert not any(read.source.conditions for read in reads)
     # Of its 25 taps, a result shares most with the rows above.
-    assert len(reads) < 10 * len(writes)
+    assert len(writes) >= 4
+    assert len(reads) == 5 * (len(writes) + 4)
     ptx_of([launch])
 
 

@@ -51,6 +51,10 @@ def run_graph(
     if executor is not None or threads is not None:
         check_placement(executor, threads)
         threads = threads and int(threads)
+    if inputs and type(inputs[0]) is Tensor and all(out is None for out in outs):
+        own = executor or _default_for(inputs[:1])
+        if (made := own._run_on_own(graph, inputs, like)) is not None:
+            return made
     foreign = [
         value for value in inputs if not (value.is_numpy if type(value) is Constant else type(value) is np.ndarray)
     ]

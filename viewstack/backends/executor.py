@@ -36,6 +36,10 @@ class Executor(ABC):
         """Whether this is an array of the executor's own kind, which it takes as it is."""
         return False
 
+    def _run_on_own(self, graph: Graph, inputs: Sequence[Any], like: Sequence[Any]) -> Sequence[Any] | None:
+        """New results for inputs of which the first is a tensor, or None to take the general way."""
+        return None
+
     def _own_outputs(self, graph: Graph, arrays: Sequence[Any], outs: Sequence[Any], like: Sequence[Any]) -> Any:
         """Beside such an array, what to give the executable for the user's `outs`, or None for NumPy arrays."""
         return None

@@ -70,6 +70,16 @@ class _Executable:
                     out.tensor.copy_(tensor)
         return [out.tensor if type(out) is Tensor else out for out in outputs]
 
+    def anew(self, device: Any, results: Sequence[tuple[Vector, Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+        """Into new tensors of these shapes and dtypes."""
+        if device.type != "cpu" and device.index != torch.cuda.current_device():
+            with torch.cuda.device(device):
+                return self.anew(device, results, inputs)
+        given = [value.tensor if type(value) is Tensor else tensors.on_device(value, device) for value in inputs]
+        written = [tensors.empty(shape, kind, device) for shape, kind in results]
+        self._run(given + written, inputs, device)
+        return written
+
     def _target(self, value: int, out: Any, inputs: Sequence[Any], device: Any) -> Any:
         graph = self._graph
         # A bfloat16 tensor stands for a float32 value, and is too narrow to add into.

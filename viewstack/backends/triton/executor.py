@@ -1,20 +1,25 @@
 """The executor that runs graphs as Triton kernels. PyTorch holds the device's memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, cast
 
 import numpy as np
 
 from viewstack.backends.arrays import array_of
-from viewstack.backends.executor import Executable, Executor, Signature
+from viewstack.backends.executor import Executable, Executor, Signature, signature_of
 from viewstack.backends.foreign import Tensor, as_input
 from viewstack.errors import ExecutorError
+from viewstack.graph.constant import Constant
 from viewstack.graph.nodes import Graph
 from viewstack.graph.passes import concrete
+
+_MOST_CALLS = 1024
+
+known_calls: dict[Hashable, Callable[[Sequence[Any]], Sequence[Any]]] = {}
 
 
 class GpuExecutor(Executor):
@@ -36,6 +41,29 @@ class GpuExecutor(Executor):
 
     def _compile(self, graph: Graph, signature: Signature, threads: int | None) -> Executable:
         return cast(Executable, _backend().compile_graph(graph, signature, self._tf32))
+
+    def _run_on_own(self, graph: Graph, inputs: Sequence[Any], like: Sequence[Any]) -> Sequence[Any] | None:
+        """A kernel may take less time than Python, so what a call has worked out is kept for the next."""
+        described = [
+            (value.kind, value.shape, value.tensor.device)
+            if type(value) is Tensor
+            else type(value) is Constant and (value.id,)
+            for value in inputs
+        ]
+        key = graph, self._tf32, len(like), *described
+        if (call := known_calls.get(key)) is None:
+            if not all(type(value) in (Tensor, Constant) for value in inputs) or any(
+                n.accumulates for n in graph.nodes
+            ):
+                return None
+            graph = self._with_own_dtypes(graph, like)
+            outputs = self._own_outputs(graph, list(map(array_of, inputs)), [None] * len(graph.outputs), like)
+            executable: Any = self._compile(graph, signature_of(inputs, outputs), None)
+            device = _backend().tensors.device_of(list(map(array_of, inputs)))
+            if len(known_calls) >= _MOST_CALLS:
+                known_calls.clear()
+            call = known_calls[key] = partial(executable.anew, device, [(y.shape, y.tensor.dtype) for y in outputs])
+        return call(inputs)
 
     def _holds(self, array: object) -> bool:
         return isinstance(array, Tensor)

@@ -18,6 +18,8 @@ class Indices:
     def __init__(self, numbers: Mapping[Symbol, int], is_wide: bool) -> None:
         self.variables: dict[Atom, Tile] = {name: Tile(name.name) for name in numbers}
         self.extras: dict[str, int] = {}
+        # The names of the counters of threads, and of the quotients that are the same for a vector's cells.
+        self.counters, self.steady = set[str](), set[str]()
         self.type = "tl.int64" if is_wide else "tl.int32"
         self._numbers, self._is_wide = numbers, is_wide
 
@@ -58,7 +60,7 @@ class Indices:
 
     def pointer(self, buffer: Symbol, offset: Dim, axes: Axes) -> str:
         moving = from_terms(term for term in sorted_terms(offset) if any(atom.indexed for atom in term[0]))
-        parts = [buffer.name, f"({self.sum(moving, axes)})", *self.parts(offset - moving, axes)]
+        parts = [buffer.name, self._coalesced(moving, axes), *self.parts(offset - moving, axes)]
         is_whole = axes and axes == self.axes_of([offset])
         return " + ".join(parts if is_whole else [*parts, f"tl.zeros({shape_of(axes)}, tl.int32)"])
 
@@ -80,6 +82,24 @@ class Indices:
 
     def mask(self, conditions: Sequence[Dim], axes: Axes) -> str:
         return " & ".join(test.over(axes) for test in (*masks_of(axes), *self.tests(conditions)))
+
+    def _coalesced(self, offset: Dim, axes: Axes) -> str:
+        """A warp's lanes go along the axis that Triton sees to be contiguous. Where it sees none, it is told one.
+
+        It then knows no alignment, and so loads no vector on the strength of that.
+        """
+        text = f"({self.sum(offset, axes)})"
+        tiles = [(self.variables[monomial[-1]], monomial, scale) for monomial, scale in sorted_terms(offset)]
+        near = [(abs(scale), scale, tile) for tile, monomial, scale in tiles if len(monomial) == len(tile.axes) == 1]
+        if len(axes) < 2 or not near or axes != self.axes_of([offset]):
+            return text
+        for _, scale, tile in near:
+            others = (other for other, *_ in tiles if other != tile and set(other.axes) & set(tile.axes))
+            if scale == 1 and tile.text in self.counters and all(other.text in self.steady for other in others):
+                return text
+        *_, nearest = min(near, key=lambda entry: (entry[2].text not in self.counters, entry[0]))
+        runs = [min(2, axis.width) if axis in nearest.axes else 1 for axis in axes]
+        return f"tl.max_contiguous({self.hidden(Tile(text)).text}, {runs})"
 
     def _varies(self, monomial: Monomial) -> bool:
         return any(self.variables[atom].axes for atom in monomial)

@@ -9,7 +9,7 @@ import numpy as np
 from viewstack.backends.triton import tiles
 from viewstack.backends.triton.indices import Indices
 from viewstack.backends.triton.tiles import Axes, Axis, Tile, literal, masks_of, shape_of, type_of, union
-from viewstack.expr.core import Call, Symbol, lone_atom
+from viewstack.expr.core import Call, Symbol, lone_atom, terms_of
 from viewstack.graph.dtypes import BOOL, is_bfloat16, neutral
 from viewstack.graph.elementwise.expressions import apply, lowered, read
 from viewstack.graph.elementwise.operations import COMBINING_IN_TRITON
@@ -145,6 +145,7 @@ class _Printer:
             self._count += 1
             axis = Axis(self._count, width, "" if loop.stop - loop.start == width else f"{name}_ok")
             self._set(loop.variable, Tile(f"{start} + tl.arange(0, {width}).to({indices.type})", (axis,)))
+            indices.counters.add(name)
             if axis.mask:
                 self._line(f"{axis.mask} = {name} < {stop}")
             self._threads += (axis,)
@@ -154,7 +155,10 @@ class _Printer:
     def _let(self, let: Let) -> None:
         """A sum has a name only as a numerator, whose alignment says how many cells share a quotient."""
         tile = self._indices.value(let.value)
-        is_at_risk = self._has_tiles and tile.axes and isinstance(lone_atom(let.value), Call)
+        atom = lone_atom(let.value)
+        if isinstance(atom, Call) and atom.op == "//" and not any(n % 2 for n in terms_of(atom.children[1]).values()):
+            self._indices.steady.add(let.variable.name)
+        is_at_risk = self._has_tiles and tile.axes and isinstance(atom, Call)
         self._set(let.variable, self._indices.hidden(tile) if is_at_risk else tile)
 
     def _cells(self, cells: Cells) -> Tile:

@@ -37,7 +37,7 @@ def output_tensor(out: Any, shape: Vector, dtype: DType, bfloat16: bool, device:
     if (kind := torch.bfloat16 if bfloat16 else _torch_dtype(dtype)) is None:
         raise ShapeError(f"the GPU does not compute with {dtype}")
     if out is None:
-        return Tensor(_empty(shape, kind, device), is_new=True)
+        return Tensor(empty(shape, kind, device), is_new=True)
     if not isinstance(out, Tensor):
         raise ShapeError("with CUDA tensors, out must be a CUDA tensor too")
     if (out.shape, out.tensor.dtype) != (shape, kind):
@@ -50,8 +50,8 @@ def output_tensor(out: Any, shape: Vector, dtype: DType, bfloat16: bool, device:
 
 def new_tensor(shape: Vector, dtype: DType, device: Any) -> Any:
     if (kind := _torch_dtype(dtype)) is not None:
-        return _empty(shape, kind, device)
-    return _empty((*shape, words_in(dtype)), _torch_dtype(word_of(dtype)), device)
+        return empty(shape, kind, device)
+    return empty((*shape, words_in(dtype)), _torch_dtype(word_of(dtype)), device)
 
 
 def on_device(value: Any, device: Any) -> Any:
@@ -60,6 +60,7 @@ def on_device(value: Any, device: Any) -> Any:
     if device in kept:
         return kept[device]
     if isinstance(array := array_of(value), Tensor):
+        kept[device] = array.tensor
         return array.tensor
     host = np.require(unbroadcast(array), native(array.dtype), ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
     if min(host.strides, default=0) < 0:
@@ -90,7 +91,7 @@ def may_overlap(a: Any, b: Any) -> bool:
     return bool(-first.nbytes() < first.data_ptr() - second.data_ptr() < second.nbytes())
 
 
-def _empty(shape: Vector, kind: Any, device: Any) -> Any:
+def empty(shape: Vector, kind: Any, device: Any) -> Any:
     try:
         return torch.empty(shape, dtype=kind, device=device)
     except torch.OutOfMemoryError:

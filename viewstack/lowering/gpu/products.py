@@ -4,11 +4,22 @@ from collections.abc import Sequence
 
 from viewstack.graph.layout import Vector
 from viewstack.lowering.gpu.grouping import Group
-from viewstack.lowering.gpu.kinds import Sides, depth_loops, in_memory_order, is_half, sides_of, size_of, strides_of
+from viewstack.lowering.gpu.kinds import (
+    Sides,
+    depth_loops,
+    in_memory_order,
+    is_half,
+    sides_of,
+    size_of,
+    strides_of,
+    sums_in_float64,
+)
 from viewstack.lowering.gpu.tiling import LEAST_DOT, Axis, Tiling, power_above, power_below
 
-# Rows and columns, from the quickest on a full device to the one that fills it soonest.
-_ON_TENSOR_CORES, _IN_FLOAT32 = ((128, 128), (128, 64), (64, 64)), ((128, 64), (64, 64))
+# Rows and columns, with their speed on a full H100. The two largest gain only in a deep product.
+_ON_TENSOR_CORES = {(128, 128): 1.0, (128, 64): 0.8, (64, 128): 0.75, (64, 64): 0.6}
+_WHEN_DEEP, _DEEP = {(256, 128): 1.08, (128, 256): 1.03}, 1024
+_IN_FLOAT32 = {(128, 64): 1.0, (64, 64): 0.85}
 # A part of a split product takes at least so many turns.
 _FEWEST_TURNS = 8
 
@@ -25,11 +36,20 @@ def product_tiling(group: Group, sides: Sides, order: Vector, processors: int, s
         return batch * -(-counts[0] // widths[0]) * -(-counts[1] // widths[1])
 
     if group.rows is None:
-        shapes = _ON_TENSOR_CORES if has_halves else _IN_FLOAT32
-        options = [[min(pair) for pair in zip(shape, limits, strict=True)] for shape in shapes]
-        widths = next((option for option in options if blocks(option) >= 2 * processors), options[-1])
+        speeds = _ON_TENSOR_CORES if has_halves else _IN_FLOAT32
+        if sums_in_float64(root):
+            speeds = {(64, 64): 1.0}
+        elif has_halves and depth >= _DEEP and min(limits) >= 128 and shared_bytes >= 3 * (256 + 128) * 64 * 2:
+            speeds = speeds | _WHEN_DEEP
+
+        def time(shape: tuple[int, int]) -> float:
+            """The busiest multiprocessor's. With one block, it has nothing to do while that waits."""
+            return max(-(-blocks(shape) // processors), 1.5) * shape[0] * shape[1] / speeds[shape]
+
+        widths = [min(pair) for pair in zip(min(speeds, key=time), limits, strict=True)]
         step = (64 if depth > 32 else 32) if has_halves else LEAST_DOT
-        warps, stages = 8 if widths[0] * widths[1] > (8192 if has_halves else 4096) else 4, 3
+        is_large = widths[0] * widths[1] > (4096 if not has_halves else 16384 if len(root.reads) <= 3 else 8192)
+        warps, stages = 8 if is_large else 4, 3
         parts = power_below(min(processors / blocks(widths), depth / step / _FEWEST_TURNS))
         loaded, held = sum(widths), 0
     else:
@@ -38,7 +58,7 @@ def product_tiling(group: Group, sides: Sides, order: Vector, processors: int, s
         heads = (power_above(size_of(stage, depth_loops(stage))) for stage in group.stages[:-1] if sides_of(stage))
         head = max(heads, default=0)
         is_small = max(head, limits[whole]) <= (128 if has_halves else 64)
-        tall = min(limits[1 - whole], 64 if is_small else 32)
+        tall = min(limits[1 - whole], 64 if is_small else 32 if has_halves else 16)
         widths = [limits[k] if k == whole else tall for k in (0, 1)]
         step = (64 if has_halves else 32) // (1 if is_small else 2)
         warps, stages, parts = 4 if has_halves and is_small else 8, 2, 1

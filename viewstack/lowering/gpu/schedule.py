@@ -33,6 +33,8 @@ _HELD = 2**13
 _THREAD_LOADS, _THREAD_WORK = 160, 2000
 # A result that takes more work gains little from vectors, or from a second copy of its code.
 _HEAVY = 512
+# With no more taps, four rows for a thread are quicker than eight.
+_FEW_TAPS = 25
 # The parts are a multiple of 4, and at least so many, so that one kernel finishes any number of them.
 _FEWEST_PARTS = 12
 
@@ -87,7 +89,11 @@ class GpuScheduler:
             width = 4 * WARP * (vector if vector > 1 or group.loads > 32 or not is_light else 4)
             return Tiling((Axis(order, width),), peels=len(order) == 1 and is_light, has_vectors=vector > 1)
         more = max(halos.get(jammed, group.loads), 1)
-        copies = min(8 if vector == 1 else 4, size_of(root, [jammed]), 1 + max(_THREAD_LOADS - group.loads, 0) // more)
+        copies = min(
+            8 if vector == 1 and group.loads > _FEW_TAPS else 4,
+            size_of(root, [jammed]),
+            1 + max(_THREAD_LOADS - group.loads, 0) // more,
+        )
         own = work_for_a_result(root)
         more_work = 1 + own + (group.work - own) * more // group.loads
         copies = min(copies, 1 + (_THREAD_WORK - group.work) // more_work)
