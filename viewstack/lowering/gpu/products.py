@@ -19,6 +19,8 @@ from viewstack.lowering.gpu.tiling import LEAST_DOT, Axis, Tiling, power_above, 
 # Rows and columns, with their speed on a full H100. The two largest gain only in a deep product.
 _ON_TENSOR_CORES = {(128, 128): 1.0, (128, 64): 0.8, (64, 128): 0.75, (64, 64): 0.6}
 _WHEN_DEEP, _DEEP = {(256, 128): 1.08, (128, 256): 1.03}, 1024
+# Before Hopper, which has so much shared memory, operands pass through registers and the largest tiles would spill.
+_HOPPER_BYTES = 227 * 1024
 _IN_FLOAT32 = {(128, 64): 1.0, (64, 64): 0.85}
 # A part of a split product takes at least so many turns.
 _FEWEST_TURNS = 8
@@ -39,7 +41,7 @@ def product_tiling(group: Group, sides: Sides, order: Vector, processors: int, s
         speeds = _ON_TENSOR_CORES if has_halves else _IN_FLOAT32
         if sums_in_float64(root):
             speeds = {(64, 64): 1.0}
-        elif has_halves and depth >= _DEEP and min(limits) >= 128 and shared_bytes >= 3 * (256 + 128) * 64 * 2:
+        elif has_halves and depth >= _DEEP and min(limits) >= 128 and shared_bytes >= _HOPPER_BYTES:
             speeds = speeds | _WHEN_DEEP
 
         def time(shape: tuple[int, int]) -> float:
@@ -48,8 +50,7 @@ def product_tiling(group: Group, sides: Sides, order: Vector, processors: int, s
 
         widths = [min(pair) for pair in zip(min(speeds, key=time), limits, strict=True)]
         step = (64 if depth > 32 else 32) if has_halves else LEAST_DOT
-        is_large = widths[0] * widths[1] > (4096 if not has_halves else 16384 if len(root.reads) <= 3 else 8192)
-        warps, stages = 8 if is_large else 4, 3
+        warps, stages = 8 if widths[0] * widths[1] > (8192 if has_halves else 4096) else 4, 3
         parts = power_below(min(processors / blocks(widths), depth / step / _FEWEST_TURNS))
         loaded, held = sum(widths), 0
     else:
