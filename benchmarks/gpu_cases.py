@@ -1,8 +1,10 @@
 """Cases for the GPU, drawn at random. Each gives its contenders, ours first, as calls from CUDA tensors to new ones."""
 
 import random
+import sys
 from collections.abc import Callable
 from math import prod
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,9 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.support.row_functions import attention, layer_norm, softmax
 
 F = torch.nn.functional
 HALF, FLOAT = torch.float16, torch.float32
@@ -220,19 +225,6 @@ def convolution(seed):
     )
     # PyTorch adds a bias in a second kernel. The peer is spared that.
     return Case(name, lambda: layer(image), {"cuDNN": lambda: F.conv2d(x, w, None, **options)}, expected, 2e-3)
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
-
-
-def layer_norm(x):
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
-
-
-def attention(q, k, v):
-    return softmax(q @ k.swapaxes(-1, -2) / 8) @ v
 
 
 def reduction(seed):

@@ -10,6 +10,7 @@ import viewstack as vs
 from tests.support import drawn, op_checks, reference
 from tests.support.chains import assert_same
 from tests.support.reference import whole_numbers
+from tests.support.row_functions import softmax
 
 pytest.importorskip("triton")
 from tests.peers.launches import DEVICE, on_device, recorded
@@ -21,11 +22,6 @@ needs_a_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 def run(function, *arrays):
     with recorded(runs=True) as launches:
         return vs.jit(function)(*arrays, executor=vs.GpuExecutor()), launches
-
-
-def softmax(x, axis=-1):
-    powers = np.exp(x - x.max(axis, keepdims=True))
-    return powers / powers.sum(axis, keepdims=True)
 
 
 @settings(max_examples=40)

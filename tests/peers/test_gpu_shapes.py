@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import viewstack as vs
 from tests.support import numpy_functions
+from tests.support.row_functions import attention, layer_norm, softmax
 from viewstack.expr.walk import evaluate
 from viewstack.loops.tree import For, If, Let, Read, Write, walk
 
@@ -74,19 +75,6 @@ def blur(x):
     padded = np.pad(x, 2, mode="reflect")
     rows = sum(weight * padded[:, k : k + x.shape[1]] for k, weight in enumerate([1, 4, 6, 4, 1]))
     return sum(weight * rows[k : k + x.shape[0]] for k, weight in enumerate([1, 4, 6, 4, 1])) / 256
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
-
-
-def layer_norm(x):
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
-
-
-def attention(q, k, v):
-    return softmax(q @ k.swapaxes(-1, -2) / 8) @ v
 
 
 def warp_of(launch, ttgir, kind):

@@ -19,19 +19,16 @@ _LABELLING = ("pandas", "xarray")
 
 
 class Tensor:
-    """A PyTorch tensor. For one of bfloat16, `dtype` is float32, which holds all of its values.
+    """A PyTorch tensor. For one of bfloat16, `dtype` is float32, which holds all of its values."""
 
-    One that `is_new` shares its memory with no other.
-    """
-
-    def __init__(self, tensor: Any, is_new: bool = False) -> None:
+    def __init__(self, tensor: Any) -> None:
         if tensor.requires_grad:
             raise ShapeError("a tensor that requires grad cannot be read: use tensor.detach()")
         if tensor.is_conj() or tensor.is_neg():
             raise ShapeError("the tensor's memory does not hold its values: use tensor.resolve_conj().resolve_neg()")
         if tensor.layout is not sys.modules["torch"].strided:
             raise ShapeError("a sparse tensor cannot be read: use tensor.to_dense()")
-        self.tensor, self.is_new = tensor, is_new
+        self.tensor = tensor
         self.kind, self.dtype = _described(tensor.dtype)
         self.shape: tuple[int, ...] = tuple(tensor.shape)
         self.ndim = len(self.shape)

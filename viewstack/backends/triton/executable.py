@@ -84,7 +84,7 @@ class _Executable:
         graph = self._graph
         # A bfloat16 tensor stands for a float32 value, and is too narrow to add into.
         is_direct = type(out) is Tensor and not (out.kind == "bfloat16" and graph.writers[value][-1].accumulates)
-        if is_direct and (out.is_new or not any(tensors.may_overlap(out.tensor, tensor) for tensor in inputs)):
+        if is_direct and not any(tensors.may_overlap(out.tensor, tensor) for tensor in inputs):
             return out.tensor
         return tensors.new_tensor(graph.shapes[value], graph.dtypes[value], device)
 

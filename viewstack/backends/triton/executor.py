@@ -59,7 +59,7 @@ class GpuExecutor(Executor):
             graph = self._with_own_dtypes(graph, like)
             outputs = self._own_outputs(graph, list(map(array_of, inputs)), [None] * len(graph.outputs), like)
             executable: Any = self._compile(graph, signature_of(inputs, outputs), None)
-            device = _backend().tensors.device_of(list(map(array_of, inputs)))
+            device = inputs[0].tensor.device
             if len(known_calls) >= _MOST_CALLS:
                 known_calls.clear()
             call = known_calls[key] = partial(executable.anew, device, [(y.shape, y.tensor.dtype) for y in outputs])

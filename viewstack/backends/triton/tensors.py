@@ -37,7 +37,7 @@ def output_tensor(out: Any, shape: Vector, dtype: DType, bfloat16: bool, device:
     if (kind := torch.bfloat16 if bfloat16 else _torch_dtype(dtype)) is None:
         raise ShapeError(f"the GPU does not compute with {dtype}")
     if out is None:
-        return Tensor(empty(shape, kind, device), is_new=True)
+        return Tensor(empty(shape, kind, device))
     if not isinstance(out, Tensor):
         raise ShapeError("with CUDA tensors, out must be a CUDA tensor too")
     if (out.shape, out.tensor.dtype) != (shape, kind):

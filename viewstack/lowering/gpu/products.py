@@ -16,7 +16,7 @@ from viewstack.lowering.gpu.kinds import (
 )
 from viewstack.lowering.gpu.tiling import LEAST_DOT, Axis, Tiling, power_above, power_below
 
-# Rows and columns, with their speed on a full H100. The two largest gain only in a deep product.
+# Rows and columns, with a rough relative speed. The two largest gain only in a deep product.
 _ON_TENSOR_CORES = {(128, 128): 1.0, (128, 64): 0.8, (64, 128): 0.75, (64, 64): 0.6}
 _WHEN_DEEP, _DEEP = {(256, 128): 1.08, (128, 256): 1.03}, 1024
 # Before Hopper, which has so much shared memory, operands pass through registers and the largest tiles would spill.

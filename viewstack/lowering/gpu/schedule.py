@@ -55,7 +55,7 @@ class GpuScheduler:
             return self._rows(group, order, values)
         sizes = [values[k].dtype.itemsize for k in group.stored]
         if group.halos and not root.formula.combine:
-            return self._stencil(group, order, min(sizes), max(sizes))
+            return self._stencil(group, order, values, min(sizes), max(sizes))
         return self._map(group, order, values, min(sizes), max(sizes))
 
     def _map(self, group: Group, order: Vector, values: Sequence[Value], narrowest: int, widest: int) -> Tiling:
@@ -71,12 +71,12 @@ class GpuScheduler:
         is_ragged = bool(order) and size_of(root, order) % vector != 0
         return Tiling((Axis(order, width),), peels=is_ragged and group.loads <= 4)
 
-    def _stencil(self, group: Group, order: Vector, narrowest: int, widest: int) -> Tiling:
+    def _stencil(self, group: Group, order: Vector, values: Sequence[Value], narrowest: int, widest: int) -> Tiling:
         """Taps that are a cell apart are not aligned, and load best with one cell to a thread."""
         root, inner, halos = group.stages[-1], order[-1], dict(group.halos)
         is_light = group.work <= _HEAVY
         is_aligned = is_light and inner not in halos and size_of(root, [inner]) * narrowest % 8 == 0
-        is_aligned = is_aligned and main_strides(root, group.values_as_read)[inner] == 1
+        is_aligned = is_aligned and main_strides(root, values)[inner] == 1
         # Many taps leave few registers for each, but a load of under four bytes costs as much as one of four.
         affordable = max(power_below(_THREAD_LOADS / group.loads), 4 // widest)
         vector = min(VECTOR_BYTES // widest, affordable) if is_aligned else 1
@@ -154,7 +154,6 @@ def _transposed(stage: Stage, order: Vector, read: Vector, written: Vector, item
         axes[shorter].insert(0, pending[shorter].pop())
     cells = 4096 if itemsize <= 4 else 2048
     widths = [min(power_above(size_of(stage, axis)), 64) for axis in axes]
-    widths = [64 if width > 32 else width for width in widths]
     longer = int(size_of(stage, axes[1]) > size_of(stage, axes[0])) if min(widths) < 64 else 0
     widths[longer] = min(cells // widths[1 - longer], max(power_above(size_of(stage, axes[longer])), 64), 512)
     return Axis(tuple(axes[0]), widths[0]), Axis(tuple(axes[1]), widths[1])
